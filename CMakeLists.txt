@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.18)
+project(tensorpress VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+option(TP_WERROR "Treat warnings as errors" OFF)
+option(TP_TESTS "Build the unit tests (needs cmocka)" OFF)
+set(TP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+# A fused multiply-add chosen by the compiler would make the written bytes depend on the processor.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wconversion -Wshadow -Wvla -Wformat=2
+                    -Wstrict-prototypes -Wmissing-prototypes $<$<BOOL:${TP_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+if(TP_SANITIZE)
+  add_compile_options(-g -fsanitize=${TP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TP_SANITIZE})
+endif()
+
+include(cmake/Dependencies.cmake)
+include(cmake/Generate.cmake)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(FILTER library_sources EXCLUDE REGEX "/x86/[^/]*$")
+endif()
+foreach(source ${library_sources})
+  if(source MATCHES "avx2\\.c$")
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  elseif(source MATCHES "avx512\\.c$")
+    set_source_files_properties(
+      ${source} PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")
+  endif()
+endforeach()
+
+tp_generate_list(format_list.h "^const tp_format (tp_format_[a-z0-9_]+) =" src/format/*/*.c)
+tp_embed_files(embedded_source recipes/*.json src/*.html src/*.css src/*.js)
+
+add_library(tensorpress_library STATIC ${library_sources} ${embedded_source})
+set_target_properties(tensorpress_library PROPERTIES OUTPUT_NAME tensorpress)
+target_include_directories(tensorpress_library PUBLIC include src ${TP_GENERATED})
+target_link_libraries(tensorpress_library PUBLIC tensorpress_dependencies)
+
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
+if(program_sources)
+  tp_generate_list(command_list.h "^const cli_command (cli_command_[a-z0-9_]+) =" src/cli/*.c)
+  add_executable(tensorpress ${program_sources})
+  target_link_libraries(tensorpress PRIVATE tensorpress_library)
+endif()
+
+if(TP_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

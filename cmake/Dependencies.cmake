@@ -1,0 +1,20 @@
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(REQUIRED_LIBRARIES REQUIRED IMPORTED_TARGET libpcre2-8 libisal)
+
+add_library(tensorpress_dependencies INTERFACE)
+target_link_libraries(tensorpress_dependencies INTERFACE PkgConfig::REQUIRED_LIBRARIES Threads::Threads m)
+
+# A heavy library can be left out with -DTP_WITH_<name>=OFF. The code sees TP_WITH_<name> as 0 or 1.
+function(tp_optional_dependency name purpose)
+  option(TP_WITH_${name} "${purpose}" ON)
+  target_compile_definitions(tensorpress_dependencies INTERFACE TP_WITH_${name}=$<BOOL:${TP_WITH_${name}}>)
+  if(TP_WITH_${name})
+    pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${ARGN})
+    target_link_libraries(tensorpress_dependencies INTERFACE PkgConfig::${name})
+  endif()
+endfunction()
+
+tp_optional_dependency(CURL "Download hf: models" libcurl libcrypto)
+tp_optional_dependency(HDF5 "Read and write HDF5" hdf5)
+tp_optional_dependency(BLAS "Calibrate edge models" openblas)

@@ -1,0 +1,54 @@
+/* What every call shares: errors, and the context that a job runs in.
+ *
+ * Conventions of the whole API:
+ * - A call that can fail returns 0 or a negative tp_status, and fills its tp_error.
+ * - What comes through an out-parameter is the caller's to free. What a getter returns is borrowed.
+ * - In an options struct zero means the default, so start from `= {0}`. Fields are only ever appended.
+ * - The library never prints and never exits. */
+#ifndef TENSORPRESS_CORE_H
+#define TENSORPRESS_CORE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define TP_VERSION "0.1.0"
+
+typedef enum tp_status {
+    TP_OK = 0,
+    TP_ERR_ARGUMENT = -1,    /* the request itself is wrong, whatever the files hold */
+    TP_ERR_INPUT = -2,       /* an input is damaged, incomplete or does not fit the request */
+    TP_ERR_UNSUPPORTED = -3, /* an input is sound, but needs something that we do not do */
+    TP_ERR_IO = -4,          /* the system or the network refused */
+    TP_ERR_MEMORY = -5,
+    TP_ERR_CANCELLED = -6,
+} tp_status;
+
+typedef struct tp_error {
+    tp_status status;
+    /* Names the file, the tensor and the cause. Safe to print: text from files is already escaped. */
+    char message[16384];
+} tp_error;
+
+typedef enum tp_log_level {
+    TP_LOG_WARNING,
+    TP_LOG_INFO,
+} tp_log_level;
+
+/* How a job runs. Callbacks may be NULL, and may be called from any thread, but never two at once. */
+typedef struct tp_context {
+    unsigned threads; /* 0: every core */
+    bool no_sync;     /* do not wait for outputs to reach the disk */
+    bool dry_run;     /* check and plan everything, write nothing */
+    void (*log)(void *user, tp_log_level level, const char *message);
+    /* `done` and `total` count bytes. Returning false cancels the job and removes its unfinished output. */
+    bool (*progress)(void *user, const char *stage, uint64_t done, uint64_t total);
+    void *user;
+} tp_context;
+
+/* The version of the library in use, which can be newer than TP_VERSION. */
+const char *tp_version(void);
+
+/* The kernels in use: "c", "avx2" or "avx512". The variable TENSORPRESS_CPU caps the choice. */
+const char *tp_kernel_level(void);
+
+#endif
