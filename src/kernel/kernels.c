@@ -1,0 +1,28 @@
+#include "kernel/kernels.h"
+
+#include <pthread.h>
+
+#include "kernel/levels.h"
+
+void tp_kernels_init(tp_kernels *kernels, tp_cpu_level level)
+{
+    (void)level;
+    *kernels = (tp_kernels){0};
+    tp_kernels_add_scalar_casts(kernels);
+    tp_kernels_add_legacy_decoders(kernels);
+    tp_kernels_add_c(kernels);
+}
+
+static tp_kernels chosen;
+
+static void choose(void)
+{
+    tp_kernels_init(&chosen, tp_cpu_choose());
+}
+
+const tp_kernels *tp_kernels_get(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, choose);
+    return &chosen;
+}
