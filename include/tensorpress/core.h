@@ -9,6 +9,7 @@
 #define TENSORPRESS_CORE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define TP_VERSION "0.1.0"
@@ -29,6 +30,12 @@ typedef struct tp_error {
     char message[16384];
 } tp_error;
 
+/* Bytes that may hold a NUL, as a token of a vocabulary can. */
+typedef struct tp_string {
+    const char *data;
+    size_t size;
+} tp_string;
+
 typedef enum tp_log_level {
     TP_LOG_WARNING,
     TP_LOG_INFO,
@@ -40,7 +47,8 @@ typedef struct tp_context {
     bool no_sync;     /* do not wait for outputs to reach the disk */
     bool dry_run;     /* check and plan everything, write nothing */
     void (*log)(void *user, tp_log_level level, const char *message);
-    /* `done` and `total` count bytes. Returning false cancels the job and removes its unfinished output. */
+    /* `done` and `total` count bytes; a total of 0 only asks whether to go on. Returning false cancels the
+     * job and removes its unfinished output. */
     bool (*progress)(void *user, const char *stage, uint64_t done, uint64_t total);
     void *user;
 } tp_context;

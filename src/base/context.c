@@ -1,0 +1,63 @@
+#include "base/context.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/checked.h"
+#include "base/cpu.h"
+#include "base/limits.h"
+#include "base/text.h"
+
+/* Keeps the promise that no two callbacks run at once. */
+static pthread_mutex_t callback_lock = PTHREAD_MUTEX_INITIALIZER;
+
+const char *tp_version(void)
+{
+    return TP_VERSION;
+}
+
+const tp_context *tp_context_or_default(const tp_context *context)
+{
+    static const tp_context defaults = {0};
+    return context ? context : &defaults;
+}
+
+unsigned tp_context_threads(const tp_context *context)
+{
+    return (unsigned)tp_min(context && context->threads ? context->threads : tp_cpu_count(), TP_MAX_THREADS);
+}
+
+void tp_log(const tp_context *context, tp_log_level level, const char *format, ...)
+{
+    if (!context || !context->log)
+        return;
+    char raw[4096], escaped[4096];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(raw, sizeof raw, format, args);
+    va_end(args);
+    tp_escape_for_terminal(tp_string_of(raw), escaped, sizeof escaped);
+
+    pthread_mutex_lock(&callback_lock);
+    context->log(context->user, level, escaped);
+    pthread_mutex_unlock(&callback_lock);
+}
+
+int tp_progress_advance(tp_progress *progress, uint64_t bytes, tp_error *err)
+{
+    const tp_context *context = progress->context;
+    if (!context || !context->progress)
+        return 0;
+    pthread_mutex_lock(&callback_lock);
+    progress->done += bytes;
+    bool go_on = context->progress(context->user, progress->stage, progress->done, progress->total);
+    pthread_mutex_unlock(&callback_lock);
+    return go_on ? 0 : tp_fail(err, TP_ERR_CANCELLED, "interrupted");
+}
+
+int tp_check_cancelled(const tp_context *context, tp_error *err)
+{
+    tp_progress question = {.context = context, .stage = ""};
+    return tp_progress_advance(&question, 0, err);
+}

@@ -1,0 +1,35 @@
+/* File names and folders. Strings come from the arena given, and are NULL when memory runs out. */
+#ifndef TP_BASE_PATH_H
+#define TP_BASE_PATH_H
+
+#include "base/memory.h"
+
+char *tp_path_join(tp_arena *arena, const char *folder, const char *name);
+
+/* "." for a bare name. */
+char *tp_path_parent(tp_arena *arena, const char *path);
+
+/* Without final slashes, "/" itself excepted. */
+char *tp_path_trim(tp_arena *arena, const char *path);
+
+/* Both point into `path`. The extension has no dot, and is "" if there is none. */
+const char *tp_path_name(const char *path);
+const char *tp_path_extension(const char *path);
+
+/* These follow links. */
+bool tp_path_exists(const char *path);
+bool tp_path_is_folder(const char *path);
+bool tp_path_same_file(const char *a, const char *b);
+
+/* The names in a folder, in natural order, hidden ones left out. */
+int tp_path_list(tp_arena *arena, const char *folder, tp_names *names, tp_error *err);
+
+/* Joins a path found inside a model file to the model's folder, and refuses it if it leaves that folder,
+ * by its spelling or through a link other than the Hugging Face cache's. The file need not exist. */
+int tp_path_inside(tp_arena *arena, const char *folder, const char *relative, const char **path,
+                   tp_error *err);
+
+/* Removes a file, or a folder with all that it holds. Links are not followed. */
+bool tp_path_remove_tree(const char *path);
+
+#endif

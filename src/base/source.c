@@ -1,0 +1,125 @@
+#include "base/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/checked.h"
+#include "base/limits.h"
+#include "base/text.h"
+
+typedef struct file_source {
+    tp_source source;
+    int descriptor;
+} file_source;
+
+typedef struct memory_source {
+    tp_source source;
+    const char *data;
+} memory_source;
+
+static int read_file(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err)
+{
+    const file_source *file = (const file_source *)source;
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(file->descriptor, (char *)dst + done, size - done, (off_t)(offset + done));
+        if (got == 0)
+            return tp_fail(err, TP_ERR_IO, "%s: the file shrank while it was being read", source->name);
+        if (got < 0 && errno != EINTR)
+            return tp_fail_errno(err, "%s: cannot read", source->name);
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return 0;
+}
+
+static void close_file(void *file)
+{
+    close(((file_source *)file)->descriptor);
+}
+
+int tp_source_open(tp_arena *arena, const char *path, const tp_source **source, tp_error *err)
+{
+    file_source *file = TP_NEW(arena, file_source);
+    const char *name = tp_arena_strdup(arena, path);
+    if (!file || !name)
+        return tp_fail_memory(err);
+    /* Non-blocking, so that a named pipe is refused instead of waited for. */
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file->descriptor < 0)
+        return tp_fail_errno(err, "%s: cannot open", path);
+    TP_TRY(tp_arena_defer(arena, close_file, file, err));
+
+    struct stat info;
+    if (fstat(file->descriptor, &info) != 0)
+        return tp_fail_errno(err, "%s: cannot open", path);
+    if (!S_ISREG(info.st_mode))
+        return tp_fail_input(err, "%s: is %s, not a file", path,
+                             S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
+    file->source = (tp_source){name, (uint64_t)info.st_size, read_file};
+    *source = &file->source;
+    return 0;
+}
+
+static int read_memory(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err)
+{
+    (void)err;
+    memcpy(dst, ((const memory_source *)source)->data + offset, size);
+    return 0;
+}
+
+const tp_source *tp_source_of_memory(tp_arena *arena, const char *name, const void *data, size_t size)
+{
+    memory_source *memory = TP_NEW(arena, memory_source);
+    if (!memory)
+        return NULL;
+    *memory = (memory_source){{name, size, read_memory}, data};
+    return &memory->source;
+}
+
+int tp_source_check_range(const tp_source *source, uint64_t offset, uint64_t size, tp_error *err)
+{
+    if (tp_range_fits(offset, size, source->size))
+        return 0;
+    return tp_fail_input(err,
+                         "%s: the file is truncated or damaged: it has %" PRIu64 " bytes, but %" PRIu64
+                         " are needed at offset %" PRIu64 "; if it was downloaded, fetch it again",
+                         source->name, source->size, size, offset);
+}
+
+int tp_source_read(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err)
+{
+    TP_TRY(tp_source_check_range(source, offset, size, err));
+    return size ? source->read(source, offset, dst, size, err) : 0;
+}
+
+int tp_source_load(tp_arena *arena, const tp_source *source, uint64_t offset, uint64_t size, char **data,
+                   tp_error *err)
+{
+    TP_TRY(tp_source_check_range(source, offset, size, err));
+    if (size > TP_MAX_TEXT_BYTES)
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: a header or text of %s is over the limit of %s",
+                       source->name, tp_size_text(size).text, tp_size_text(TP_MAX_TEXT_BYTES).text);
+    *data = tp_arena_alloc(arena, size + 1, 1);
+    return *data ? tp_source_read(source, offset, *data, size, err) : tp_fail_memory(err);
+}
+
+int tp_source_refuse_impostor(const tp_source *source, tp_error *err)
+{
+    char head[256] = "";
+    if (source->size == 0)
+        return tp_fail_input(err, "%s: the file is empty", source->name);
+    TP_TRY(tp_source_read(source, 0, head, tp_min(source->size, sizeof head - 1), err));
+    const char *text = head + (tp_starts_with(head, "\xEF\xBB\xBF") ? 3 : 0);
+    text += strspn(text, " \t\r\n");
+    if (tp_starts_with(text, "version http") && strstr(text, "oid "))
+        return tp_fail_input(err, "%s: this is a Git LFS pointer, not the file itself; run 'git lfs pull'",
+                             source->name);
+    if (strncasecmp(text, "<!doctype html", 14) == 0 || strncasecmp(text, "<html", 5) == 0)
+        return tp_fail_input(err,
+                             "%s: this is an HTML page, probably saved by a failed download; fetch it again",
+                             source->name);
+    return 0;
+}

@@ -1,0 +1,267 @@
+#include "codec/json.h"
+
+#include "base/buffer.h"
+#include "base/limits.h"
+#include "base/source.h"
+#include "base/text.h"
+
+typedef struct parser {
+    tp_arena *arena;
+    char *at; /* the NUL after the text stops every scan */
+    const char *end;
+    const char *line_start;
+    unsigned line;
+    tp_buffer pending; /* items of the containers that are still open */
+    tp_error *err;
+} parser;
+
+static int fail(const parser *p, const char *expected)
+{
+    if (p->at >= p->end)
+        return tp_fail_input(p->err, "invalid JSON at line %u: the text ends early, as if truncated",
+                             p->line);
+    return tp_fail_input(p->err, "invalid JSON at line %u, column %zu: expected %s", p->line,
+                         (size_t)(p->at - p->line_start) + 1, expected);
+}
+
+static void skip_blanks(parser *p)
+{
+    for (; *p->at == ' ' || *p->at == '\n' || *p->at == '\t' || *p->at == '\r'; p->at++)
+        if (*p->at == '\n' || (*p->at == '\r' && p->at[1] != '\n')) {
+            p->line++;
+            p->line_start = p->at + 1;
+        }
+}
+
+static bool take(parser *p, const char *word)
+{
+    if (*p->at != *word || !tp_starts_with(p->at, word))
+        return false;
+    p->at += strlen(word);
+    return true;
+}
+
+static bool read_hex4(const char *text, uint32_t *unit)
+{
+    static const char digits[] = "0123456789abcdef";
+    *unit = 0;
+    for (int i = 0; i < 4; i++) {
+        const char *digit = text[i] >= '0' ? strchr(digits, text[i] | 0x20) : NULL;
+        if (!digit)
+            return false;
+        *unit = *unit << 4 | (uint32_t)(digit - digits);
+    }
+    return true;
+}
+
+static bool is_surrogate_pair(uint32_t high, uint32_t low)
+{
+    return high >> 10 == 0xD800 >> 10 && low >> 10 == 0xDC00 >> 10;
+}
+
+static uint32_t join_surrogates(uint32_t high, uint32_t low)
+{
+    return 0x10000 + ((high & 0x3FF) << 10 | (low & 0x3FF));
+}
+
+/* An escape is never shorter than what it stands for, so `out` cannot overtake the input. */
+static int parse_escape(parser *p, char **out)
+{
+    static const char spelt[] = "\"\\/bfnrt", meant[] = "\"\\/\b\f\n\r\t";
+    const char *simple = *p->at ? strchr(spelt, *p->at) : NULL;
+    if (simple) {
+        *(*out)++ = meant[simple - spelt];
+        p->at++;
+        return 0;
+    }
+    uint32_t unit, low;
+    if (*p->at != 'u' || !read_hex4(p->at + 1, &unit))
+        return fail(p, "an escape such as \\n or \\u00e9");
+    p->at += 5;
+    if (tp_starts_with(p->at, "\\u") && read_hex4(p->at + 2, &low) && is_surrogate_pair(unit, low)) {
+        unit = join_surrogates(unit, low);
+        p->at += 6;
+    }
+    *out += tp_utf8_encode(unit, *out);
+    return 0;
+}
+
+static int parse_string(parser *p, tp_json *value)
+{
+    char *start = p->at, *out = p->at;
+    while (*p->at != '"') {
+        if ((uint8_t)*p->at < 0x20 && *p->at != '\t')
+            return fail(p, "the string's closing quote");
+        if (*p->at++ == '\\')
+            TP_TRY(parse_escape(p, &out));
+        else
+            *out++ = p->at[-1];
+    }
+    p->at++;
+    *out = '\0';
+    *value = (tp_json){TP_JSON_STRING, p->line & 0xFFFFFFF, (uint32_t)(out - start), {.text = start}};
+    return 0;
+}
+
+static bool take_digits(parser *p)
+{
+    const char *start = p->at;
+    while (tp_is_digit(*p->at))
+        p->at++;
+    return p->at > start;
+}
+
+static int parse_number(parser *p, tp_json *value)
+{
+    value->kind = TP_JSON_NUMBER;
+    value->text = p->at;
+    take(p, "-");
+    if (!take(p, "NaN") && !take(p, "Infinity")) {
+        if (!take_digits(p))
+            return fail(p, "a value");
+        if (take(p, ".") && !take_digits(p))
+            return fail(p, "digits after the point");
+        if (take(p, "e") || take(p, "E")) {
+            p->at += *p->at == '+' || *p->at == '-';
+            if (!take_digits(p))
+                return fail(p, "an exponent");
+        }
+    }
+    value->size = (uint32_t)(p->at - value->text);
+    return 0;
+}
+
+static int parse_value(parser *p, tp_json *value, unsigned depth);
+
+static int parse_entry(parser *p, bool has_key, unsigned depth)
+{
+    tp_json item;
+    if (has_key) {
+        skip_blanks(p);
+        if (!take(p, "\""))
+            return fail(p, "a key in double quotes");
+        TP_TRY(parse_string(p, &item));
+        tp_buffer_add(&p->pending, &item, sizeof item);
+        skip_blanks(p);
+        if (!take(p, ":"))
+            return fail(p, "':'");
+    }
+    TP_TRY(parse_value(p, &item, depth));
+    tp_buffer_add(&p->pending, &item, sizeof item);
+    return tp_buffer_check(&p->pending, p->err);
+}
+
+static int parse_container(parser *p, tp_json *value, bool is_object, unsigned depth)
+{
+    if (depth >= TP_MAX_NESTING)
+        return tp_fail_input(p->err, "JSON at line %u is nested deeper than the limit of %d", p->line,
+                             TP_MAX_NESTING);
+    const char *closer = is_object ? "}" : "]";
+    size_t start = p->pending.size;
+    value->kind = is_object ? TP_JSON_OBJECT : TP_JSON_ARRAY;
+    skip_blanks(p);
+    if (take(p, closer))
+        return 0;
+    do {
+        TP_TRY(parse_entry(p, is_object, depth + 1));
+        value->size++;
+    } while (take(p, ","));
+    if (!take(p, closer))
+        return fail(p, is_object ? "',' or '}'" : "',' or ']'");
+
+    void *items = tp_arena_alloc(p->arena, p->pending.size - start, 1);
+    if (!items)
+        return tp_fail_memory(p->err);
+    value->items = memcpy(items, p->pending.data + start, p->pending.size - start);
+    p->pending.size = start;
+    return 0;
+}
+
+static int parse_value(parser *p, tp_json *value, unsigned depth)
+{
+    skip_blanks(p);
+    *value = (tp_json){.kind = TP_JSON_NULL, .line = p->line & 0xFFFFFFF};
+    if (take(p, "\"")) {
+        TP_TRY(parse_string(p, value));
+    } else if (*p->at == '{' || *p->at == '[') {
+        TP_TRY(parse_container(p, value, *p->at++ == '{', depth));
+    } else if (take(p, "true")) {
+        value->kind = TP_JSON_BOOL;
+        value->size = 1;
+    } else if (take(p, "false")) {
+        value->kind = TP_JSON_BOOL;
+    } else if (!take(p, "null")) {
+        TP_TRY(parse_number(p, value));
+    }
+    skip_blanks(p);
+    return 0;
+}
+
+static uint32_t utf16_unit(const char *text, bool big_endian)
+{
+    return (uint32_t)(uint8_t)text[big_endian] | (uint32_t)(uint8_t)text[!big_endian] << 8;
+}
+
+/* PowerShell and Notepad save UTF-16. JSON starts with ASCII, so a zero byte tells it even without a mark. */
+static int transcode_utf16(tp_arena *arena, char **text, size_t *size, tp_error *err)
+{
+    const char *in = *text;
+    bool big_endian = *size >= 2 && (tp_starts_with(in, "\xFE\xFF") || (!in[0] && in[1]));
+    bool little_endian = *size >= 2 && (tp_starts_with(in, "\xFF\xFE") || (in[0] && !in[1]));
+    if (!big_endian && !little_endian)
+        return 0;
+    char *out = tp_arena_alloc(arena, *size / 2 * 3 + 1, 1);
+    if (!out)
+        return tp_fail_memory(err);
+    size_t length = 0;
+    for (size_t at = 0; at + 2 <= *size; at += 2) {
+        uint32_t unit = utf16_unit(in + at, big_endian);
+        if (at + 4 <= *size && is_surrogate_pair(unit, utf16_unit(in + at + 2, big_endian))) {
+            at += 2;
+            unit = join_surrogates(unit, utf16_unit(in + at, big_endian));
+        }
+        length += tp_utf8_encode(unit, out + length);
+    }
+    *text = out;
+    *size = length;
+    return 0;
+}
+
+int tp_json_parse(tp_arena *arena, char *text, size_t size, const tp_json **root, tp_error *err)
+{
+    if (size > TP_MAX_TEXT_BYTES)
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "the JSON is over the limit of %s",
+                       tp_size_text(TP_MAX_TEXT_BYTES).text);
+    TP_TRY(transcode_utf16(arena, &text, &size, err));
+    tp_json *value = TP_NEW(arena, tp_json);
+    if (!value)
+        return tp_fail_memory(err);
+    parser p = {.arena = arena, .at = text, .end = text + size, .line_start = text, .line = 1, .err = err};
+    take(&p, "\xEF\xBB\xBF");
+    int status = parse_value(&p, value, 0);
+    tp_buffer_free(&p.pending);
+    *root = value;
+    return status == 0 && p.at != p.end ? fail(&p, "the end of the text") : status;
+}
+
+static int load_text(tp_arena *arena, tp_arena *file, const char *path, char **text, size_t *size,
+                     tp_error *err)
+{
+    const tp_source *source;
+    TP_TRY(tp_source_open(file, path, &source, err));
+    TP_TRY(tp_source_refuse_impostor(source, err));
+    *size = source->size;
+    return tp_source_load(arena, source, 0, source->size, text, err);
+}
+
+int tp_json_load(tp_arena *arena, const char *path, const tp_json **root, tp_error *err)
+{
+    tp_arena file = {0};
+    char *text = NULL;
+    size_t size = 0;
+    int status = load_text(arena, &file, path, &text, &size, err);
+    tp_arena_free(&file);
+    if (status == 0)
+        status = tp_json_parse(arena, text, size, root, err);
+    return tp_error_at(err, status, "%s", path);
+}
