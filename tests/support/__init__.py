@@ -1,0 +1,25 @@
+"""What the tests and benchmarks share. docs/testing.md lists the modules."""
+
+from .program import (
+    PROGRAM,
+    ROOT,
+    THREADS,
+    assert_fails,
+    command,
+    external_data,
+    inspect,
+    run,
+    tree_state,
+)
+
+__all__ = [
+    "PROGRAM",
+    "ROOT",
+    "THREADS",
+    "assert_fails",
+    "command",
+    "external_data",
+    "inspect",
+    "run",
+    "tree_state",
+]
