@@ -6,11 +6,18 @@
 
 void tp_kernels_init(tp_kernels *kernels, tp_cpu_level level)
 {
-    (void)level;
     *kernels = (tp_kernels){0};
     tp_kernels_add_scalar_casts(kernels);
     tp_kernels_add_legacy_decoders(kernels);
     tp_kernels_add_c(kernels);
+#if defined(__x86_64__)
+    if (level == TP_CPU_AVX2)
+        tp_kernels_add_avx2(kernels);
+    if (level == TP_CPU_AVX512)
+        tp_kernels_add_avx512(kernels);
+#else
+    (void)level;
+#endif
 }
 
 static tp_kernels chosen;

@@ -7,5 +7,7 @@
 void tp_kernels_add_scalar_casts(tp_kernels *kernels);
 void tp_kernels_add_legacy_decoders(tp_kernels *kernels);
 void tp_kernels_add_c(tp_kernels *kernels);
+void tp_kernels_add_avx2(tp_kernels *kernels);
+void tp_kernels_add_avx512(tp_kernels *kernels);
 
 #endif

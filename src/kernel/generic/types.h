@@ -1,0 +1,26 @@
+/* Vectors of LANES 32-bit elements. The header of an instruction set defines LANES, includes this file and
+ * adds its primitives; the other files of this folder are then compiled once for each such header. */
+#ifndef TP_KERNEL_GENERIC_TYPES_H
+#define TP_KERNEL_GENERIC_TYPES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef float vf __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+
+/* Layouts and callbacks are passed as arguments and must become constants in the caller. */
+#define INLINE static inline __attribute__((always_inline, unused))
+#define UNROLL _Pragma("GCC unroll 16")
+
+/* For the long bodies of the searches: only worth its code where each primitive is one instruction. */
+#if LANES > 4
+#define UNROLL_SEARCH UNROLL
+#else
+#define UNROLL_SEARCH
+#endif
+
+#endif
