@@ -82,6 +82,17 @@ size_t tp_utf8_encode(uint32_t code_point, char out[4])
     return length;
 }
 
+bool tp_utf8_valid(tp_string text)
+{
+    uint32_t ignored;
+    for (size_t length; text.size; text = (tp_string){text.data + length, text.size - length}) {
+        length = tp_utf8_decode(text, &ignored);
+        if (length == 0)
+            return false;
+    }
+    return true;
+}
+
 static bool steers_terminal(uint32_t c)
 {
     return c < 0x20 || (c >= 0x7F && c < 0xA0) || (c >= 0x2028 && c <= 0x202E) ||

@@ -48,6 +48,7 @@ int tp_natural_compare(const char *a, const char *b);
 /* The length of the character that starts `text`, or 0 if that is not valid UTF-8. */
 size_t tp_utf8_decode(tp_string text, uint32_t *code_point);
 size_t tp_utf8_encode(uint32_t code_point, char out[4]);
+bool tp_utf8_valid(tp_string text);
 
 /* Spells out control characters, direction overrides and invalid UTF-8. Cuts with "..." to fit `capacity`,
  * which is at least 16. */

@@ -118,6 +118,14 @@ void tp_json_put_u64(tp_json_writer *writer, uint64_t value)
     tp_buffer_printf(&writer->text, "%" PRIu64, value);
 }
 
+void tp_json_put_u64_array(tp_json_writer *writer, const uint64_t *values, size_t count)
+{
+    tp_json_begin_array(writer);
+    for (size_t i = 0; i < count; i++)
+        tp_json_put_u64(writer, values[i]);
+    tp_json_end_array(writer);
+}
+
 void tp_json_put_i64(tp_json_writer *writer, int64_t value)
 {
     start_value(writer);

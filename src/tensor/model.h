@@ -1,0 +1,45 @@
+/* The one in-memory model through which all formats and jobs meet. */
+#ifndef TP_TENSOR_MODEL_H
+#define TP_TENSOR_MODEL_H
+
+#include "tensor/metadata.h"
+#include "tensor/tensor.h"
+
+struct tp_model {
+    tp_arena *arena; /* holds the model, its tensors and its open files */
+    TP_VECTOR(const tp_tensor *) tensors;
+    tp_map tensor_index;
+    tp_metadata metadata;
+
+    const struct tp_format *format; /* NULL if it was made in memory */
+    const void *native;             /* the format's own description, such as a graph */
+    const char *location;           /* as the user gave it, for messages and for naming the model */
+    const char *path;               /* the local file or folder */
+    const char *folder;             /* where config.json and its like are; NULL if made in memory */
+    tp_names *inputs;               /* every file that was read, which no output may replace */
+};
+
+/* An empty model that lives as long as `arena`. */
+int tp_model_new(tp_arena *arena, tp_model **model, tp_error *err);
+
+/* An empty model with the origin of `parent`: its format, paths and inputs, but not `native`. It lives in
+ * `arena`, and must not outlive the parent. */
+int tp_model_derive(tp_arena *arena, const tp_model *parent, tp_model **model, tp_error *err);
+
+/* Fails if the name is taken. */
+int tp_model_add(tp_model *model, const tp_tensor *tensor, tp_error *err);
+
+/* Opens one of the model's files, for as long as the model lives, and notes it as an input. */
+int tp_model_open_source(tp_model *model, const char *path, const tp_source **source, tp_error *err);
+
+/* The path of a file beside the weights, noted as an input. NULL if there is none. */
+int tp_model_side_file(tp_model *model, const char *name, const char **path, tp_error *err);
+
+/* The same, parsed into `arena`. */
+int tp_model_side_json(tp_model *model, tp_arena *arena, const char *name, const tp_json **json,
+                       tp_error *err);
+
+uint64_t tp_model_bytes(const tp_model *model);
+uint64_t tp_model_value_count(const tp_model *model);
+
+#endif

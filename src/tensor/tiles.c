@@ -1,0 +1,53 @@
+#include "tensor/tiles.h"
+
+#include "base/checked.h"
+
+/* A tile and its result fit the second-level cache, and still make system calls rare. */
+enum {
+    TILE_VALUES = 128 * 1024
+};
+
+typedef struct schedule {
+    const tp_tensor *const *tensors;
+    size_t count;
+    uint64_t *first_tile; /* of each tensor; one more gives the total */
+    tp_tile_fn visit;
+    void *job;
+    tp_progress progress;
+} schedule;
+
+size_t tp_tile_values(const tp_tensor *tensor)
+{
+    return tp_round_up(tp_round_up(TILE_VALUES, tp_max(tensor->grain, 1)), TP_BLOCK_MULTIPLE);
+}
+
+static int run_tile(void *job, uint64_t number, tp_worker *worker, tp_error *err)
+{
+    schedule *s = job;
+    size_t low = 0, high = s->count;
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+        *(s->first_tile[middle] <= number ? &low : &high) = middle;
+    }
+    const tp_tensor *tensor = s->tensors[low];
+    size_t size = tp_tile_values(tensor);
+    uint64_t first = (number - s->first_tile[low]) * size;
+    tp_tile tile = {low, number, first, tp_min(size, tensor->count - first)};
+    TP_TRY(s->visit(s->job, &tile, worker, err));
+    return tp_progress_advance(&s->progress, tp_type_bytes(tensor->type, tile.count), err);
+}
+
+int tp_tiles_run(const tp_context *context, const char *stage, const tp_tensor *const *tensors, size_t count,
+                 tp_tile_fn visit, void *job, tp_error *err)
+{
+    schedule s = {tensors, count, tp_calloc(count + 1, sizeof(uint64_t)), visit, job, {context, stage, 0, 0}};
+    if (!s.first_tile)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        s.first_tile[i + 1] = s.first_tile[i] + tp_divide_up(tensors[i]->count, tp_tile_values(tensors[i]));
+        s.progress.total += tensors[i]->bytes;
+    }
+    int status = tp_parallel_for(context, s.first_tile[count], run_tile, &s, err);
+    tp_free(s.first_tile);
+    return status;
+}
