@@ -1,0 +1,11 @@
+/* Which files of a folder are the model. */
+#ifndef TP_FORMAT_FOLDER_H
+#define TP_FORMAT_FOLDER_H
+
+#include "base/memory.h"
+
+/* Gives the paths of one index, one file or one whole set of shards. Fails if the folder holds no model, an
+ * incomplete one, or several with nothing to choose by. */
+int tp_folder_find_model(tp_arena *arena, const char *folder, tp_names *paths, tp_error *err);
+
+#endif

@@ -1,0 +1,99 @@
+/* A format is a descriptor. To add one, define `const tp_format tp_format_NAME = {...}` in a folder of its
+ * own; the build lists it. */
+#ifndef TP_FORMAT_FORMAT_H
+#define TP_FORMAT_FORMAT_H
+
+#include "tensor/model.h"
+#include "tensor/stream.h"
+
+typedef struct tp_probe {
+    const tp_source *source; /* for a closer look */
+    const uint8_t *head;     /* the first TP_PROBE_BYTES bytes, padded with zeros */
+} tp_probe;
+
+enum {
+    TP_PROBE_BYTES = 1024,
+    TP_PROBE_POSSIBLE = 25, /* nothing speaks against it */
+    TP_PROBE_LIKELY = 60,   /* the structure fits */
+    TP_PROBE_CERTAIN = 100, /* a magic number */
+};
+
+typedef struct tp_read_request {
+    tp_model *model; /* to fill; allocate from its arena */
+    const tp_source *source;
+    const tp_open_options *options; /* never NULL */
+    const tp_context *context;
+} tp_read_request;
+
+/* All that one job writes. */
+typedef struct tp_writer {
+    tp_arena *arena;
+    const tp_context *context; /* never NULL */
+    tp_outputs *outputs;
+    tp_stream stream;
+} tp_writer;
+
+typedef struct tp_format {
+    const char *name;
+    const char *extensions; /* lower case, separated by spaces, the usual one first */
+
+    /* Its file in a Hugging Face folder, such as "model.safetensors", if it has one. */
+    const char *folder_file;
+
+    /* Reads and writes its own kind of shards. Other formats are sharded around them, with a JSON index. */
+    bool splits_itself;
+
+    /* Confidence, 0 to 100, from the bytes. Claim a cut-off file too, so that `read` can say what is wrong.
+     */
+    int (*probe)(const tp_probe *probe);
+
+    /* Builds the index and reads no payload. The caller puts the file's name before an error. */
+    int (*read)(const tp_read_request *request, tp_error *err);
+
+    /* Refuses what it cannot store, adds its files to writer->outputs, writes their headers and adds the
+     * payloads to writer->stream. If a header needs checksums, it runs the stream itself. May be NULL. */
+    int (*write)(tp_writer *writer, const tp_model *model, const char *path, const tp_save_options *options,
+                 tp_error *err);
+
+    /* Adds members to the object of tp_model_details(), from model->native. May be NULL. */
+    int (*describe)(const tp_model *model, tp_json_writer *json, tp_error *err);
+} tp_format;
+
+/* Ends with NULL. */
+extern const tp_format *const tp_formats[];
+
+/* By its name or one of its extensions. The error lists the formats. */
+int tp_format_find(const char *name, const tp_format **format, tp_error *err);
+const tp_format *tp_format_for_extension(const char *extension);
+
+/* By the bytes; the extension only breaks a tie. The error says what the file is instead, where it can. */
+int tp_format_detect(const tp_source *source, const tp_format **format, tp_error *err);
+
+/* tp_model_open() for use inside a job: the model lives as long as `arena`. */
+int tp_model_load(tp_arena *arena, const char *location, const tp_open_options *options,
+                  const tp_context *context, tp_model **model, tp_error *err);
+
+/* A job writes in three steps: init, one add for each model, commit. Freeing the arena first abandons it. */
+int tp_writer_init(tp_writer *writer, tp_arena *arena, const tp_context *context, tp_error *err);
+
+/* Keeps the model's files from being overwritten. tp_writer_add_model() does this itself. */
+int tp_writer_protect(tp_writer *writer, const tp_model *model, tp_error *err);
+
+/* Plans one model as tp_model_save() would write it. `options` may be NULL. */
+int tp_writer_add_model(tp_writer *writer, const tp_model *model, const char *path,
+                        const tp_save_options *options, tp_error *err);
+
+/* Streams the payloads, then makes every output visible. */
+int tp_writer_commit(tp_writer *writer, tp_error *err);
+
+/* What saving to `path` means. `folder` is NULL unless `path` names one, and `file` is then inside it. */
+typedef struct tp_destination {
+    const tp_format *format;
+    const char *file;
+    const char *folder;
+} tp_destination;
+
+int tp_destination_resolve(tp_arena *arena, const char *path, const tp_save_options *options,
+                           tp_destination *destination, tp_error *err);
+
+#endif

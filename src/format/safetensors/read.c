@@ -1,0 +1,139 @@
+#include "format/safetensors/safetensors.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/checked.h"
+
+typedef struct entry {
+    const tp_tensor *tensor;
+    uint64_t begin;  /* within the data */
+    size_t position; /* in the header */
+} entry;
+
+static int read_type(const tp_json *description, tp_type *type, tp_error *err)
+{
+    const char *name = tp_json_text(tp_json_get(description, "dtype"));
+    if (!name)
+        return tp_fail_input(err, "its 'dtype' is missing");
+    *type = tp_type_from_name(name);
+    if (tp_safetensors_type_order(*type) < 0)
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "unknown dtype '%s'", name);
+    return 0;
+}
+
+static int read_shape(const tp_json *description, tp_shape *shape, tp_error *err)
+{
+    const tp_json *dims = tp_json_get(description, "shape");
+    if (!tp_json_is(dims, TP_JSON_ARRAY))
+        return tp_fail_input(err, "its 'shape' is %s, not an array", tp_json_kind_name(dims));
+    for (size_t i = 0; i < tp_json_count(dims); i++) {
+        uint64_t dim;
+        if (!tp_json_u64(tp_json_at(dims, i), &dim))
+            return tp_fail_input(err, "its 'shape' holds something other than whole numbers of 0 or more");
+        TP_TRY(tp_shape_push(shape, dim, err));
+    }
+    return 0;
+}
+
+static int read_entry(const tp_read_request *request, tp_string name, const tp_json *description,
+                      uint64_t data_start, entry *result, tp_error *err)
+{
+    tp_type type;
+    tp_shape shape = {0};
+    if (strlen(name.data) != name.size)
+        return tp_fail_input(err, "its name holds a NUL character");
+    TP_TRY(read_type(description, &type, err));
+    TP_TRY(read_shape(description, &shape, err));
+
+    const tp_json *offsets = tp_json_get(description, "data_offsets");
+    uint64_t end, start;
+    if (tp_json_count(offsets) != 2 || !tp_json_u64(tp_json_at(offsets, 0), &result->begin) ||
+        !tp_json_u64(tp_json_at(offsets, 1), &end) || end < result->begin ||
+        !tp_add(data_start, result->begin, &start))
+        return tp_fail_input(err, "its 'data_offsets' are not a valid [begin, end]");
+
+    tp_tensor *described;
+    TP_TRY(tp_tensor_new(request->model->arena, name.data, type, &shape, &described, err));
+    if (described->bytes != end - result->begin)
+        return tp_fail_input(err, "the shape %s of %s needs %" PRIu64 " bytes, but its offsets span %" PRIu64,
+                             tp_shape_text(&shape).text, tp_type_name(type), described->bytes,
+                             end - result->begin);
+    return tp_tensor_stored(request->model->arena, name.data, type, &shape, request->source, start,
+                            &result->tensor, err);
+}
+
+static int read_metadata(tp_model *model, const tp_json *metadata, tp_error *err)
+{
+    if (!tp_json_is(metadata, TP_JSON_OBJECT) && !tp_json_is(metadata, TP_JSON_NULL))
+        return tp_fail_input(err, "'" TP_SAFETENSORS_METADATA "' is %s, not an object",
+                             tp_json_kind_name(metadata));
+    for (size_t i = 0; i < tp_json_count(metadata); i++) {
+        const char *key = tp_json_key(metadata, i).data;
+        const tp_json *value = tp_json_at(metadata, i);
+        if (!tp_json_is(value, TP_JSON_STRING))
+            return tp_fail_input(err, "the metadata '%s' is %s, not a string", key, tp_json_kind_name(value));
+        TP_TRY(tp_metadata_set_string(&model->metadata, key, tp_json_string(value), err));
+    }
+    return 0;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    const entry *x = a, *y = b;
+    if (x->begin != y->begin)
+        return x->begin < y->begin ? -1 : 1;
+    if (x->tensor->bytes != y->tensor->bytes)
+        return x->tensor->bytes < y->tensor->bytes ? -1 : 1;
+    return x->position < y->position ? -1 : 1;
+}
+
+/* Adds the tensors in the order of their data, which they must cover with no gap and no overlap. */
+static int add_tensors(tp_model *model, entry *entries, size_t count, uint64_t data_size, tp_error *err)
+{
+    qsort(entries, count, sizeof *entries, compare_entries);
+    uint64_t covered = 0;
+    for (size_t i = 0; i < count; i++) {
+        TP_TRY(tp_model_add(model, entries[i].tensor, err));
+        if (entries[i].begin != covered)
+            return tp_tensor_fail(entries[i].tensor, err, TP_ERR_INPUT, "its offsets %s the data before it",
+                                  entries[i].begin < covered ? "overlap" : "leave a gap after");
+        covered += entries[i].tensor->bytes;
+    }
+    if (covered != data_size)
+        return tp_fail_input(err, "%" PRIu64 " extra bytes follow the last tensor", data_size - covered);
+    return 0;
+}
+
+int tp_safetensors_read(const tp_read_request *request, tp_error *err)
+{
+    tp_model *model = request->model;
+    uint64_t length;
+    char *text;
+    const tp_json *header;
+    TP_TRY(tp_source_read(request->source, 0, &length, sizeof length, err));
+    if (!tp_range_fits(8, length, request->source->size))
+        return tp_fail_input(
+            err, "the file is truncated or damaged: its header of %" PRIu64 " bytes ends past its end",
+            length);
+    TP_TRY(tp_source_load(model->arena, request->source, 8, length, &text, err));
+    int status = tp_json_parse(model->arena, text, length, &header, err);
+    TP_TRY(tp_error_at(err, status, "damaged header"));
+
+    entry *entries = TP_NEW_ARRAY(model->arena, entry, tp_json_count(header));
+    size_t count = 0;
+    if (!entries)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < tp_json_count(header); i++) {
+        tp_string name = tp_json_key(header, i);
+        if (tp_string_is(name, TP_SAFETENSORS_METADATA)) {
+            TP_TRY(read_metadata(model, tp_json_at(header, i), err));
+            continue;
+        }
+        entries[count].position = i;
+        status = read_entry(request, name, tp_json_at(header, i), 8 + length, &entries[count++], err);
+        TP_TRY(
+            tp_tensor_blame(&(tp_tensor){.name = name.data, .origin = request->source->name}, status, err));
+    }
+    return add_tensors(model, entries, count, request->source->size - 8 - length, err);
+}
