@@ -9,7 +9,7 @@
 
 /* A chunk's floats stay in the first-level cache through decode, encode and measuring. */
 enum {
-    CHUNK_VALUES = 2048
+    CHUNK_VALUES = TP_ENCODE_BATCH
 };
 
 static pthread_mutex_t report_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -99,7 +99,7 @@ static int cast_chunk(cast_pass *pass, uint64_t first, size_t count, const char 
     if (values != dst)
         kernels->encode[type](values, weights, dst, count);
 
-    if (options->measure_error || options->require_finite) {
+    if (options->measure_error || options->require_finite || options->observe) {
         if (!lossless)
             kernels->decode[type](dst, pass->approximate, count);
         kernels->squared_error(values, lossless ? values : pass->approximate, weights, count, &pass->sums);
@@ -108,6 +108,9 @@ static int cast_chunk(cast_pass *pass, uint64_t first, size_t count, const char 
             !(isfinite(kernels->max_magnitude(values, count)) &&
               (lossless || isfinite(kernels->max_magnitude(pass->approximate, count)))))
             return fail_not_finite(pass, values, first, count, err);
+        if (options->observe)
+            options->observe(options->observer, values, lossless ? values : pass->approximate, count,
+                             pass->worker);
     }
     bool can_overflow =
         isfinite(tp_type_overflow_threshold(type)) || pass->tensor->input->type == TP_TYPE_F64;

@@ -18,6 +18,10 @@ typedef struct tp_cast_options {
     bool require_finite; /* NaN or infinity in the input or the result is an error, even if the type stays */
     bool measure_error;  /* fill `signal` and `noise` */
     tp_cast_report *report;
+    /* Sees every value before and after a change of type, a chunk at a time, from any thread. */
+    void (*observe)(void *observer, const float *exact, const float *approximate, size_t count,
+                    const tp_worker *worker);
+    void *observer;
 } tp_cast_options;
 
 /* `options` may be NULL. A tensor that has the type already keeps its bytes. */
