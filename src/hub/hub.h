@@ -11,4 +11,9 @@
 int tp_hub_fetch(tp_arena *arena, const char *location, const tp_context *context, const char **path,
                  tp_error *err);
 
+/* The same for a job that needs one format: only weights with this `extension`, such as "onnx", are chosen.
+ */
+int tp_hub_fetch_format(tp_arena *arena, const char *location, const char *extension,
+                        const tp_context *context, const char **path, tp_error *err);
+
 #endif

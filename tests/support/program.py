@@ -76,9 +76,7 @@ def assert_fails(*arguments, says, untouched=None, status=1, **options):
     for words in [says] if isinstance(says, str | Path) else says:
         assert str(words).lower() in message.lower(), f"{str(words)!r} is not in: {message}"
     # A message may go on over indented lines, to list things.
-    messages = [
-        line for line in message.splitlines() if line.startswith("tensorpress") and "warning" not in line[:24]
-    ]
+    messages = [line for line in message.splitlines() if line.startswith("tensorpress: error: ")]
     assert len(messages) == 1, f"expected one error message: {message}"
     assert not result.stdout, f"a failure printed results: {result.stdout}"
     if untouched:
