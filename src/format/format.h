@@ -57,6 +57,10 @@ typedef struct tp_format {
 
     /* Adds members to the object of tp_model_details(), from model->native. May be NULL. */
     int (*describe)(const tp_model *model, tp_json_writer *json, tp_error *err);
+
+    /* For a format that keeps scales beside its integer tensors: a model in `arena` with the real values,
+     * under the names that the float model had. May be NULL. */
+    int (*dequantize)(tp_arena *arena, const tp_model *model, tp_model **floats, tp_error *err);
 } tp_format;
 
 /* Ends with NULL. */

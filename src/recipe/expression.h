@@ -39,6 +39,9 @@ int tp_scope_define(tp_scope *scope, const char *name, const tp_json *definition
 int tp_scope_set(tp_scope *scope, const char *name, tp_operand value, tp_error *err);
 bool tp_scope_has(const tp_scope *scope, const char *name);
 
+/* Finds typos in every definition, used or not. */
+int tp_scope_check(tp_scope *scope, tp_error *err);
+
 int tp_scope_evaluate(tp_scope *scope, const char *expression, tp_operand *value, tp_error *err);
 
 /* A value of a recipe's JSON, read as in tp_scope_define(). NULL is missing. An error gives the line. */
