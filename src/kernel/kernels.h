@@ -17,7 +17,9 @@ typedef void (*tp_decode_fn)(const void *src, float *dst, size_t count);
 typedef void (*tp_encode_fn)(const float *src, const float *importance, void *dst, size_t count);
 
 /* Block encoders work on many blocks at once: they are at full speed when `count` is a multiple of this. */
-enum { TP_ENCODE_BATCH = 4096 };
+enum {
+    TP_ENCODE_BATCH = 4096
+};
 
 /* Sums of exact^2 and of (exact - approximate)^2, each term times its importance if there is one. */
 typedef struct tp_error_sums {

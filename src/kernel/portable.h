@@ -11,8 +11,6 @@
 #include "kernel/generic/types.h"
 #include "kernel/half.h"
 
-#define EACH_LANE(i) UNROLL for (size_t i = 0; i < LANES; i++)
-
 typedef vu vmask;
 
 /* False where either is NaN. */
@@ -29,13 +27,17 @@ INLINE vf v_select(vmask mask, vf yes, vf no)
 /* Both give `b` where the two are equal or either is NaN. */
 INLINE vf v_min(vf a, vf b)
 {
-    EACH_LANE(i) a[i] = a[i] < b[i] ? a[i] : b[i];
+    UNROLL
+    for (size_t i = 0; i < LANES; i++)
+        a[i] = a[i] < b[i] ? a[i] : b[i];
     return a;
 }
 
 INLINE vf v_max(vf a, vf b)
 {
-    EACH_LANE(i) a[i] = a[i] > b[i] ? a[i] : b[i];
+    UNROLL
+    for (size_t i = 0; i < LANES; i++)
+        a[i] = a[i] > b[i] ? a[i] : b[i];
     return a;
 }
 
@@ -46,7 +48,9 @@ INLINE vu v_min_unsigned(vu a, vu b)
 
 static vf fma_by_library(vf a, vf b, vf c)
 {
-    EACH_LANE(i) a[i] = fmaf(a[i], b[i], c[i]);
+    UNROLL
+    for (size_t i = 0; i < LANES; i++)
+        a[i] = fmaf(a[i], b[i], c[i]);
     return a;
 }
 
@@ -61,7 +65,8 @@ INLINE vf v_fma(vf a, vf b, vf c)
     typedef double wide __attribute__((vector_size(8 * LANES)));
     typedef uint64_t wide_bits __attribute__((vector_size(8 * LANES)));
     typedef uint64_t pair __attribute__((vector_size(16)));
-    wide sum = __builtin_convertvector(a, wide) * __builtin_convertvector(b, wide) + __builtin_convertvector(c, wide);
+    wide sum = __builtin_convertvector(a, wide) * __builtin_convertvector(b, wide) +
+               __builtin_convertvector(c, wide);
     vf result = __builtin_convertvector(sum, vf);
     vu dropped = __builtin_convertvector((wide_bits)sum, vu) << 3;
     pair doubtful = (pair)((dropped == 1U << 31) | (((vu)result & 0x7fffffff) - 1 < 1U << 23));
@@ -71,7 +76,9 @@ INLINE vf v_fma(vf a, vf b, vf c)
 
 INLINE vf v_sqrt(vf a)
 {
-    EACH_LANE(i) a[i] = sqrtf(a[i]);
+    UNROLL
+    for (size_t i = 0; i < LANES; i++)
+        a[i] = sqrtf(a[i]);
     return a;
 }
 
@@ -86,7 +93,9 @@ INLINE vu v_truncate(vf a)
 INLINE vf v_lookup(const float table[16], vu index)
 {
     vf result = {0};
-    EACH_LANE(i) result[i] = table[index[i] & 15];
+    UNROLL
+    for (size_t i = 0; i < LANES; i++)
+        result[i] = table[index[i] & 15];
     return result;
 }
 
@@ -98,7 +107,9 @@ INLINE vu v_load_u8(const uint8_t *src)
 /* The narrowing stores take values that fit. */
 INLINE void v_store_u8(uint8_t *dst, vu a)
 {
-    EACH_LANE(i) dst[i] = (uint8_t)a[i];
+    UNROLL
+    for (size_t i = 0; i < LANES; i++)
+        dst[i] = (uint8_t)a[i];
 }
 
 INLINE vu v_load_u16(const uint8_t *src)
@@ -110,7 +121,9 @@ INLINE vu v_load_u16(const uint8_t *src)
 
 INLINE void v_store_u16(uint8_t *dst, vu a)
 {
-    EACH_LANE(i) memcpy(dst + 2 * i, &(uint16_t){(uint16_t)a[i]}, 2);
+    UNROLL
+    for (size_t i = 0; i < LANES; i++)
+        memcpy(dst + 2 * i, &(uint16_t){(uint16_t)a[i]}, 2);
 }
 
 INLINE float half_to_float(uint16_t half)
@@ -122,21 +135,29 @@ INLINE vf v_load_f16(const uint8_t *src)
 {
     vu halves = v_load_u16(src);
     vf result = {0};
-    EACH_LANE(i) result[i] = tp_f16_to_f32((uint16_t)halves[i]);
+    UNROLL
+    for (size_t i = 0; i < LANES; i++)
+        result[i] = tp_f16_to_f32((uint16_t)halves[i]);
     return result;
 }
 
 INLINE void v_store_f16(uint8_t *dst, vf a)
 {
-    EACH_LANE(i) memcpy(dst + 2 * i, &(uint16_t){tp_f32_to_f16(a[i])}, 2);
+    UNROLL
+    for (size_t i = 0; i < LANES; i++)
+        memcpy(dst + 2 * i, &(uint16_t){tp_f32_to_f16(a[i])}, 2);
 }
 
 /* Reads a square of 32-bit words whose rows are `stride` bytes apart: columns[c][r] is word c of row r. */
 INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
 {
     vf rows[LANES];
-    EACH_LANE(r) memcpy(&rows[r], (const uint8_t *)src + r * stride, sizeof rows[r]);
-    EACH_LANE(c) columns[c] = (vf){rows[0][c], rows[1][c], rows[2][c], rows[3][c]};
+    UNROLL
+    for (size_t r = 0; r < LANES; r++)
+        memcpy(&rows[r], (const uint8_t *)src + r * stride, sizeof rows[r]);
+    UNROLL
+    for (size_t c = 0; c < LANES; c++)
+        columns[c] = (vf){rows[0][c], rows[1][c], rows[2][c], rows[3][c]};
 }
 
 #endif

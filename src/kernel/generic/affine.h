@@ -5,12 +5,11 @@
 #include "kernel/generic/group.h"
 #include "kernel/generic/plans.h"
 
-#ifndef MODE
-#define MODE 3
-#endif
-/* A group with its weighted mean taken out, which separates the error of the scale from that of the minimum. */
+/* A group with its weighted mean taken out, which separates the error of the scale from that of the minimum.
+ */
 typedef struct centred_group {
-    vf x[MAX_GROUP_LENGTH], w[MAX_GROUP_LENGTH];
+    vf x[MAX_GROUP_LENGTH];
+    const vf *w;
     vf mean, weight, per_weight;
 } centred_group;
 
@@ -19,21 +18,32 @@ typedef struct affine_units {
     vf d, dmin, per_d, per_dmin;
 } affine_units;
 
+/* The error that a trial's levels leave, as a function of the step and the minimum that decode them:
+ *
+ *     step * (step * spread - 2 * xq) + weight * (step * mean_code - minimum - mean)^2 + sum w * x^2
+ */
+typedef struct error_surface {
+    vf spread, xq, mean_code;
+} error_surface;
+
 typedef struct affine_fit {
     vf scale, minimum, error;
+    error_surface surface;
 } affine_fit;
 
 INLINE void centre_group(const layout *type, const vf *x, centred_group *group)
 {
     vf weight = {0}, moment = {0};
-    UNROLL_SEARCH for (size_t i = 0; i < type->group_length; i++) {
+    UNROLL_SEARCH
+    for (size_t i = 0; i < type->group_length; i++) {
         weight += group->w[i];
         moment = v_fma(group->w[i], x[i], moment);
     }
     group->weight = weight;
     group->per_weight = 1.0F / weight;
     group->mean = moment * group->per_weight;
-    UNROLL_SEARCH for (size_t i = 0; i < type->group_length; i++)
+    UNROLL_SEARCH
+    for (size_t i = 0; i < type->group_length; i++)
         group->x[i] = x[i] - group->mean;
 }
 
@@ -52,7 +62,8 @@ INLINE float middle_code(const layout *type)
 INLINE level_sums try_affine(const layout *type, const centred_group *group, vf inverse, vf shift)
 {
     level_sums sums = {{0}, {0}, {0}};
-    UNROLL_SEARCH for (size_t i = 0; i < type->group_length; i++) {
+    UNROLL_SEARCH
+    for (size_t i = 0; i < type->group_length; i++) {
         vf q = nearest_affine_code(type, group->x[i], inverse, shift) - (ROUNDER + middle_code(type));
         vf wq = group->w[i] * q;
         sums.q += wq;
@@ -75,15 +86,8 @@ INLINE vf storable_affine(const layout *type, vf wanted)
     return v_round(v_clamp(wanted, v_set(0), v_set(largest_scale(type))));
 }
 
-/* The error that a trial's levels leave, as a function of the step and the minimum that decode them:
- *
- *     step * (step * spread - 2 * xq) + weight * (step * mean_code - minimum - mean)^2 + sum w * x^2
- */
-typedef struct error_surface {
-    vf spread, xq, mean_code;
-} error_surface;
-
-INLINE void keep_if_better(const centred_group *group, const affine_units *units, const error_surface *surface, vf scale, vf minimum, affine_fit *best)
+INLINE void keep_if_better(const centred_group *group, const affine_units *units,
+                           const error_surface *surface, vf scale, vf minimum, affine_fit *best)
 {
     vf step = scale * units->d;
     vf miss = v_fma(minimum, units->dmin, v_fma(-step, surface->mean_code, group->mean));
@@ -91,15 +95,20 @@ INLINE void keep_if_better(const centred_group *group, const affine_units *units
     vmask better = v_less(error, best->error);
     best->scale = v_select(better, scale, best->scale);
     best->minimum = v_select(better, minimum, best->minimum);
+    best->surface.spread = v_select(better, surface->spread, best->surface.spread);
+    best->surface.xq = v_select(better, surface->xq, best->surface.xq);
+    best->surface.mean_code = v_select(better, surface->mean_code, best->surface.mean_code);
     best->error = v_min(error, best->error);
 }
 
-INLINE vf minimum_for(const layout *type, const centred_group *group, const affine_units *units, const error_surface *surface, vf scale)
+INLINE vf minimum_for(const layout *type, const centred_group *group, const affine_units *units,
+                      const error_surface *surface, vf scale)
 {
     return storable_affine(type, v_fma(scale * units->d, surface->mean_code, -group->mean) * units->per_dmin);
 }
 
-INLINE vf scale_for(const layout *type, const centred_group *group, const affine_units *units, const error_surface *surface, vf minimum)
+INLINE vf scale_for(const layout *type, const centred_group *group, const affine_units *units,
+                    const error_surface *surface, vf minimum)
 {
     vf lever = group->weight * surface->mean_code;
     vf moment = v_fma(lever, v_fma(minimum, units->dmin, group->mean), surface->xq);
@@ -107,39 +116,28 @@ INLINE vf scale_for(const layout *type, const centred_group *group, const affine
 }
 
 /* Replaces `best` where the levels behind `sums` do better. */
-INLINE void consider_levels(const layout *type, const centred_group *group, const affine_units *units, level_sums sums, affine_fit *best)
+INLINE void consider_levels(const layout *type, const centred_group *group, const affine_units *units,
+                            level_sums sums, affine_fit *best)
 {
     vf mean_level = sums.q * group->per_weight;
-    error_surface surface = {v_max(v_fma(-mean_level, sums.q, sums.qq), group->weight * 0x1p-16F), sums.xq, mean_level + middle_code(type)};
+    error_surface surface = {v_max(v_fma(-mean_level, sums.q, sums.qq), group->weight * 0x1p-16F), sums.xq,
+                             mean_level + middle_code(type)};
     vf wanted = sums.xq * units->per_d / surface.spread;
-    if (MODE & 1) {
+
+    /* Whichever of the two is rounded second makes up for the rounding of the first. */
     vf scale = storable_affine(type, wanted);
     keep_if_better(group, units, &surface, scale, minimum_for(type, group, units, &surface, scale), best);
-    }
-    if (MODE & 2) {
     vf minimum = minimum_for(type, group, units, &surface, wanted);
     keep_if_better(group, units, &surface, scale_for(type, group, units, &surface, minimum), minimum, best);
-    }
-    if (MODE & 4) for (int side = 0; side < 2; side++) {
-    vf scale = storable_affine(type, wanted + ((float)side - 0.5F));
-    keep_if_better(group, units, &surface, scale, minimum_for(type, group, units, &surface, scale), best);
-    }
-    if (MODE & 8) for (int side = 0; side < 2; side++) {
-    vf minimum = storable_affine(type, v_fma(wanted * units->d, surface.mean_code, -group->mean) * units->per_dmin + ((float)side - 0.5F));
-    keep_if_better(group, units, &surface, scale_for(type, group, units, &surface, minimum), minimum, best);
-    }
 }
 
-INLINE affine_fit search_fit(const layout *type, const affine_plan *plan, const centred_group *group, const affine_units *units, extent e)
+INLINE affine_fit search_fit(const layout *type, const affine_plan *plan, const centred_group *group,
+                             const affine_units *units, extent e)
 {
     const float top = (float)field_max(type->code);
-    affine_fit best = {{0}, {0}, v_set(INFINITY)};
+    affine_fit best = {.error = v_set(INFINITY)};
     vf low = e.low - group->mean, per_range = 1.0F / v_max(e.high - e.low, v_set(0x1p-60F));
     for (size_t trial = 0; trial < plan->trials; trial++) {
-        if (trial == plan->recentre_at) {
-            low = -v_fma(best.minimum, units->dmin, group->mean);
-            per_range = v_inverse(best.scale * units->d * top);
-        }
         const float *inset = plan->insets[trial];
         vf inverse = (top - inset[0] - inset[1]) * per_range;
         level_sums sums = try_affine(type, group, inverse, v_fma(-low, inverse, v_set(inset[0])));
@@ -153,13 +151,15 @@ INLINE void round_to_fit(const layout *type, const vf *x, vf step, vf minimum, v
     vf inverse = v_inverse(step), shift = minimum * inverse;
     for (size_t i = 0; i < type->group_length; i += 4) {
         vu codes[4];
-        UNROLL for (size_t k = 0; k < 4; k++)
+        UNROLL
+        for (size_t k = 0; k < 4; k++)
             codes[k] = (vu)nearest_affine_code(type, x[i + k], inverse, shift);
         quads[i / 4] = make_quad(codes);
     }
 }
 
-/* Finds each group's extent, which in a block with groups must reach down to 0, and units that cover them all. */
+/* Finds each group's extent, which in a block with groups must reach down to 0, and units that cover them
+ * all. */
 INLINE affine_units choose_units(const batch *b, const layout *type, const affine_plan *plan, extent *extents)
 {
     vf widest = {0}, lowest = {0};
@@ -176,6 +176,36 @@ INLINE affine_units choose_units(const batch *b, const layout *type, const affin
     return (affine_units){d, dmin, v_inverse(d), v_inverse(dmin)};
 }
 
+/* Half the gradient and half the Hessian of a block's error in d and dmin. */
+typedef struct unit_slopes {
+    vf by_d, by_dmin, by_d_d, by_d_dmin, by_dmin_dmin;
+} unit_slopes;
+
+INLINE void add_slopes(unit_slopes *slopes, const centred_group *group, const affine_units *units,
+                       const affine_fit *fit)
+{
+    vf level = fit->scale * fit->surface.mean_code;
+    vf miss = level * units->d - fit->minimum * units->dmin - group->mean;
+    vf level_weight = level * group->weight, minimum_weight = fit->minimum * group->weight;
+    vf spread = fit->scale * fit->surface.spread;
+    slopes->by_d += fit->scale * (spread * units->d - fit->surface.xq) + level_weight * miss;
+    slopes->by_dmin -= minimum_weight * miss;
+    slopes->by_d_d += fit->scale * spread + level_weight * level;
+    slopes->by_d_dmin -= minimum_weight * level;
+    slopes->by_dmin_dmin += minimum_weight * fit->minimum;
+}
+
+/* Moves d and dmin to what suits the chosen scales and minimums best, which favours the groups that matter
+ * most. A little damping keeps the step short where the two can stand in for each other. */
+INLINE void refit_units(const unit_slopes *slopes, affine_units *units)
+{
+    vf dd = slopes->by_d_d * 1.001F + 0x1p-40F, mm = slopes->by_dmin_dmin * 1.001F + 0x1p-40F,
+       dm = slopes->by_d_dmin;
+    vf d = v_round_to_half(units->d - (slopes->by_d * mm - slopes->by_dmin * dm) / (dd * mm - dm * dm));
+    units->dmin = v_round_to_half(units->dmin - (slopes->by_dmin + (d - units->d) * dm) / mm);
+    units->d = d;
+}
+
 /* `numbers` has the scales and then the minimums. */
 INLINE void put_affine_scales(batch *b, const layout *type, const vf *numbers)
 {
@@ -185,7 +215,8 @@ INLINE void put_affine_scales(batch *b, const layout *type, const vf *numbers)
         put_field(b, type->scale, quads, 2 * group_count(type));
         return;
     }
-    UNROLL for (size_t k = 0; k < 2; k++) {
+    UNROLL
+    for (size_t k = 0; k < 2; k++) {
         put_bits(b, 4 + 4 * k, quads[2 * k] | (quads[2 * k + 1] & 0x30303030) << 2);
         put_bits(b, 12, (quads[2 * k + 1] & 0x0f0f0f0f) << 4 * k);
     }
@@ -197,21 +228,33 @@ INLINE void search_affine(batch *b, const layout *type, const affine_plan *plan)
     extent extents[MAX_GROUPS];
     vf numbers[2 * MAX_GROUPS], *scales = numbers, *minimums = numbers + groups;
     affine_units units = choose_units(b, type, plan, extents);
+    vf w[MAX_BLOCK_LENGTH];
+    unit_slopes slopes = {.by_d = {0}};
+    weigh_block(b, type, plan->emphasis, w);
     for (size_t g = 0; g < groups; g++) {
         centred_group group;
-        weigh_group(b, type, g * length, plan->emphasis, group.w);
+        group.w = w + g * length;
         centre_group(type, b->x + g * length, &group);
         affine_fit fit = search_fit(type, plan, &group, &units, extents[g]);
         scales[g] = fit.scale;
         minimums[g] = fit.minimum;
+        add_slopes(&slopes, &group, &units, &fit);
     }
-    for (size_t g = 0; g < groups; g++)
-        round_to_fit(type, b->x + g * length, scales[g] * units.d, minimums[g] * units.dmin, b->quads + g * length / 4);
-    put_codes(b, type);
-    put_half(b, type->d_at, groups == 1 ? scales[0] : units.d);
-    put_half(b, type->d_at + 2, groups == 1 ? -minimums[0] : units.dmin);
     if (groups > 1)
+        refit_units(&slopes, &units);
+    for (size_t g = 0; g < groups; g++)
+        round_to_fit(type, b->x + g * length, scales[g] * units.d, minimums[g] * units.dmin,
+                     b->quads + g * length / 4);
+    put_codes(b, type);
+    if (groups == 1) {
+        vf step = (extents[0].high - extents[0].low) / (float)field_max(type->code);
+        put_half(b, type->d_at, unless_too_large(scales[0], step));
+        put_half(b, type->d_at + 2, unless_too_large(-minimums[0], extents[0].low));
+    } else {
+        put_half(b, type->d_at, units.d);
+        put_half(b, type->d_at + 2, units.dmin);
         put_affine_scales(b, type, numbers);
+    }
 }
 
 #endif

@@ -7,8 +7,11 @@
 #include "kernel/generic/layouts.h"
 #include "kernel/generic/vector.h"
 
-enum { MAX_BLOCK_WORDS = 64 };
-_Static_assert(MAX_BLOCK_WORDS * 4 >= MAX_BLOCK_BYTES && MAX_BLOCK_WORDS % LANES == 0, "whole squares of words");
+enum {
+    MAX_BLOCK_WORDS = 64
+};
+_Static_assert(MAX_BLOCK_WORDS * 4 >= MAX_BLOCK_BYTES && MAX_BLOCK_WORDS % LANES == 0,
+               "whole squares of words");
 
 typedef struct batch {
     vf x[MAX_BLOCK_LENGTH];
@@ -49,9 +52,11 @@ INLINE void put_plane(batch *b, plane p, const vu *quads, size_t count, unsigned
     const uint32_t mask = (1U << p.bits) - 1;
     if (p.run == 1) {
         /* The product gathers the fields of four bytes at the top of the word. */
-        const uint32_t gather = 1U << (32 - 4 * p.bits) | 1U << (24 - 3 * p.bits) | 1U << (16 - 2 * p.bits) | 1U << (8 - p.bits);
+        const uint32_t gather =
+            1U << (32 - 4 * p.bits) | 1U << (24 - 3 * p.bits) | 1U << (16 - 2 * p.bits) | 1U << (8 - p.bits);
         vu word = {0};
-        UNROLL for (size_t i = 0; i < count; i += 4) {
+        UNROLL
+        for (size_t i = 0; i < count; i += 4) {
             vu fields = quads[i / 4] >> from & mask * 0x01010101;
             if (p.bits == 4) { /* too wide to gather without carries */
                 fields = (fields | fields >> 4) & 0xff00ff;
@@ -65,10 +70,13 @@ INLINE void put_plane(batch *b, plane p, const vu *quads, size_t count, unsigned
     }
     const size_t layers = 8 / p.bits;
     for (size_t first = 0; first < count; first += layers * p.run) {
-        UNROLL for (size_t k = 0; k < p.run; k += 4) {
+        UNROLL
+        for (size_t k = 0; k < p.run; k += 4) {
             vu word = {0};
-            UNROLL for (size_t layer = 0; layer < layers; layer++)
-                word |= (quads[(first + layer * p.run + k) / 4] >> from & mask * 0x01010101) << (layer * p.bits);
+            UNROLL
+            for (size_t layer = 0; layer < layers; layer++)
+                word |= (quads[(first + layer * p.run + k) / 4] >> from & mask * 0x01010101)
+                        << (layer * p.bits);
             put_bits(b, p.at + 4 * (first / layers / 4) + k, word ^ (p.bits == 8 ? 0x80808080 : 0));
         }
     }
@@ -88,7 +96,8 @@ INLINE void put_codes(batch *b, const layout *type)
 
 INLINE void store_blocks(const layout *type, const batch *b, uint8_t *dst)
 {
-    UNROLL for (size_t at = 0; at < type->bytes; at += sizeof(vf)) {
+    UNROLL
+    for (size_t at = 0; at < type->bytes; at += sizeof(vf)) {
         size_t size = type->bytes - at < sizeof(vf) ? type->bytes - at : sizeof(vf);
         vf pieces[LANES];
         v_load_columns(b->words + at / 4, sizeof(vu), pieces);
@@ -117,9 +126,13 @@ INLINE void encode_blocks(const layout *type, batch_encoder encode, const float 
     memset(b.words, 0, (type->bytes + sizeof(vf) - 1) / sizeof(vf) * LANES * sizeof(vu));
     for (size_t at = 0; at < count; at += step, dst += LANES * type->bytes) {
         bool whole = count - at >= step;
-        load_lanes(whole ? src + at : pad_lanes(src + at, count - at, padded, step), type->length, type->length, b.x);
-        b.importance = !importance ? NULL : whole ? importance + at : pad_lanes(importance + at, count - at, padded, step);
-        UNROLL for (size_t i = 0; i < (type->bytes + 3) / 4; i++)
+        load_lanes(whole ? src + at : pad_lanes(src + at, count - at, padded, step), type->length,
+                   type->length, b.x);
+        b.importance = !importance ? NULL
+                       : whole     ? importance + at
+                                   : pad_lanes(importance + at, count - at, padded, step);
+        UNROLL
+        for (size_t i = 0; i < (type->bytes + 3) / 4; i++)
             b.words[i] = (vu){0};
         encode(&b, type);
         store_blocks(type, &b, whole ? dst : last);
@@ -130,6 +143,17 @@ INLINE void encode_blocks(const layout *type, batch_encoder encode, const float 
     }
 }
 
+INLINE vf largest_magnitude(const vf *x, size_t count)
+{
+    vf largest[4] = {{0}};
+    for (size_t i = 0; i < count; i += 4) {
+        UNROLL
+        for (size_t k = 0; k < 4; k++)
+            largest[k] = v_max(v_abs(x[i + k]), largest[k]);
+    }
+    return v_max(v_max(largest[0], largest[1]), v_max(largest[2], largest[3]));
+}
+
 typedef struct extent {
     vf low, high;
 } extent;
@@ -138,7 +162,8 @@ typedef struct extent {
 INLINE extent find_extent(const vf *x, size_t count)
 {
     extent e = {v_set(INFINITY), v_set(-INFINITY)};
-    UNROLL for (size_t i = 0; i < count; i++) {
+    UNROLL
+    for (size_t i = 0; i < count; i++) {
         e.low = v_min(x[i], e.low);
         e.high = v_max(x[i], e.high);
     }

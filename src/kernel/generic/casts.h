@@ -85,7 +85,8 @@ INLINE void widen_row(vf (*load)(const uint8_t *), size_t size, const uint8_t *s
     }
 }
 
-INLINE void narrow_row(void (*store)(uint8_t *, vf), size_t size, const float *src, uint8_t *dst, size_t count)
+INLINE void narrow_row(void (*store)(uint8_t *, vf), size_t size, const float *src, uint8_t *dst,
+                       size_t count)
 {
     size_t whole = count - count % LANES;
     for (size_t i = 0; i < whole; i += LANES)
@@ -99,26 +100,26 @@ INLINE void narrow_row(void (*store)(uint8_t *, vf), size_t size, const float *s
     }
 }
 
-#define DEFINE_CASTS(name, size, load, store) \
-    static void decode_##name(const void *src, float *dst, size_t count) \
-    { \
-        widen_row(load, size, src, dst, count); \
-    } \
+#define DEFINE_CASTS(name, size, load, store)                                                     \
+    static void decode_##name(const void *src, float *dst, size_t count)                          \
+    {                                                                                             \
+        widen_row(load, size, src, dst, count);                                                   \
+    }                                                                                             \
     static void encode_##name(const float *src, const float *importance, void *dst, size_t count) \
-    { \
-        (void)importance; \
-        narrow_row(store, size, src, dst, count); \
+    {                                                                                             \
+        (void)importance;                                                                         \
+        narrow_row(store, size, src, dst, count);                                                 \
     }
 
-#define DEFINE_F8_CASTS(name) \
-    INLINE vf load_##name(const uint8_t *src) \
-    { \
-        return load_f8(&(name), src); \
-    } \
+#define DEFINE_F8_CASTS(name)                        \
+    INLINE vf load_##name(const uint8_t *src)        \
+    {                                                \
+        return load_f8(&(name), src);                \
+    }                                                \
     INLINE void store_##name(uint8_t *dst, vf value) \
-    { \
-        store_f8(&(name), dst, value); \
-    } \
+    {                                                \
+        store_f8(&(name), dst, value);               \
+    }                                                \
     DEFINE_CASTS(name, 1, load_##name, store_##name)
 
 DEFINE_CASTS(f16, 2, v_load_f16, v_store_f16)

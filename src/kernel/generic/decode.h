@@ -53,14 +53,17 @@ INLINE vf read_levels(const layout *type, const uint8_t *block, size_t i)
 INLINE void unpack_scales(const layout *type, const uint8_t *block, uint32_t quads[4])
 {
     if (type == &q3_k) {
-        UNROLL for (size_t k = 0; k < 4; k++) {
-            uint32_t low = read_word(block + plane_byte(type->scale.low, 4 * k)) >> plane_shift(type->scale.low, 4 * k);
+        UNROLL
+        for (size_t k = 0; k < 4; k++) {
+            uint32_t low =
+                read_word(block + plane_byte(type->scale.low, 4 * k)) >> plane_shift(type->scale.low, 4 * k);
             uint32_t high = read_word(block + type->scale.high.at) >> plane_shift(type->scale.high, 4 * k);
             quads[k] = (low & 0x0f0f0f0f) | (high & 0x03030303) << 4;
         }
         return;
     }
-    UNROLL for (size_t k = 0; k < 2; k++) {
+    UNROLL
+    for (size_t k = 0; k < 2; k++) {
         uint32_t first = read_word(block + 4 + 4 * k), last = read_word(block + 12) >> 4 * k;
         quads[2 * k] = first & 0x3f3f3f3f;
         quads[2 * k + 1] = (last & 0x0f0f0f0f) | (first >> 2 & 0x30303030);
@@ -76,17 +79,21 @@ INLINE void read_steps(const layout *type, const uint8_t *block, float steps[2 *
     uint32_t quads[4];
     if (unpacked)
         unpack_scales(type, block, quads);
-    UNROLL for (size_t i = 0; i < count; i += LANES) {
+    UNROLL
+    for (size_t i = 0; i < count; i += LANES) {
         vu scales = unpacked ? v_load_u8((const uint8_t *)quads + i) : read_field(block, type->scale, i);
-        vf factor = v_select(v_less(v_from_signed(lane_numbers() + (uint32_t)i), v_set((float)groups)), v_set(d), v_set(dmin));
+        vf factor = v_select(v_less(v_from_signed(lane_numbers() + (uint32_t)i), v_set((float)groups)),
+                             v_set(d), v_set(dmin));
         v_store(steps + i, factor * v_from_signed(scales - type->scale_zero));
     }
 }
 
 INLINE void decode_grouped_block(const layout *type, const uint8_t *block, const float *steps, float *dst)
 {
-    UNROLL for (size_t g = 0; g < group_count(type); g++) {
-        UNROLL for (size_t k = 0; k < type->group_length; k += LANES) {
+    UNROLL
+    for (size_t g = 0; g < group_count(type); g++) {
+        UNROLL
+        for (size_t k = 0; k < type->group_length; k += LANES) {
             size_t i = g * type->group_length + k;
             vf scaled = steps[g] * read_levels(type, block, i);
             v_store(dst + i, type->has_minimum ? scaled - steps[group_count(type) + g] : scaled);
@@ -98,7 +105,9 @@ INLINE void decode_grouped_block(const layout *type, const uint8_t *block, const
  * waits for them. */
 INLINE void decode_grouped(const layout *type, const uint8_t *src, float *dst, size_t count)
 {
-    enum { AHEAD = 8 };
+    enum {
+        AHEAD = 8
+    };
     float steps[AHEAD][2 * MAX_GROUPS];
     for (size_t left = count / type->length; left > 0;) {
         size_t blocks = left < AHEAD ? left : AHEAD;
@@ -120,7 +129,8 @@ INLINE void decode_plain(const layout *type, const uint8_t *src, float *dst, siz
     for (size_t at = 0; at < count; at += type->length, src += type->bytes) {
         float d = type == &mxfp4 ? read_exponent(src[0]) : read_half(src + type->d_at);
         float minimum = type->has_minimum ? read_half(src + type->d_at + 2) : 0;
-        UNROLL for (size_t i = 0; i < type->length; i += LANES) {
+        UNROLL
+        for (size_t i = 0; i < type->length; i += LANES) {
             vf scaled = d * read_levels(type, src, i);
             v_store(dst + at + i, type->has_minimum ? scaled + minimum : scaled);
         }
@@ -152,10 +162,10 @@ static void decode_tq1_0(const void *src, float *dst, size_t count)
     }
 }
 
-#define DEFINE_DECODER(type, method) \
+#define DEFINE_DECODER(type, method)                                     \
     static void decode_##type(const void *src, float *dst, size_t count) \
-    { \
-        method(&(type), src, dst, count); \
+    {                                                                    \
+        method(&(type), src, dst, count);                                \
     }
 
 DEFINE_DECODER(q4_0, decode_plain)

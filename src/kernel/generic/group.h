@@ -12,38 +12,35 @@ typedef struct level_sums {
     vf q, qq, xq; /* each term times w */
 } level_sums;
 
-/* Importance relative to the largest in the group, so that its unit does not matter. The floor keeps values
- * that the calibration never used, and whole groups of them, close to what they were. */
-static void load_importance(const float *importance, size_t length, size_t count, vf *w)
+/* Importance is taken relative to the largest in the block, so that its unit does not matter. */
+static vf load_importance(const float *importance, size_t length, vf *w)
 {
-    load_lanes(importance, length, count, w);
-    vf largest[2] = {v_set(0x1p-100F), v_set(0x1p-100F)};
-    for (size_t i = 0; i < count; i += 2) {
-        largest[0] = v_max(w[i], largest[0]);
-        largest[1] = v_max(w[i + 1], largest[1]);
-    }
-    vf inverse = 1.0F / v_max(largest[0], largest[1]);
-    UNROLL_SEARCH for (size_t i = 0; i < count; i++)
-        w[i] = v_max(w[i] * inverse, v_set(0x1p-20F));
+    load_lanes(importance, length, length, w);
+    return 1.0F / v_max(largest_magnitude(w, length), v_set(0x1p-100F));
 }
 
 /* w = importance * (1 + emphasis * |x| / rms). Least squares alone would clip the large values and shrink
- * the rest, which hurts a model more than the squared error shows. */
-INLINE void weigh_group(const batch *b, const layout *type, size_t first, float emphasis, vf *w)
+ * the rest, which hurts a model more than the squared error shows. The floor under the importance keeps
+ * values that the calibration never used close to what they were. */
+INLINE void weigh_block(const batch *b, const layout *type, float emphasis, vf *w)
 {
-    const size_t count = type->group_length;
-    const vf *x = b->x + first;
-    vf squares[2] = {v_set(0x1p-100F), v_set(0)};
-    UNROLL_SEARCH for (size_t i = 0; i < count; i++)
-        squares[i % 2] = v_fma(x[i], x[i], squares[i % 2]);
-    vf slope = emphasis * sqrtf((float)count) / v_sqrt(squares[0] + squares[1]);
+    vf squares[4] = {v_set(0x1p-100F)};
+    for (size_t i = 0; i < type->length; i += 4) {
+        UNROLL
+        for (size_t k = 0; k < 4; k++)
+            squares[k] = v_fma(b->x[i + k], b->x[i + k], squares[k]);
+    }
+    vf slope =
+        emphasis * sqrtf((float)type->length) / v_sqrt(squares[0] + squares[1] + (squares[2] + squares[3]));
     if (b->importance) {
-        load_importance(b->importance + first, type->length, count, w);
-        UNROLL_SEARCH for (size_t i = 0; i < count; i++)
-            w[i] *= v_fma(v_abs(x[i]), slope, v_set(1));
+        vf unit = load_importance(b->importance, type->length, w);
+        UNROLL_SEARCH
+        for (size_t i = 0; i < type->length; i++)
+            w[i] = v_max(w[i] * unit, v_set(0x1p-24F)) * v_fma(v_abs(b->x[i]), slope, v_set(1));
     } else {
-        UNROLL_SEARCH for (size_t i = 0; i < count; i++)
-            w[i] = v_fma(v_abs(x[i]), slope, v_set(1));
+        UNROLL_SEARCH
+        for (size_t i = 0; i < type->length; i++)
+            w[i] = v_fma(v_abs(b->x[i]), slope, v_set(1));
     }
 }
 
@@ -53,12 +50,20 @@ INLINE vf storable_unit(vf wanted)
     return v_with_sign(v_round_to_half(v_abs(wanted) + 0x1p-25F), wanted);
 }
 
+/* A search passes over trials that overflow, and would leave zeros or clipped values. Infinity is stored
+ * instead when `needed` is beyond F16, as the plain encoders do, so that the caller can tell. */
+INLINE vf unless_too_large(vf chosen, vf needed)
+{
+    return v_select(v_less(v_abs(needed), v_set(65520)), chosen, v_set(INFINITY));
+}
+
 /* The low bytes of `count` small whole numbers, four to a word. */
 INLINE void gather_quads(const vf *numbers, size_t count, uint32_t zero, vu *quads)
 {
     for (size_t i = 0; i < count; i += 4) {
         vu bytes[4];
-        UNROLL for (size_t k = 0; k < 4; k++)
+        UNROLL
+        for (size_t k = 0; k < 4; k++)
             bytes[k] = (vu)(numbers[i + k] + (ROUNDER + (float)zero));
         quads[i / 4] = make_quad(bytes);
     }

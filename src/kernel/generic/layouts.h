@@ -4,10 +4,15 @@
 
 #include "kernel/generic/types.h"
 
-enum { MAX_BLOCK_LENGTH = 256, MAX_BLOCK_BYTES = 210, MAX_GROUPS = 16, MAX_GROUP_LENGTH = 32 };
+enum {
+    MAX_BLOCK_LENGTH = 256,
+    MAX_BLOCK_BYTES = 210,
+    MAX_GROUPS = 16,
+    MAX_GROUP_LENGTH = 32
+};
 
-/* Fields of `bits` bits, from byte `at` on. `run` consecutive fields go to as many consecutive bytes; the next
- * ones take the next higher bits of the same bytes, until these are full. With 4 bits and a run of 16:
+/* Fields of `bits` bits, from byte `at` on. `run` consecutive fields go to as many consecutive bytes; the
+ * next ones take the next higher bits of the same bytes, until these are full. With 4 bits and a run of 16:
  *
  *     byte         0    1   ...  15     16   17  ...
  *     low bits     0    1   ...  15     32   33  ...
@@ -47,7 +52,8 @@ typedef struct layout {
     uint32_t scale_zero;
 } layout;
 
-static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                     1,    13,   25,  38,  53,  69,  89,  113};
 
 /* Twice the values of E2M1. */
 static const float mxfp4_levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};

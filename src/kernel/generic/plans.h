@@ -1,52 +1,72 @@
-/* Which grids each searching encoder tries: first without an importance matrix, then with one. */
+/* Which grids each searching encoder tries: first without an importance matrix, then with one. The positions
+ * were fitted to real and Gaussian weights by adding the best trial in turn and then moving each a little. */
 #ifndef TP_KERNEL_GENERIC_PLANS_H
 #define TP_KERNEL_GENERIC_PLANS_H
 
 #include <stddef.h>
 
-enum { MAX_TRIALS = 20 };
+enum {
+    MAX_TRIALS = 12
+};
 
 typedef struct symmetric_plan {
-    float emphasis;      /* see weigh_group() */
-    float block_peak_at; /* the level of the block's largest value under the largest scale, which fixes d */
+    float emphasis; /* see weigh_block() */
     size_t trials;
-    float peak_at[MAX_TRIALS]; /* where on the grid a trial puts the group's largest value */
+    float peak_at[MAX_TRIALS]; /* where among the levels a trial puts the group's largest value */
 } symmetric_plan;
 
 typedef struct affine_plan {
     float emphasis;
-    float scale_room, minimum_room; /* the largest scale and minimum, relative to those that just cover the block */
+    float scale_room, minimum_room; /* the largest scale and minimum, over those that just cover the block */
     size_t trials;
-    size_t recentre_at;          /* from this trial on, insets apply to the ends of the best grid so far */
-    float insets[MAX_TRIALS][2]; /* how many steps inside the grid a trial puts the lowest and the highest value */
+    float insets[MAX_TRIALS]
+                [2]; /* how many steps inside the grid a trial puts the lowest and the highest value */
 } affine_plan;
 
 /* clang-format off */
-static const symmetric_plan q4_0_plan = {0.4F, 0, 8, {-8.9F, -8.5F, -8.1F, -7.7F, -7.3F, -6.9F, 7.4F, 7}};
-static const symmetric_plan q5_0_plan = {0.4F, 0, 8, {-16.8F, -16.4F, -16, -15.6F, -15.2F, -14.8F, -14.4F, 15}};
+static const symmetric_plan q4_0_plan = {0.4F, 7, {-8.25F, -7.1F, -9.25F, 6.1F, -7.8F, -8.7F, 7.1F}};
+static const symmetric_plan q5_0_plan = {0.4F, 7, {-16.35F, 15.05F, -16.95F, 14.05F, 12.05F, -15.85F, 13.05F}};
+
 static const symmetric_plan q3_k_plans[2] = {
-    {1, -3.8F, 3, {-4.4F, -3.9F, -3.4F}},
-    {0.4F, -3.6F, 7, {-4.9F, -4.5F, -4.1F, -3.7F, -3.3F, -2.9F, 3.1F}},
+    {0.7F,  2, {-4.25F, -3.3F}},
+    {0.25F, 7, {-4.25F, -5.25F, -3.25F, -3.8F, 4.3F, -4.7F, -2.9F}},
 };
 static const symmetric_plan q6_k_plans[2] = {
-    {1, -30.5F, 4, {-32.2F, -31.6F, -31, -30.4F}},
-    {0, -29.5F, 8, {-32.4F, -31.9F, -31.4F, -30.9F, -30.4F, -29.9F, -29.4F, -28.9F}},
-};
-static const symmetric_plan iq4_nl_plans[2] = {
-    {1, 0, 8, {-136, -129, -122, -115, 124, 117, 110, 103}},
-    {0.4F, 0, 10, {-143, -136, -129, -122, -115, -108, 124, 117, 110, 103}},
-};
-static const symmetric_plan iq4_xs_plans[2] = {
-    {1, -120, 8, {-136, -129, -122, -115, 124, 117, 110, 103}},
-    {0.4F, -118, 10, {-143, -136, -129, -122, -115, -108, 124, 117, 110, 103}},
+    {1, 4, {-32.05F, 31, 30, 29.05F}},
+    {0, 6, {-31.95F, 31, 30, 29, 28.05F, -32.5F}},
 };
 
-#define START {{0, 0}, {-0.4F, -0.4F}, {0.3F, 0.3F}, {-0.4F, 0.2F}, {0.2F, -0.4F}, {-0.4F, 0.7F}, {0.7F, -0.4F}, {0.1F, 0.7F}, {0.7F, 0.1F}, {0, 0}, {0.1F, -0.1F}, {-0.1F, 0.1F}}
-static const affine_plan q4_1_plan = {0.4F, 0, 0, 12, 9, START};
-static const affine_plan q5_1_plan = {0.4F, 0, 0, 12, 9, START};
-static const affine_plan q2_k_plans[2] = {{0.5F, 0.95F, 0.95F, 5, 5, START}, {0.4F, 0.95F, 0.95F, 12, 9, START}};
-static const affine_plan q4_k_plans[2] = {{0.5F, 1.02F, 1.02F, 7, 7, START}, {0.4F, 1.02F, 1.02F, 12, 9, START}};
-static const affine_plan q5_k_plans[2] = {{0.5F, 1.02F, 1.02F, 7, 7, START}, {0.4F, 1.02F, 1.02F, 12, 9, START}};
+/* IQ4_NL and IQ4_XS have the same levels and groups. */
+static const symmetric_plan iq4_plans[2] = {
+    {1,    6, {-129, 119.5F, -122.5F, -135.5F, 111, -110}},
+    {0.4F, 8, {-132, 119.5F, -107.5F, -141, -123.5F, 110, 130.5F, 93.5F}},
+};
+
+static const affine_plan q4_1_plan =
+    {0.4F, 0, 0, 10, {{0.05F, 0.15F}, {0.1F, -0.5F}, {0.05F, 0.85F}, {-0.3F, 0.95F}, {-0.4F, -0.1F},
+                      {-0.65F, 0.1F}, {0.9F, 0.85F}, {-0.15F, -0.35F}, {1, -0.05F}, {-0.5F, -0.55F}}};
+static const affine_plan q5_1_plan =
+    {0.4F, 0, 0, 9, {{0.2F, 0.15F}, {-0.15F, -0.35F}, {-0.15F, 1.1F}, {0.9F, 0.95F}, {-0.3F, -0.05F},
+                     {0.05F, 0.8F}, {0.15F, -0.45F}, {-0.5F, 0.15F}, {0.95F, -0.05F}}};
+
+static const affine_plan q2_k_plans[2] = {
+    {0.5F, 0.92F, 0.96F, 5, {{-0.6F, -0.3F}, {-0.3F, -0.4F}, {-0.5F, 0.1F}, {0.1F, -0.55F}, {-0.05F, -0.05F}}},
+    {0.4F, 0.92F, 0.96F, 10, {{-0.6F, -0.55F}, {-0.25F, -0.5F}, {-0.45F, 0.1F}, {0.35F, -0.4F}, {-0.25F, -0.05F},
+                              {-0.85F, -0.3F}, {0.05F, -1.05F}, {-1, 0.1F}, {0.25F, -0.1F}, {-0.15F, -0.7F}}},
+};
+static const affine_plan q4_k_plans[2] = {
+    {0.35F, 1.06F, 1.02F, 7, {{0.2F, 0.05F}, {-0.2F, -0.35F}, {0.05F, 0.8F}, {-0.2F, 1}, {-0.25F, 0},
+                             {-0.5F, 0.15F}, {0.1F, -0.45F}}},
+    {0.4F, 1.08F, 1.02F, 12, {{-0.1F, 0.3F}, {0, -0.4F}, {0, 0.7F}, {-0.2F, 0.85F}, {-0.45F, -0.1F},
+                              {-0.7F, 0.05F}, {0.15F, -0.6F}, {-0.4F, -0.5F}, {0, -0.05F}, {1.05F, 0.05F},
+                              {0.9F, 0.95F}, {-0.25F, 1.2F}}},
+};
+static const affine_plan q5_k_plans[2] = {
+    {0.5F, 1.03F, 1.01F, 6, {{-0.4F, 0.15F}, {0.2F, -0.3F}, {0.2F, 0.8F}, {-0.15F, 1.05F}, {-0.1F, 0},
+                             {0.9F, -0.1F}}},
+    {0.4F, 1.04F, 1.05F, 10, {{-0.1F, 0.05F}, {0.8F, 0.15F}, {0, 0.8F}, {1.15F, 0.75F}, {1.2F, -0.1F},
+                              {-0.25F, 1.1F}, {-0.05F, -0.3F}, {-0.5F, 0.1F}, {0.2F, -0.45F}, {0.8F, 1.05F}}},
+};
 /* clang-format on */
 
 #endif

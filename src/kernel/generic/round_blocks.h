@@ -5,21 +5,12 @@
 
 #include "kernel/generic/batch.h"
 
-INLINE vf largest_magnitude(const vf *x, size_t count)
-{
-    vf largest[4] = {{0}};
-    for (size_t i = 0; i < count; i += 4) {
-        UNROLL for (size_t k = 0; k < 4; k++)
-            largest[k] = v_max(v_abs(x[i + k]), largest[k]);
-    }
-    return v_max(v_max(largest[0], largest[1]), v_max(largest[2], largest[3]));
-}
-
 /* The first value of the largest magnitude, with its sign. */
 INLINE vf first_peak(const vf *x, size_t count)
 {
     vf peak = {0}, magnitude = {0};
-    UNROLL for (size_t i = 0; i < count; i++) {
+    UNROLL
+    for (size_t i = 0; i < count; i++) {
         peak = v_select(v_less(magnitude, v_abs(x[i])), x[i], peak);
         magnitude = v_max(v_abs(x[i]), magnitude);
     }
@@ -42,10 +33,12 @@ INLINE void round_truncating(batch *b, const layout *type)
     vf inverse = v_inverse(d);
     for (size_t i = 0; i < type->length; i += 4) {
         vu codes[4];
-        UNROLL for (size_t k = 0; k < 4; k++) {
+        UNROLL
+        for (size_t k = 0; k < 4; k++) {
             vf x = type->has_minimum ? b->x[i + k] - minimum : b->x[i + k];
             /* When 1 / d overflows, the low byte of INT32_MIN gives the 0 that ggml writes on x86. */
-            codes[k] = v_min_unsigned(v_truncate(x * inverse + ((float)type->code_zero + 0.5F)) & 0xff, v_set_bits(top));
+            codes[k] = v_min_unsigned(v_truncate(x * inverse + ((float)type->code_zero + 0.5F)) & 0xff,
+                                      v_set_bits(top));
         }
         b->quads[i / 4] = make_quad(codes);
     }
@@ -59,8 +52,10 @@ INLINE void round_away(batch *b, const layout *type, vf minimum, vf d)
     vf inverse = v_inverse(d);
     for (size_t i = 0; i < type->length; i += 4) {
         vu codes[4];
-        UNROLL for (size_t k = 0; k < 4; k++)
-            codes[k] = v_round_away((type->has_minimum ? b->x[i + k] - minimum : b->x[i + k]) * inverse) + type->code_zero;
+        UNROLL
+        for (size_t k = 0; k < 4; k++)
+            codes[k] = v_round_away((type->has_minimum ? b->x[i + k] - minimum : b->x[i + k]) * inverse) +
+                       type->code_zero;
         b->quads[i / 4] = make_quad(codes);
     }
 }
@@ -90,9 +85,11 @@ INLINE void put_trits(batch *b, size_t at, size_t first, size_t run, size_t digi
 {
     for (size_t k = 0; k < run; k += 4) {
         vu numbers = {0}, fractions[4];
-        UNROLL for (size_t digit = 0; digit < 5; digit++)
+        UNROLL
+        for (size_t digit = 0; digit < 5; digit++)
             numbers = numbers * 3 + (digit < digits ? b->quads[(first + digit * run + k) / 4] : (vu){0});
-        UNROLL for (size_t byte = 0; byte < 4; byte++)
+        UNROLL
+        for (size_t byte = 0; byte < 4; byte++)
             fractions[byte] = ((numbers >> 8 * byte & 0xff) * 256 + 242) / 243;
         put_bits(b, at + k, make_quad(fractions));
     }
@@ -134,10 +131,12 @@ INLINE void round_mxfp4(batch *b, const layout *type)
     vf half_inverse = (vf)((254 - exponent) << 23); /* 1 / d itself may not fit */
     for (size_t i = 0; i < type->length; i += 4) {
         vu codes[4];
-        UNROLL for (size_t k = 0; k < 4; k++) {
+        UNROLL
+        for (size_t k = 0; k < 4; k++) {
             vf level = v_abs(b->x[i + k]) * half_inverse;
             vu code = {0};
-            UNROLL for (uint32_t next = 1; next < 8; next++) {
+            UNROLL
+            for (uint32_t next = 1; next < 8; next++) {
                 vf midpoint = v_set((mxfp4_levels[next - 1] + mxfp4_levels[next]) / 4);
                 code = v_select_bits(v_less(midpoint, level), v_set_bits(next), code);
             }

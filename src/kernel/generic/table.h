@@ -14,21 +14,23 @@
 _Static_assert(TP_ENCODE_BATCH % (LANES * MAX_BLOCK_LENGTH) == 0, "a batch fills every lane");
 
 /* `statement` encodes the batch `b` as `type`. */
-#define DEFINE_ENCODER(name, statement) \
-    INLINE void encode_batch_##name(batch *b, const layout *type) \
-    { \
-        statement; \
-    } \
+#define DEFINE_ENCODER(name, statement)                                                           \
+    INLINE void encode_batch_##name(batch *b, const layout *type)                                 \
+    {                                                                                             \
+        statement;                                                                                \
+    }                                                                                             \
     static void encode_##name(const float *src, const float *importance, void *dst, size_t count) \
-    { \
-        encode_blocks(&(name), encode_batch_##name, src, importance, dst, count); \
+    {                                                                                             \
+        encode_blocks(&(name), encode_batch_##name, src, importance, dst, count);                 \
     }
 
 #define ROUNDING_ENCODER(name, round) DEFINE_ENCODER(name, round(b, type))
-#define SEARCHING_ENCODER(name, search) DEFINE_ENCODER(name, search(b, type, &name##_plans[b->importance != NULL]))
+#define SEARCHING_ENCODER(name, search, plans) \
+    DEFINE_ENCODER(name, search(b, type, &(plans)[b->importance != NULL]))
 
 /* These search only when there is an importance matrix, and otherwise write the bytes that ggml does. */
-#define DUAL_ENCODER(name, search) DEFINE_ENCODER(name, b->importance ? search(b, type, &name##_plan) : round_truncating(b, type))
+#define DUAL_ENCODER(name, search) \
+    DEFINE_ENCODER(name, b->importance ? search(b, type, &name##_plan) : round_truncating(b, type))
 
 ROUNDING_ENCODER(q8_0, round_q8_0)
 ROUNDING_ENCODER(mxfp4, round_mxfp4)
@@ -40,13 +42,13 @@ DUAL_ENCODER(q4_0, search_symmetric)
 DUAL_ENCODER(q5_0, search_symmetric)
 DUAL_ENCODER(q4_1, search_affine)
 DUAL_ENCODER(q5_1, search_affine)
-SEARCHING_ENCODER(q2_k, search_affine)
-SEARCHING_ENCODER(q3_k, search_symmetric)
-SEARCHING_ENCODER(q4_k, search_affine)
-SEARCHING_ENCODER(q5_k, search_affine)
-SEARCHING_ENCODER(q6_k, search_symmetric)
-SEARCHING_ENCODER(iq4_nl, search_symmetric)
-SEARCHING_ENCODER(iq4_xs, search_symmetric)
+SEARCHING_ENCODER(q2_k, search_affine, q2_k_plans)
+SEARCHING_ENCODER(q3_k, search_symmetric, q3_k_plans)
+SEARCHING_ENCODER(q4_k, search_affine, q4_k_plans)
+SEARCHING_ENCODER(q5_k, search_affine, q5_k_plans)
+SEARCHING_ENCODER(q6_k, search_symmetric, q6_k_plans)
+SEARCHING_ENCODER(iq4_nl, search_symmetric, iq4_plans)
+SEARCHING_ENCODER(iq4_xs, search_symmetric, iq4_plans)
 
 #define BOTH_WAYS(type, name) (kernels->decode[type] = decode_##name, kernels->encode[type] = encode_##name)
 

@@ -14,7 +14,8 @@ INLINE void trade_fields(vu *a, vu *b, unsigned bits, uint32_t even)
 }
 
 /* A square of elements whose side is one vector. */
-INLINE void transpose_tile(size_t size, const uint8_t *src, size_t src_stride, uint8_t *dst, size_t dst_stride)
+INLINE void transpose_tile(size_t size, const uint8_t *src, size_t src_stride, uint8_t *dst,
+                           size_t dst_stride)
 {
     const size_t per_word = 4 / size;
     vf columns[4][LANES];
@@ -22,7 +23,8 @@ INLINE void transpose_tile(size_t size, const uint8_t *src, size_t src_stride, u
         v_load_columns(src + k * src_stride, per_word * src_stride, columns[k]);
     for (size_t c = 0; c < LANES; c++) {
         vu words[4];
-        UNROLL for (size_t k = 0; k < per_word; k++)
+        UNROLL
+        for (size_t k = 0; k < per_word; k++)
             words[k] = (vu)columns[k][c];
         if (size == 2)
             trade_fields(&words[0], &words[1], 16, 0xffff);
@@ -32,20 +34,23 @@ INLINE void transpose_tile(size_t size, const uint8_t *src, size_t src_stride, u
             trade_fields(&words[0], &words[1], 8, 0xff00ff);
             trade_fields(&words[2], &words[3], 8, 0xff00ff);
         }
-        UNROLL for (size_t k = 0; k < per_word; k++)
+        UNROLL
+        for (size_t k = 0; k < per_word; k++)
             v_store(dst + (c * per_word + k) * dst_stride, (vf)words[k]);
     }
 }
 
 /* Eight rows at a time stay in the cache even when the stride is a power of two. */
-INLINE void transpose_elements(size_t size, const uint8_t *src, size_t src_stride, uint8_t *dst, size_t dst_stride,
-                               size_t rows, size_t columns)
+INLINE void transpose_elements(size_t size, const uint8_t *src, size_t src_stride, uint8_t *dst,
+                               size_t dst_stride, size_t rows, size_t columns)
 {
     size_t top = 0;
     for (; top + 8 <= rows; top += 8) {
         for (size_t c = 0; c < columns; c++) {
-            UNROLL for (size_t r = 0; r < 8; r++)
-                memcpy(dst + c * dst_stride + (top + r) * size, src + (top + r) * src_stride + c * size, size);
+            UNROLL
+            for (size_t r = 0; r < 8; r++)
+                memcpy(dst + c * dst_stride + (top + r) * size, src + (top + r) * src_stride + c * size,
+                       size);
         }
     }
     for (size_t c = 0; top < rows && c < columns; c++)
@@ -53,8 +58,8 @@ INLINE void transpose_elements(size_t size, const uint8_t *src, size_t src_strid
             memcpy(dst + c * dst_stride + r * size, src + r * src_stride + c * size, size);
 }
 
-INLINE void transpose(size_t size, const uint8_t *src, size_t src_stride, uint8_t *dst, size_t dst_stride, size_t rows,
-                      size_t columns)
+INLINE void transpose(size_t size, const uint8_t *src, size_t src_stride, uint8_t *dst, size_t dst_stride,
+                      size_t rows, size_t columns)
 {
     const size_t side = sizeof(vf) / size;
     if (size > 4 || rows < side || columns < side) {
@@ -66,15 +71,17 @@ INLINE void transpose(size_t size, const uint8_t *src, size_t src_stride, uint8_
         size_t r = top + side <= rows ? top : rows - side;
         for (size_t left = 0; left < columns; left += side) {
             size_t c = left + side <= columns ? left : columns - side;
-            transpose_tile(size, src + r * src_stride + c * size, src_stride, dst + c * dst_stride + r * size, dst_stride);
+            transpose_tile(size, src + r * src_stride + c * size, src_stride, dst + c * dst_stride + r * size,
+                           dst_stride);
         }
     }
 }
 
-#define DEFINE_TRANSPOSE(size) \
-    static void transpose_##size(const void *src, size_t src_stride, void *dst, size_t dst_stride, size_t rows, size_t columns) \
-    { \
-        transpose(size, src, (size) * src_stride, dst, (size) * dst_stride, rows, columns); \
+#define DEFINE_TRANSPOSE(size)                                                                     \
+    static void transpose_##size(const void *src, size_t src_stride, void *dst, size_t dst_stride, \
+                                 size_t rows, size_t columns)                                      \
+    {                                                                                              \
+        transpose(size, src, (size)*src_stride, dst, (size)*dst_stride, rows, columns);            \
     }
 
 DEFINE_TRANSPOSE(1)

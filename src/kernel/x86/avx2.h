@@ -99,10 +99,12 @@ INLINE void v_store_f16(uint8_t *dst, vf a)
 
 INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
 {
-    UNROLL for (size_t c = 0; c < LANES; c += 4) {
+    UNROLL
+    for (size_t c = 0; c < LANES; c += 4) {
         /* Loading rows r and r + 4 side by side does the one step that would cross 128-bit halves. */
         vf rows[4];
-        UNROLL for (size_t r = 0; r < 4; r++) {
+        UNROLL
+        for (size_t r = 0; r < 4; r++) {
             const uint8_t *row = (const uint8_t *)src + r * stride + 4 * c;
             rows[r] = (vf)_mm256_loadu2_m128i((const void *)(row + 4 * stride), (const void *)row);
         }

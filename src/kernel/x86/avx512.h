@@ -99,22 +99,29 @@ INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
 {
     const __m512i even_quarters = _mm512_setr_epi32(0, 1, 2, 3, 16, 17, 18, 19, 8, 9, 10, 11, 24, 25, 26, 27);
     const __m512i odd_quarters = _mm512_add_epi32(even_quarters, _mm512_set1_epi32(4));
-    UNROLL for (size_t c = 0; c < LANES; c += 8) {
+    UNROLL
+    for (size_t c = 0; c < LANES; c += 8) {
         /* Loading rows r and r + 8 side by side takes one of the four steps off the shuffle unit. */
         vf rows[8], squares[8];
-        UNROLL for (size_t r = 0; r < 8; r++) {
+        UNROLL
+        for (size_t r = 0; r < 8; r++) {
             const uint8_t *row = (const uint8_t *)src + r * stride + 4 * c;
-            rows[r] = (vf)_mm512_inserti64x4(_mm512_castsi256_si512(load_256(row)), load_256(row + 8 * stride), 1);
+            rows[r] =
+                (vf)_mm512_inserti64x4(_mm512_castsi256_si512(load_256(row)), load_256(row + 8 * stride), 1);
         }
-        UNROLL for (size_t r = 0; r < 8; r += 4) {
-            vf low01 = _mm512_unpacklo_ps(rows[r], rows[r + 1]), low23 = _mm512_unpacklo_ps(rows[r + 2], rows[r + 3]);
-            vf high01 = _mm512_unpackhi_ps(rows[r], rows[r + 1]), high23 = _mm512_unpackhi_ps(rows[r + 2], rows[r + 3]);
+        UNROLL
+        for (size_t r = 0; r < 8; r += 4) {
+            vf low01 = _mm512_unpacklo_ps(rows[r], rows[r + 1]),
+               low23 = _mm512_unpacklo_ps(rows[r + 2], rows[r + 3]);
+            vf high01 = _mm512_unpackhi_ps(rows[r], rows[r + 1]),
+               high23 = _mm512_unpackhi_ps(rows[r + 2], rows[r + 3]);
             squares[r] = _mm512_shuffle_ps(low01, low23, 0x44);
             squares[r + 1] = _mm512_shuffle_ps(low01, low23, 0xee);
             squares[r + 2] = _mm512_shuffle_ps(high01, high23, 0x44);
             squares[r + 3] = _mm512_shuffle_ps(high01, high23, 0xee);
         }
-        UNROLL for (size_t i = 0; i < 4; i++) {
+        UNROLL
+        for (size_t i = 0; i < 4; i++) {
             columns[c + i] = _mm512_permutex2var_ps(squares[i], even_quarters, squares[i + 4]);
             columns[c + i + 4] = _mm512_permutex2var_ps(squares[i], odd_quarters, squares[i + 4]);
         }

@@ -1,0 +1,31 @@
+/* Usage: checkasm [--bench [NAME]] */
+#include <stdio.h>
+#include <string.h>
+
+#include "checkasm.h"
+
+tp_kernels levels[TP_CPU_LEVEL_COUNT];
+tp_cpu_level level_count;
+
+int main(int argc, char **argv)
+{
+    level_count = tp_cpu_detect() + 1;
+    for (tp_cpu_level level = TP_CPU_C; level < level_count; level++)
+        tp_kernels_init(&levels[level], level);
+
+    if (argc > 1 && strcmp(argv[1], "--bench") == 0) {
+        run_benchmarks(argc > 2 ? argv[2] : "");
+        return 0;
+    }
+    printf("Levels up to %s\n", tp_cpu_level_name(level_count - 1));
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(check_decoders),       cmocka_unit_test(check_encoders),
+        cmocka_unit_test(check_transposes),     cmocka_unit_test(check_squared_error),
+        cmocka_unit_test(check_max_magnitude),  cmocka_unit_test(check_half_conversions),
+        cmocka_unit_test(check_f8_round_trips), cmocka_unit_test(check_integer_decoders),
+        cmocka_unit_test(check_known_blocks),   cmocka_unit_test(check_error_budgets),
+        cmocka_unit_test(check_importance),     cmocka_unit_test(check_cuts_between_blocks),
+        cmocka_unit_test(check_legacy_blocks),  cmocka_unit_test(check_unstorable_values),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
