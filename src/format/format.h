@@ -87,6 +87,9 @@ int tp_writer_protect(tp_writer *writer, const tp_model *model, tp_error *err);
 int tp_writer_add_model(tp_writer *writer, const tp_model *model, const char *path,
                         const tp_save_options *options, tp_error *err);
 
+/* Plans a copy of any file. */
+int tp_writer_copy_file(tp_writer *writer, const char *from, const char *to, tp_error *err);
+
 /* Streams the payloads, then makes every output visible. */
 int tp_writer_commit(tp_writer *writer, tp_error *err);
 

@@ -21,6 +21,18 @@ int tp_writer_protect(tp_writer *writer, const tp_model *model, tp_error *err)
     return 0;
 }
 
+int tp_writer_copy_file(tp_writer *writer, const char *from, const char *to, tp_error *err)
+{
+    const tp_source *source;
+    tp_stream_entry entry = {0};
+    TP_TRY(tp_source_open(writer->arena, from, &source, err));
+    TP_TRY(tp_outputs_protect(writer->outputs, from, err));
+    TP_TRY(tp_tensor_stored(writer->arena, tp_path_name(source->name), TP_TYPE_U8,
+                            &(tp_shape){1, {source->size}}, source, 0, &entry.tensor, err));
+    TP_TRY(tp_outputs_add(writer->outputs, to, source->size, &entry.output, err));
+    return tp_stream_add(&writer->stream, entry, err);
+}
+
 int tp_writer_commit(tp_writer *writer, tp_error *err)
 {
     TP_TRY(tp_stream_run(&writer->stream, err));

@@ -1,0 +1,165 @@
+/* Open, apply the recipe, change the type, save. Each stage that has work to do derives a lazy model. */
+#include "tensorpress/convert.h"
+
+#include <inttypes.h>
+
+#include "convert/side_files.h"
+#include "recipe/recipe.h"
+#include "tensor/cast.h"
+
+enum {
+    OVERFLOWS_NAMED = 20
+};
+
+typedef struct conversion {
+    tp_arena arena;
+    const tp_convert_options *options;
+    const tp_context *context;
+    tp_destination to;
+    tp_model *source;
+    tp_model *model;         /* after the stages so far */
+    tp_recipe_steps steps;   /* empty without a recipe */
+    tp_cast_report *reports; /* for each tensor of `model`; NULL if no type changes */
+    tp_config_changes config;
+    tp_writer writer;
+} conversion;
+
+static int check_options(const tp_convert_options *options, tp_error *err)
+{
+    if (!options->recipe && (options->reverse || options->setting_count))
+        return tp_fail(err, TP_ERR_ARGUMENT, "--reverse and --set need a --recipe");
+    if (options->type != TP_TYPE_NONE && (options->type < TP_TYPE_F64 || options->type > TP_TYPE_F8_E5M2FNUZ))
+        return tp_fail(
+            err, TP_ERR_ARGUMENT,
+            "cannot convert to %s: the types are f64, f32, f16, bf16, f8_e4m3, f8_e4m3fnuz, f8_e5m2 and "
+            "f8_e5m2fnuz%s",
+            tp_type_name(options->type), tp_type_is_quantized(options->type) ? "; see 'quantize'" : "");
+    return 0;
+}
+
+static int apply_recipe(conversion *c, tp_error *err)
+{
+    const tp_convert_options *options = c->options;
+    tp_recipe_request request = {options->recipe, options->settings, options->setting_count,
+                                 options->reverse};
+    return tp_recipe_map_model(&c->arena, &request, c->model, c->context, &c->model, &c->steps, err);
+}
+
+static tp_type target_type(const conversion *c, const tp_tensor *tensor)
+{
+    tp_type wanted = c->options->type;
+    if (tp_type_is_quantized(tensor->type) && wanted == TP_TYPE_NONE)
+        return c->to.format == c->source->format ? tensor->type : TP_TYPE_F32;
+    /* E8M0 holds the exponents that scale other tensors, and no weights. */
+    bool is_weight = tp_type_is_quantized(tensor->type) ||
+                     (tp_type_is_float(tensor->type) && tensor->type != TP_TYPE_F8_E8M0);
+    return is_weight && wanted != TP_TYPE_NONE ? wanted : tensor->type;
+}
+
+static int change_types(conversion *c, tp_error *err)
+{
+    const tp_model *before = c->model;
+    bool changes = false;
+    for (size_t i = 0; i < before->tensors.count; i++)
+        changes |= target_type(c, before->tensors.items[i]) != before->tensors.items[i]->type;
+    if (!changes)
+        return 0; /* a graph's writer gets the very model that its reader made */
+
+    c->reports = TP_NEW_ARRAY(&c->arena, tp_cast_report, before->tensors.count);
+    TP_TRY(c->reports ? tp_model_derive(&c->arena, before, &c->model, err) : tp_fail_memory(err));
+    for (size_t i = 0; i < before->tensors.count; i++) {
+        const tp_tensor *tensor = before->tensors.items[i];
+        tp_cast_options options = {.report = &c->reports[i]};
+        TP_TRY(tp_tensor_cast(&c->arena, tensor, target_type(c, tensor), &options, &tensor, err));
+        TP_TRY(tp_model_add(c->model, tensor, err));
+    }
+    return tp_metadata_merge(&c->model->metadata, &before->metadata, err);
+}
+
+static int show_step(conversion *c, const tp_recipe_step *step, tp_error *err)
+{
+    const tp_tensor **targets = TP_NEW_ARRAY(&c->arena, const tp_tensor *, step->target_count);
+    if (!targets)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < step->target_count; i++)
+        targets[i] = tp_model_find(c->model, step->targets[i]->name);
+    c->options->show_step(c->options->user, step->sources, step->source_count, targets, step->target_count);
+    return 0;
+}
+
+static int show_plan(conversion *c, tp_error *err)
+{
+    for (size_t i = 0; i < c->steps.count; i++)
+        TP_TRY(show_step(c, &c->steps.items[i], err));
+    for (size_t i = 0; c->steps.count == 0 && i < c->model->tensors.count; i++) {
+        const tp_tensor *source = tp_model_find(c->source, c->model->tensors.items[i]->name);
+        c->options->show_step(c->options->user, &source, source != NULL, &c->model->tensors.items[i], 1);
+    }
+    return 0;
+}
+
+static uint64_t report_overflows(const conversion *c)
+{
+    uint64_t total = 0;
+    size_t tensors = 0;
+    for (size_t i = 0; c->reports && i < c->model->tensors.count; i++) {
+        const tp_tensor *tensor = c->model->tensors.items[i];
+        uint64_t count = c->reports[i].overflows;
+        total += count;
+        if (count && ++tensors <= OVERFLOWS_NAMED)
+            tp_warn(c->context, "tensor '%s': %" PRIu64 " of %" PRIu64 " values overflowed the range of %s",
+                    tensor->name, count, tensor->count, tp_type_name(tensor->type));
+    }
+    if (tensors > OVERFLOWS_NAMED)
+        tp_warn(c->context, "values overflowed in %zu more tensors", tensors - OVERFLOWS_NAMED);
+    return total;
+}
+
+static int describe_result(conversion *c, tp_error *err)
+{
+    c->model = c->source;
+    c->config.type = c->options->type;
+    if (c->options->recipe)
+        TP_TRY(apply_recipe(c, err));
+    return change_types(c, err);
+}
+
+static int convert(conversion *c, const char *source, const char *destination, tp_error *err)
+{
+    const tp_convert_options *options = c->options;
+    TP_TRY(check_options(options, err));
+    TP_TRY(tp_destination_resolve(&c->arena, destination, options->save, &c->to, err));
+    if (options->save && options->save->crc && strcmp(c->to.format->name, "mindspore") != 0)
+        return tp_fail(err, TP_ERR_ARGUMENT, "--crc is for MindSpore checkpoints, but %s is %s", destination,
+                       c->to.format->name);
+    TP_TRY(tp_model_load(&c->arena, source, options->open, c->context, &c->source, err));
+    TP_TRY(describe_result(c, err));
+
+    TP_TRY(tp_writer_init(&c->writer, &c->arena, c->context, err));
+    TP_TRY(tp_writer_add_model(&c->writer, c->model, destination, options->save, err));
+    if (c->to.folder)
+        TP_TRY(tp_copy_side_files(&c->writer, c->source, c->to.folder, c->config, err));
+    if (options->show_step)
+        TP_TRY(show_plan(c, err));
+    return tp_writer_commit(&c->writer, err);
+}
+
+int tp_convert(const char *source, const char *destination, const tp_convert_options *options,
+               const tp_context *context, tp_convert_summary *summary, tp_error *err)
+{
+    static const tp_convert_options defaults = {0};
+    conversion c = {.options = options ? options : &defaults, .context = context};
+    int status = convert(&c, source, destination, err);
+    uint64_t overflows = status == 0 ? report_overflows(&c) : 0;
+    if (status == 0 && summary)
+        *summary = (tp_convert_summary){.source_format = tp_model_format(c.source),
+                                        .target_format = c.to.format->name,
+                                        .source_tensors = c.source->tensors.count,
+                                        .target_tensors = c.model->tensors.count,
+                                        .source_bytes = tp_model_bytes(c.source),
+                                        .files = tp_outputs_count(c.writer.outputs),
+                                        .file_bytes = tp_outputs_bytes(c.writer.outputs),
+                                        .overflows = overflows};
+    tp_arena_free(&c.arena);
+    return status;
+}
