@@ -135,7 +135,7 @@ static int parse_call(evaluator *e, const char *name, tp_operand *value)
     static const struct {
         const char *name;
         double (*apply)(double);
-    } functions[] = {{"sqrt", sqrt}, {"ln", log}, {"floor", floor}};
+    } functions[] = {{"sqrt", sqrt}, {"ln", log}, {"exp", exp}, {"floor", floor}};
     TP_TRY(parse_conditional(e, value));
     TP_TRY(take(e, ")") ? require_number(e, *value) : fail_syntax(e, "')'"));
     for (size_t i = 0; i < TP_COUNT_OF(functions); i++)

@@ -2,7 +2,7 @@
  *
  * Operands: numbers, 'text', true, false, null, variables, and config.KEY[.KEY]... from config.json.
  * Operators, loosest first:  ?:   ??   ||   &&   == != < <= > >=   + -   * / %   ! - (unary)
- * Functions: sqrt, ln, floor.
+ * Functions: sqrt, ln, exp, floor.
  *
  * A key that the config lacks, or that is null there, is missing. Arithmetic on something missing is missing
  * too; `a ?? b` is b when a is missing; conditions take missing as false; `x == null` asks for it. */
