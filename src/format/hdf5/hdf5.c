@@ -1,0 +1,225 @@
+#include "format/hdf5/hdf5.h"
+
+#include "base/checked.h"
+#include "format/hdf5/child.h"
+
+static const char signature[8] = "\211HDF\r\n\032\n";
+
+#if !TP_WITH_HDF5
+static int fail_left_out(tp_error *err)
+{
+    return tp_fail(err, TP_ERR_UNSUPPORTED, "this build has no HDF5; configure it with -DTP_WITH_HDF5=ON");
+}
+
+int tp_hdf5_serve(int socket, const void *path, tp_error *err)
+{
+    (void)socket, (void)path;
+    return fail_left_out(err);
+}
+
+int tp_hdf5_lay_out(int socket, const void *plan, tp_error *err)
+{
+    (void)socket, (void)plan;
+    return fail_left_out(err);
+}
+#endif
+
+/* A block of the user's, of 512 bytes times a power of two, may come first. An archive can hold an HDF5 file
+ * at such a place by chance, so that is weaker evidence. */
+static int probe(const tp_probe *probe)
+{
+    if (memcmp(probe->head, signature, sizeof signature) == 0)
+        return TP_PROBE_CERTAIN;
+    tp_error ignored;
+    char found[sizeof signature];
+    for (uint64_t at = 512; tp_source_read(probe->source, at, found, sizeof found, &ignored) == 0; at *= 2)
+        if (memcmp(found, signature, sizeof signature) == 0)
+            return TP_PROBE_LIKELY - 1;
+    return 0;
+}
+
+typedef struct remote_dataset {
+    tp_hdf5_child *child;
+    const char *path;
+} remote_dataset;
+
+static int fetch_values(const remote_dataset *dataset, tp_hdf5_record request, void *dst, size_t size,
+                        tp_error *err)
+{
+    int socket = dataset->child->socket;
+    tp_hdf5_record answer;
+    TP_TRY(tp_hdf5_send(socket, request, dataset->path, (tp_string){0}, err));
+    TP_TRY(tp_hdf5_receive(socket, &answer, err));
+    if (answer.payload_size == size)
+        return tp_hdf5_receive_bytes(socket, dst, size, err);
+    tp_hdf5_child_stop(dataset->child);
+    return tp_fail_input(err, "the file changed while it was being read");
+}
+
+static int read_remote(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
+                       tp_error *err)
+{
+    (void)worker;
+    const remote_dataset *dataset = tensor->state;
+    tp_hdf5_record request = {.kind = TP_HDF5_VALUES, .offset = first, .count = count};
+    pthread_mutex_lock(&dataset->child->lock);
+    int status = fetch_values(dataset, request, dst, tp_type_bytes(tensor->type, count), err);
+    pthread_mutex_unlock(&dataset->child->lock);
+    return status;
+}
+
+typedef struct reading {
+    const tp_read_request *request;
+    tp_arena *arena;
+    tp_hdf5_index *index;
+    tp_hdf5_child *child;
+    bool needs_child; /* some dataset is not plain bytes in the file */
+    tp_hdf5_record record;
+    const char *name;
+    const char *payload;
+} reading;
+
+enum {
+    LARGEST_GRAIN = 1 << 21 /* values; beyond this, the child's cache of chunks has to do */
+};
+
+static int make_remote(reading *job, tp_type type, const tp_shape *shape, const tp_tensor **tensor,
+                       tp_error *err)
+{
+    tp_tensor *made;
+    remote_dataset dataset = {job->child, job->name};
+    TP_TRY(tp_tensor_new(job->arena, job->name, type, shape, &made, err));
+    made->origin = job->request->source->name;
+    made->read = read_remote;
+    made->state = tp_arena_copy(job->arena, &dataset, sizeof dataset);
+    made->grain = job->record.count <= LARGEST_GRAIN ? job->record.count : 0;
+    job->needs_child |= made->count > 0;
+    *tensor = made;
+    return made->state ? 0 : tp_fail_memory(err);
+}
+
+static int make_unreadable(reading *job, tp_type type, const tp_shape *shape, const tp_tensor **tensor,
+                           tp_error *err)
+{
+    tp_tensor *made;
+    TP_TRY(tp_tensor_new(job->arena, job->name, type, shape, &made, err));
+    made->origin = job->request->source->name;
+    made->problem = job->payload;
+    *tensor = made;
+    return 0;
+}
+
+static int add_dataset(reading *job, tp_error *err)
+{
+    const tp_hdf5_record *record = &job->record;
+    if (record->rank > TP_MAX_RANK || record->type == TP_TYPE_NONE || record->type > TP_TYPE_STRING)
+        return tp_fail_input(err, "dataset '%s': the HDF5 file is damaged", job->name);
+    tp_shape shape = {.rank = (unsigned)record->rank};
+    memcpy(shape.dims, record->dims, sizeof shape.dims);
+    tp_type type = (tp_type)record->type;
+    const tp_tensor *tensor;
+    if (record->payload_size)
+        TP_TRY(make_unreadable(job, type, &shape, &tensor, err));
+    else if (record->offset == TP_HDF5_NO_OFFSET)
+        TP_TRY(make_remote(job, type, &shape, &tensor, err));
+    else
+        TP_TRY(tp_tensor_stored(job->arena, job->name, type, &shape, job->request->source, record->offset,
+                                &tensor, err));
+    if (record->big_endian)
+        TP_TRY(tp_map_put(job->arena, &job->index->big_endian, tp_string_of(job->name), 0, err));
+    return tp_model_add(job->request->model, tensor, err);
+}
+
+static int add_attribute(reading *job, tp_error *err)
+{
+    const tp_hdf5_record *record = &job->record;
+    bool is_text = record->type == TP_VALUE_STRING;
+    tp_value value = {(tp_value_type)record->type, record->rank > 0, record->count, job->payload};
+    if (record->type > TP_VALUE_STRING || record->count > record->payload_size ||
+        (!value.is_array && value.count != 1) ||
+        (!is_text && value.count * tp_value_size(value.type) != record->payload_size))
+        return tp_fail_input(err, "attribute '%s': the HDF5 file is damaged", job->name);
+    if (is_text) {
+        tp_string *strings = TP_NEW_ARRAY(job->arena, tp_string, value.count);
+        if (!strings)
+            return tp_fail_memory(err);
+        for (size_t i = 0, at = 0; i < value.count; at += strings[i++].size + 1)
+            strings[i] = tp_string_of(job->payload + tp_min(at, record->payload_size));
+        value.data = strings;
+    }
+    return tp_metadata_set(&job->request->model->metadata, job->name, value, err);
+}
+
+static int add_record(reading *job, tp_error *err)
+{
+    TP_TRY(tp_hdf5_receive_text(job->child->socket, job->arena, job->record.name_size, &job->name, err));
+    TP_TRY(
+        tp_hdf5_receive_text(job->child->socket, job->arena, job->record.payload_size, &job->payload, err));
+    if (job->record.kind == TP_HDF5_GROUP)
+        return TP_PUSH(job->arena, &job->index->groups, err, job->name);
+    if (job->record.kind == TP_HDF5_DATASET)
+        return add_dataset(job, err);
+    if (job->record.kind == TP_HDF5_ATTRIBUTE)
+        return add_attribute(job, err);
+    tp_warn(job->request->context, "%s: '%s' is left out: %s", job->request->source->name, job->name,
+            job->payload);
+    return 0;
+}
+
+static int read_file(const tp_read_request *request, tp_error *err)
+{
+    tp_model *model = request->model;
+    reading job = {.request = request, .arena = model->arena, .index = TP_NEW(model->arena, tp_hdf5_index)};
+    if (!job.index)
+        return tp_fail_memory(err);
+    if (model->native) /* an earlier shard's */
+        *job.index = *(const tp_hdf5_index *)model->native;
+    model->native = job.index;
+    TP_TRY(tp_hdf5_child_start(job.arena, tp_hdf5_serve, request->source->name, &job.child, err));
+    for (;;) {
+        TP_TRY(tp_hdf5_receive(job.child->socket, &job.record, err));
+        if (job.record.kind == TP_HDF5_END)
+            break;
+        TP_TRY(add_record(&job, err));
+        TP_TRY(tp_check_cancelled(request->context, err));
+    }
+    if (!job.needs_child)
+        tp_hdf5_child_stop(job.child);
+    return 0;
+}
+
+int tp_hdf5_load(tp_arena *arena, const char *path, const tp_context *context, tp_model **model,
+                 const tp_hdf5_index **index, tp_error *err)
+{
+    static const tp_open_options defaults = {0};
+    TP_TRY(tp_model_new(arena, model, err));
+    tp_read_request request = {*model, NULL, &defaults, tp_context_or_default(context)};
+    TP_TRY(tp_model_open_source(*model, path, &request.source, err));
+    TP_TRY(tp_source_refuse_impostor(request.source, err));
+    uint8_t head[TP_PROBE_BYTES] = {0};
+    TP_TRY(tp_source_read(request.source, 0, head, tp_min(request.source->size, sizeof head), err));
+    if (!probe(&(tp_probe){request.source, head}))
+        return tp_fail_input(err, "%s: this is not an HDF5 file", path);
+    (*model)->format = &tp_format_hdf5;
+    (*model)->location = (*model)->path = request.source->name;
+    int status = read_file(&request, err);
+    if (index)
+        *index = (*model)->native;
+    return tp_error_at(err, status, "%s", path);
+}
+
+static int write_file(tp_writer *writer, const tp_model *model, const char *path,
+                      const tp_save_options *options, tp_error *err)
+{
+    (void)options;
+    const tp_hdf5_index *index = model->format == &tp_format_hdf5 ? model->native : NULL;
+    return tp_hdf5_add_model(writer, model, index ? &index->groups : NULL, path, err);
+}
+
+const tp_format tp_format_hdf5 = {
+    .name = "hdf5",
+    .extensions = "h5 hdf5",
+    .probe = probe,
+    .read = read_file,
+    .write = write_file,
+};

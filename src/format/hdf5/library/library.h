@@ -1,0 +1,35 @@
+/* The files of this folder run in the child, and are the only ones that call libhdf5. The child ends with its
+ * first failure or soon after, so error paths close nothing. */
+#ifndef TP_FORMAT_HDF5_LIBRARY_LIBRARY_H
+#define TP_FORMAT_HDF5_LIBRARY_LIBRARY_H
+
+#include "format/hdf5/child.h"
+
+#if TP_WITH_HDF5
+#include <hdf5.h>
+
+/* Silences the library, keeps it from loading plug-ins, and returns the settings for opening a file. */
+hid_t tp_h5_start(void);
+
+/* Fails with "WHAT: " and the innermost entry of the library's error stack, if `result` is negative. Any
+ * other call of the library clears that stack. */
+int tp_h5_check(int64_t result, const char *what, tp_error *err);
+
+/* The little-endian HDF5 type of one of ours, as h5py spells it; negative if there is none. Never close it.
+ */
+hid_t tp_h5_type(tp_type type);
+
+/* Our type that holds the values of `stored`, or TP_TYPE_NONE. */
+tp_type tp_h5_classify(hid_t stored);
+
+/* The type of tensors with the same elements. */
+tp_type tp_h5_type_of_value(tp_value_type type);
+
+/* Adds h5py's own compression filter, for reading. */
+void tp_h5_register_lzf(void);
+
+/* Sends a record for every group, dataset and attribute. */
+int tp_h5_send_index(int socket, hid_t file, hid_t access, tp_error *err);
+
+#endif
+#endif
