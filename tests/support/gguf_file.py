@@ -43,11 +43,11 @@ STRING, ARRAY = 8, 9
 
 @dataclass
 class Tensor:
-    """`data` holds the stored bytes. For writing it may be a function that makes them on demand."""
+    """`data` holds the stored bytes. For writing it may be a function that makes them, or None for a hole."""
 
     type: str
     shape: tuple
-    data: np.ndarray | bytes | Callable
+    data: np.ndarray | bytes | Callable | None
 
     @property
     def nbytes(self):
@@ -111,6 +111,9 @@ def write(path, metadata, tensors, version=3):
             offset += tensor.nbytes + -tensor.nbytes % alignment
         file.write(bytes(-file.tell() % alignment))
         for name, tensor in tensors.items():
+            if tensor.data is None:
+                file.truncate(file.seek(tensor.nbytes + -tensor.nbytes % alignment, 1))
+                continue
             written = file.write(tensor.data() if callable(tensor.data) else tensor.data)
             assert written == tensor.nbytes, (
                 f"{name} has {written} bytes where its shape needs {tensor.nbytes}"

@@ -50,8 +50,10 @@ def byte_tokenizer(size):
     }
 
 
-def llama_gguf(path, layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=320, tied=False):
-    """Writes an F16 model, one tensor in memory at a time, and returns the path."""
+def llama_gguf(
+    path, layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocabulary=320, tied=False, sparse=False
+):
+    """Writes an F16 model, one tensor at a time, and returns the path. A sparse one is zeros on no disk."""
     metadata = {
         "general.architecture": "llama",
         "general.file_type": 1,
@@ -68,5 +70,6 @@ def llama_gguf(path, layers=2, width=256, hidden=512, heads=4, kv_heads=2, vocab
     tensors = {}
     for name, shape in llama_shapes(layers, width, hidden, heads, kv_heads, vocabulary, tied).items():
         kind = "F32" if len(shape) == 1 else "F16"
-        tensors[name] = gguf_file.Tensor(kind, shape, partial(weights, name, shape, gguf_file.PLAIN[kind]))
+        data = None if sparse else partial(weights, name, shape, gguf_file.PLAIN[kind])
+        tensors[name] = gguf_file.Tensor(kind, shape, data)
     return gguf_file.write(path, metadata, tensors)
