@@ -1,0 +1,43 @@
+/* What a quantizer did, or in a dry run would do, for any format. */
+#ifndef TENSORPRESS_RESULT_H
+#define TENSORPRESS_RESULT_H
+
+#include "tensorpress/core.h"
+#include "tensorpress/type.h"
+
+typedef struct tp_quantize_result tp_quantize_result;
+
+typedef struct tp_quantized_tensor {
+    const char *name;
+    tp_type source_type;
+    tp_type type;
+    unsigned rank;
+    const uint64_t *shape;
+    uint64_t value_count;
+    uint64_t bytes;
+    double signal;    /* the sum of squared values; 0 if it was not measured */
+    double noise;     /* the sum of squared errors */
+    const char *note; /* why it did not get the type that was asked for, or NULL */
+} tp_quantized_tensor;
+
+/* One model that was written. */
+typedef struct tp_quantized_model {
+    const char *path;  /* its first file */
+    const char *label; /* what it was quantized to, such as "Q4_K_M" */
+    size_t file_count;
+    uint64_t source_bytes;
+    uint64_t bytes; /* of all its files */
+    bool weighted;  /* signal and noise are weighted by the importance of each value */
+    size_t tensor_count;
+} tp_quantized_model;
+
+size_t tp_quantize_result_count(const tp_quantize_result *result);
+
+/* NULL past the end. */
+const tp_quantized_model *tp_quantize_result_model(const tp_quantize_result *result, size_t model);
+const tp_quantized_tensor *tp_quantize_result_tensor(const tp_quantize_result *result, size_t model,
+                                                     size_t tensor);
+
+void tp_quantize_result_free(tp_quantize_result *result);
+
+#endif

@@ -1,0 +1,191 @@
+#include "cli/summary.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base/checked.h"
+#include "base/map.h"
+#include "cli/print.h"
+#include "cli/terminal.h"
+#include "tensor/tensor.h"
+
+enum {
+    WORST_SHOWN = 5,
+    NOTES_SHOWN = 8
+};
+
+typedef struct summary {
+    tp_arena *arena;
+    const tp_quantize_result *result;
+    size_t index;
+    const tp_quantized_model *model;
+} summary;
+
+typedef struct totals {
+    size_t tensors;
+    uint64_t values;
+    uint64_t bytes;
+    double signal;
+    double noise;
+} totals;
+
+static const tp_quantized_tensor *tensor_at(const summary *s, size_t index)
+{
+    return tp_quantize_result_tensor(s->result, s->index, index);
+}
+
+static void add_to(totals *sum, const tp_quantized_tensor *tensor)
+{
+    sum->tensors++;
+    sum->values += tensor->value_count;
+    sum->bytes += tensor->bytes;
+    sum->signal += tensor->signal;
+    sum->noise += tensor->noise;
+}
+
+static double relative_error(double signal, double noise)
+{
+    return signal > 0 ? sqrt(noise / signal) : 0;
+}
+
+static int print_plan(const summary *s, tp_error *err)
+{
+    static const char *const headings[] = {"tensor", "shape", "from", "to", "size", ""};
+    cli_table table = {.arena = s->arena, .alignment = "llllrl"};
+    for (size_t i = 0; i < TP_COUNT_OF(headings); i++)
+        cli_cell(&table, "%s", headings[i]);
+    for (size_t i = 0; i < s->model->tensor_count; i++) {
+        const tp_quantized_tensor *tensor = tensor_at(s, i);
+        tp_shape shape = {.rank = (unsigned)tp_min(tensor->rank, TP_MAX_RANK)};
+        memcpy(shape.dims, tensor->shape, shape.rank * sizeof *shape.dims);
+        cli_cell(&table, "%s", tensor->name);
+        cli_cell(&table, "%s", tp_shape_text(&shape).text);
+        cli_cell(&table, "%s", tp_type_name(tensor->source_type));
+        cli_cell(&table, "%s", tp_type_name(tensor->type));
+        cli_cell(&table, "%s", tp_size_text(tensor->bytes).text);
+        cli_cell(&table, "%s", tensor->note ? tensor->note : "");
+    }
+    TP_TRY(cli_print_table(&table, err));
+    cli_print_blank_line();
+    return 0;
+}
+
+static void print_headline(const summary *s, bool dry_run)
+{
+    const tp_quantized_model *model = s->model;
+    totals all = {0};
+    for (size_t i = 0; i < model->tensor_count; i++)
+        add_to(&all, tensor_at(s, i));
+    char files[48] = "", time[48] = "dry run, nothing written";
+    if (model->file_count > 1)
+        (void)snprintf(files, sizeof files, " in %zu files", model->file_count);
+    if (!dry_run)
+        (void)snprintf(time, sizeof time, "%.2f s", cli_elapsed());
+    cli_print("%s: %s, %s -> %s%s, %.2f bits per weight, %s", model->path, model->label,
+              tp_size_text(model->source_bytes).text, tp_size_text(model->bytes).text, files,
+              all.values ? 8.0 * (double)all.bytes / (double)all.values : 0.0, time);
+}
+
+static int print_types(const summary *s, tp_error *err)
+{
+    totals by_type[TP_TYPE_COUNT] = {0};
+    for (size_t i = 0; i < s->model->tensor_count; i++)
+        add_to(&by_type[tensor_at(s, i)->type], tensor_at(s, i));
+    cli_table table = {.arena = s->arena, .alignment = "lrrl", .indent = "  "};
+    for (tp_type type = TP_TYPE_NONE; type < TP_TYPE_COUNT; type++) {
+        const totals *sum = &by_type[type];
+        if (sum->tensors == 0)
+            continue;
+        cli_cell(&table, "%s", tp_type_name(type));
+        cli_cell(&table, "%zu tensor%s", sum->tensors, sum->tensors == 1 ? " " : "s");
+        cli_cell(&table, "%s", tp_size_text(sum->bytes).text);
+        if (sum->noise > 0)
+            cli_cell(&table, "error %.2f%%", 100 * relative_error(sum->signal, sum->noise));
+        else
+            cli_cell(&table, "%s", "");
+    }
+    return cli_print_table(&table, err);
+}
+
+/* One line for all tensors that have the same note. */
+static int print_notes(const summary *s, tp_error *err)
+{
+    typedef struct note_group {
+        const tp_quantized_tensor *first;
+        size_t others;
+    } note_group;
+    TP_VECTOR(note_group) groups = {0};
+    tp_map seen = {0};
+    for (size_t i = 0, at; i < s->model->tensor_count; i++) {
+        const tp_quantized_tensor *tensor = tensor_at(s, i);
+        if (!tensor->note)
+            continue;
+        if (tp_map_find(&seen, tp_string_of(tensor->note), &at) && at < groups.count) {
+            groups.items[at].others++;
+        } else {
+            TP_TRY(tp_map_put(s->arena, &seen, tp_string_of(tensor->note), groups.count, err));
+            TP_TRY(TP_PUSH(s->arena, &groups, err, (note_group){tensor, 0}));
+        }
+    }
+    for (size_t i = 0; i < tp_min(groups.count, NOTES_SHOWN); i++) {
+        const note_group *group = &groups.items[i];
+        if (group->others)
+            cli_print("  %s and %zu more: %s", group->first->name, group->others, group->first->note);
+        else
+            cli_print("  %s: %s", group->first->name, group->first->note);
+    }
+    if (groups.count > NOTES_SHOWN)
+        cli_print("  and %zu more notes, which --dry-run lists", groups.count - NOTES_SHOWN);
+    return 0;
+}
+
+static double error_of(const tp_quantized_tensor *tensor)
+{
+    return tensor ? relative_error(tensor->signal, tensor->noise) : 0;
+}
+
+static int print_worst(const summary *s, tp_error *err)
+{
+    const tp_quantized_tensor *worst[WORST_SHOWN] = {0};
+    for (size_t i = 0; i < s->model->tensor_count; i++) {
+        const tp_quantized_tensor *tensor = tensor_at(s, i);
+        for (size_t place = 0; place < WORST_SHOWN; place++)
+            if (error_of(tensor) > error_of(worst[place])) {
+                const tp_quantized_tensor *displaced = worst[place];
+                worst[place] = tensor;
+                tensor = displaced;
+            }
+    }
+    cli_table table = {.arena = s->arena, .alignment = "llr", .indent = "    "};
+    for (size_t i = 0; i < WORST_SHOWN && worst[i]; i++) {
+        cli_cell(&table, "%s", worst[i]->name);
+        cli_cell(&table, "%s", tp_type_name(worst[i]->type));
+        cli_cell(&table, "%.2f%%", 100 * error_of(worst[i]));
+    }
+    if (worst[0])
+        cli_print("  largest errors (relative RMS%s):", s->model->weighted ? ", weighted by importance" : "");
+    return cli_print_table(&table, err);
+}
+
+static int print_model(const cli_call *call, const summary *s, tp_error *err)
+{
+    if (s->index > 0)
+        cli_print_blank_line();
+    if (call->context.dry_run)
+        TP_TRY(print_plan(s, err));
+    print_headline(s, call->context.dry_run);
+    TP_TRY(print_types(s, err));
+    if (!call->context.dry_run)
+        TP_TRY(print_notes(s, err));
+    return print_worst(s, err);
+}
+
+int cli_print_summary(const cli_call *call, tp_quantize_result *result, tp_error *err)
+{
+    int status = 0;
+    for (size_t i = 0; !call->quiet && status == 0 && i < tp_quantize_result_count(result); i++)
+        status =
+            print_model(call, &(summary){call->arena, result, i, tp_quantize_result_model(result, i)}, err);
+    tp_quantize_result_free(result);
+    return status;
+}
