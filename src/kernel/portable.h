@@ -27,18 +27,12 @@ INLINE vf v_select(vmask mask, vf yes, vf no)
 /* Both give `b` where the two are equal or either is NaN. */
 INLINE vf v_min(vf a, vf b)
 {
-    UNROLL
-    for (size_t i = 0; i < LANES; i++)
-        a[i] = a[i] < b[i] ? a[i] : b[i];
-    return a;
+    return v_select(v_less(a, b), a, b);
 }
 
 INLINE vf v_max(vf a, vf b)
 {
-    UNROLL
-    for (size_t i = 0; i < LANES; i++)
-        a[i] = a[i] > b[i] ? a[i] : b[i];
-    return a;
+    return v_select(v_less(b, a), a, b);
 }
 
 INLINE vu v_min_unsigned(vu a, vu b)

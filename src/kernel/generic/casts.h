@@ -25,10 +25,10 @@ typedef struct f8_format {
     unsigned mantissa;
     unsigned bias;
     uint32_t nan;      /* without its sign. 0x80 takes the place of -0, which the format then lacks */
-    uint32_t overflow; /* what too large a magnitude becomes */
+    uint32_t overflow; /* what too large a magnitude becomes: the largest value, infinity or NaN */
 } f8_format;
 
-static const f8_format e4m3 = {.mantissa = 3, .bias = 7, .nan = 0x7f, .overflow = 0x7f};
+static const f8_format e4m3 = {.mantissa = 3, .bias = 7, .nan = 0x7f, .overflow = 0x7e};
 static const f8_format e4m3fnuz = {.mantissa = 3, .bias = 8, .nan = 0x80, .overflow = 0x80};
 static const f8_format e5m2 = {.mantissa = 2, .bias = 15, .nan = 0x7f, .overflow = 0x7c};
 static const f8_format e5m2fnuz = {.mantissa = 2, .bias = 16, .nan = 0x80, .overflow = 0x80};

@@ -19,28 +19,31 @@ static vf load_importance(const float *importance, size_t length, vf *w)
     return 1.0F / v_max(largest_magnitude(w, length), v_set(0x1p-100F));
 }
 
-/* w = importance * (1 + emphasis * |x| / rms). Least squares alone would clip the large values and shrink
- * the rest, which hurts a model more than the squared error shows. The floor under the importance keeps
- * values that the calibration never used close to what they were. */
+/* w = importance * (1 + emphasis * |x| / rms). Least squares alone would clip the large values, which hurts a
+ * model more than the squared error shows. The floor under the importance keeps values that the calibration
+ * never used close to what they were.
+ *
+ * Q6_K without importance squares the second term. It is the type of output layers, whose large values tend to
+ * meet the largest activations, and its grid is fine enough to favour them at little cost. */
 INLINE void weigh_block(const batch *b, const layout *type, float emphasis, vf *w)
 {
+    const vf *x = b->x;
     vf squares[4] = {v_set(0x1p-100F)};
     for (size_t i = 0; i < type->length; i += 4) {
         UNROLL
         for (size_t k = 0; k < 4; k++)
-            squares[k] = v_fma(b->x[i + k], b->x[i + k], squares[k]);
+            squares[k] = v_fma(x[i + k], x[i + k], squares[k]);
     }
-    vf slope =
-        emphasis * sqrtf((float)type->length) / v_sqrt(squares[0] + squares[1] + (squares[2] + squares[3]));
+    vf slope = emphasis * sqrtf((float)type->length) / v_sqrt(squares[0] + squares[1] + (squares[2] + squares[3]));
     if (b->importance) {
         vf unit = load_importance(b->importance, type->length, w);
         UNROLL_SEARCH
         for (size_t i = 0; i < type->length; i++)
-            w[i] = v_max(w[i] * unit, v_set(0x1p-24F)) * v_fma(v_abs(b->x[i]), slope, v_set(1));
+            w[i] = v_max(w[i] * unit, v_set(0x1p-24F)) * v_fma(v_abs(x[i]), slope, v_set(1));
     } else {
         UNROLL_SEARCH
         for (size_t i = 0; i < type->length; i++)
-            w[i] = v_fma(v_abs(b->x[i]), slope, v_set(1));
+            w[i] = type == &q6_k ? v_fma(x[i] * slope, x[i] * slope, v_set(1)) : v_fma(v_abs(x[i]), slope, v_set(1));
     }
 }
 

@@ -59,21 +59,23 @@ static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
 static const float mxfp4_levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 /* clang-format off */
-static const layout q4_0    = { 32,  18,  32,   0, false, .code = {{ 2, 4, 16}},                .code_zero = 8};
-static const layout q4_1    = { 32,  20,  32,   0, true,  .code = {{ 4, 4, 16}}};
-static const layout q5_0    = { 32,  22,  32,   0, false, .code = {{ 6, 4, 16}, {  2, 1,  1}},  .code_zero = 16};
-static const layout q5_1    = { 32,  24,  32,   0, true,  .code = {{ 8, 4, 16}, {  4, 1,  1}}};
-static const layout iq4_nl  = { 32,  18,  32,   0, false, .code = {{ 2, 4, 16}},                .levels = iq4_levels};
-static const layout tq2_0   = {256,  66, 256,  64, false, .code = {{ 0, 2, 32}},                .code_zero = 1};
-static const layout q3_k    = {256, 110,  16, 108, false, .code = {{32, 2, 32}, {  0, 1, 32}},  .code_zero = 4,
-                                                         .scale = {{96, 4,  8}, {104, 2,  4}}, .scale_zero = 32};
-static const layout iq4_xs  = {256, 136,  32,   0, false, .code = {{ 8, 4, 16}},                .levels = iq4_levels,
-                                                         .scale = {{ 4, 4,  1}, {  2, 2,  1}}, .scale_zero = 32};
+#define BLOCK(values, size, group) .length = (values), .bytes = (size), .group_length = (group)
 
-/* Codes of Q8_0 and scales of Q6_K are signed bytes: their zero point flips the top bit. */
-static const layout q8_0    = { 32,  34,  32,   0, false, .code = {{ 2, 8, 32}},                .code_zero = 128};
-static const layout q6_k    = {256, 210,  16, 208, false, .code = {{ 0, 4, 64}, {128, 2, 32}},  .code_zero = 32,
-                                                         .scale = {{192, 8, 16}},              .scale_zero = 128};
+static const layout q4_0   = {BLOCK(32, 18, 32), .code.low = {2, 4, 16}, .code_zero = 8};
+static const layout q4_1   = {BLOCK(32, 20, 32), .code.low = {4, 4, 16}, .has_minimum = true};
+static const layout q5_0   = {BLOCK(32, 22, 32), .code = {{6, 4, 16}, {2, 1, 1}}, .code_zero = 16};
+static const layout q5_1   = {BLOCK(32, 24, 32), .code = {{8, 4, 16}, {4, 1, 1}}, .has_minimum = true};
+static const layout iq4_nl = {BLOCK(32, 18, 32), .code.low = {2, 4, 16}, .levels = iq4_levels};
+static const layout tq2_0  = {BLOCK(256, 66, 256), .code.low = {0, 2, 32}, .code_zero = 1, .d_at = 64};
+static const layout q3_k   = {BLOCK(256, 110, 16), .code = {{32, 2, 32}, {0, 1, 32}}, .code_zero = 4,
+                              .scale = {{96, 4, 8}, {104, 2, 4}}, .scale_zero = 32, .d_at = 108};
+static const layout iq4_xs = {BLOCK(256, 136, 32), .code.low = {8, 4, 16}, .levels = iq4_levels,
+                              .scale = {{4, 4, 1}, {2, 2, 1}}, .scale_zero = 32};
+
+/* The codes of Q8_0 and the scales of Q6_K are signed bytes: their zero point flips the top bit. */
+static const layout q8_0   = {BLOCK(32, 34, 32), .code.low = {2, 8, 32}, .code_zero = 128};
+static const layout q6_k   = {BLOCK(256, 210, 16), .code = {{0, 4, 64}, {128, 2, 32}}, .code_zero = 32,
+                              .scale.low = {192, 8, 16}, .scale_zero = 128, .d_at = 208};
 
 /* Q2_K has its 16 scales and then its 16 minimums in one plane. Q4_K and Q5_K have 8 of each, of 6 bits:
  *
@@ -81,19 +83,20 @@ static const layout q6_k    = {256, 210,  16, 208, false, .code = {{ 0, 4, 64}, 
  *     bytes 8 to 11     the same for the minimums
  *     bytes 12 to 15    the low 4 bits of scales 4 to 7, under those of minimums 4 to 7
  */
-static const layout q2_k    = {256,  84,  16,  80, true,  .code = {{16, 2, 32}}, .scale = {{0, 4, 16}}};
-static const layout q4_k    = {256, 144,  32,   0, true,  .code = {{16, 4, 32}}};
-static const layout q5_k    = {256, 176,  32,   0, true,  .code = {{48, 4, 32}, { 16, 1, 32}}};
+static const layout q2_k   = {BLOCK(256, 84, 16), .code.low = {16, 2, 32}, .has_minimum = true,
+                              .scale.low = {0, 4, 16}, .d_at = 80};
+static const layout q4_k   = {BLOCK(256, 144, 32), .code.low = {16, 4, 32}, .has_minimum = true};
+static const layout q5_k   = {BLOCK(256, 176, 32), .code = {{48, 4, 32}, {16, 1, 32}}, .has_minimum = true};
 
 /* MXFP4 has a bare exponent for d: 2^(byte 0 - 128). */
-static const layout mxfp4   = { 32,  17,  32,   0, false, .code = {{ 1, 4, 16}},                .levels = mxfp4_levels};
+static const layout mxfp4  = {BLOCK(32, 17, 32), .code.low = {1, 4, 16}, .levels = mxfp4_levels};
 
 /* TQ1_0 has five base-3 digits to a byte, as a fraction of 256: 5 * 32 values, then 5 * 16, then 4 * 4. */
-static const layout tq1_0   = {256,  54, 256,  52, false, .code_zero = 1};
+static const layout tq1_0  = {BLOCK(256, 54, 256), .code_zero = 1, .d_at = 52};
 
 /* The blocks of March 2023: see kernel/legacy.c. */
-static const layout q4_0_v1 = { 32,  20,  32,   0, false, .code_zero = 8};
-static const layout q4_1_v1 = { 32,  24,  32,   0, true,  .code_zero = 0};
+static const layout q4_0_v1 = {BLOCK(32, 20, 32), .code_zero = 8};
+static const layout q4_1_v1 = {BLOCK(32, 24, 32), .has_minimum = true};
 /* clang-format on */
 
 INLINE size_t group_count(const layout *type)

@@ -32,8 +32,8 @@ static const symmetric_plan q3_k_plans[2] = {
     {0.25F, 7, {-4.25F, -5.25F, -3.25F, -3.8F, 4.3F, -4.7F, -2.9F}},
 };
 static const symmetric_plan q6_k_plans[2] = {
-    {1, 4, {-32.05F, 31, 30, 29.05F}},
-    {0, 6, {-31.95F, 31, 30, 29, 28.05F, -32.5F}},
+    {1.7F, 4, {-32.05F, 31, 30, 29.05F}},
+    {0,    6, {-31.95F, 31, 30, 29, 28.05F, -32.5F}},
 };
 
 /* IQ4_NL and IQ4_XS have the same levels and groups. */

@@ -59,13 +59,16 @@ void check_f8_round_trips(void **state)
         tp_type type;
         unsigned finite_codes;
         float largest;
-    } formats[] = {{TP_TYPE_F8_E4M3, 127, 448},
-                   {TP_TYPE_F8_E4M3FNUZ, 128, 240},
-                   {TP_TYPE_F8_E5M2, 124, 57344},
-                   {TP_TYPE_F8_E5M2FNUZ, 128, 57344}};
+        const char *beyond; /* the codes of 1e9, infinity and NaN */
+    } formats[] = {{TP_TYPE_F8_E4M3, 127, 448, "\x7e\x7e\x7f"},
+                   {TP_TYPE_F8_E4M3FNUZ, 128, 240, "\x80\x80\x80"},
+                   {TP_TYPE_F8_E5M2, 124, 57344, "\x7c\x7c\x7f"},
+                   {TP_TYPE_F8_E5M2FNUZ, 128, 57344, "\x80\x80\x80"}};
     for (size_t i = 0; i < sizeof formats / sizeof *formats; i++) {
         check_rounding(formats[i].type, formats[i].finite_codes);
         assert_true(decoded[formats[i].finite_codes - 1] == formats[i].largest);
+        best()->encode[formats[i].type]((const float[]){1e9F, INFINITY, NAN}, NULL, bytes, 3);
+        assert_memory_equal(bytes, formats[i].beyond, 3);
     }
 }
 
