@@ -13,7 +13,7 @@ typedef struct tp_hf_options {
 bool tp_hf_is_known(tp_model *source);
 
 /* A lazy model with GGUF's tensor names and layouts, general.architecture and the architecture's own keys.
- * Needs no tokenizer and reads no weights. Tensors keep their types, but for those that arithmetic changes
+ * Needs no tokenizer. Tensors keep their types, but for those that arithmetic changes
  * (scaled FP8, Gemma's norms) or makes (rope factors), which are F32. It must not outlive `source`. */
 int tp_hf_map_tensors(tp_arena *arena, tp_model *source, const tp_context *context, tp_model **gguf,
                       tp_error *err);
