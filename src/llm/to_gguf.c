@@ -71,6 +71,29 @@ int tp_llm_set_file_type(tp_model *gguf, tp_error *err)
                                err);
 }
 
+static tp_type stored_type(const tp_tensor *tensor)
+{
+    bool runs_as_it_is = tensor->type == TP_TYPE_F16 || tensor->type == TP_TYPE_BF16;
+    if (!tp_type_is_float(tensor->type) || (runs_as_it_is && tp_llm_is_matrix(tensor)))
+        return tensor->type;
+    return TP_TYPE_F32;
+}
+
+static int from_hugging_face(tp_arena *arena, tp_model *source, const char *pre, const tp_context *context,
+                             tp_model **gguf, tp_error *err)
+{
+    tp_model *named;
+    TP_TRY(tp_hf_to_gguf(arena, source, &(tp_hf_options){.pre = pre}, context, &named, err));
+    TP_TRY(tp_model_derive(arena, named, gguf, err));
+    TP_TRY(tp_metadata_merge(&(*gguf)->metadata, &named->metadata, err));
+    for (size_t i = 0; i < named->tensors.count; i++) {
+        const tp_tensor *tensor = named->tensors.items[i];
+        TP_TRY(tp_tensor_cast(arena, tensor, stored_type(tensor), NULL, &tensor, err));
+        TP_TRY(tp_model_add(*gguf, tensor, err));
+    }
+    return tp_llm_set_file_type(*gguf, err);
+}
+
 int tp_llm_to_gguf(tp_arena *arena, tp_model *source, const char *pre, const tp_context *context,
                    tp_model **gguf, tp_error *err)
 {
@@ -78,6 +101,6 @@ int tp_llm_to_gguf(tp_arena *arena, tp_model *source, const char *pre, const tp_
     if (tp_ggml_is_legacy(source))
         TP_TRY(tp_ggml_to_llama(arena, source, context, gguf, err));
     else if (source->format != &tp_format_gguf)
-        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: not a GGUF or a ggml file", source->location);
+        return from_hugging_face(arena, source, pre, context, gguf, err);
     return pre ? tp_metadata_set_text(&(*gguf)->metadata, "tokenizer.ggml.pre", pre, err) : 0;
 }
