@@ -7,9 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <time.h>
 
 #include "base/checked.h"
+#include "base/clock.h"
 #include "base/text.h"
 
 enum {
@@ -41,13 +41,6 @@ typedef struct transfer {
     uint64_t furthest;
     double last_heard;
 } transfer;
-
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
 
 /* "scheme://host:port", or nothing if `url` is not an HTTP address. */
 static tp_label origin_of(const char *url)
@@ -104,7 +97,7 @@ static size_t on_header(char *line, size_t one, size_t size, void *user)
     (void)one;
     transfer *t = user;
     tp_buffer *headers = &t->http->headers;
-    t->last_heard = now();
+    t->last_heard = tp_now();
     if (size > 5 && memcmp(line, "HTTP/", 5) == 0)
         headers->size = 0; /* the earlier ones were a proxy's */
     size_t length = size;
@@ -144,7 +137,7 @@ static size_t on_body(char *data, size_t one, size_t size, void *user)
         t->failure = t->request->receive(t->request->user, t->position, data, size, t->err);
     t->position += size;
     t->furthest = tp_max(t->furthest, t->position);
-    t->last_heard = now();
+    t->last_heard = tp_now();
     return t->failure ? 0 : size;
 }
 
@@ -155,7 +148,7 @@ static int on_tick(void *user, curl_off_t to_get, curl_off_t got, curl_off_t to_
     transfer *t = user;
     if (!t->failure)
         t->failure = tp_check_cancelled(t->http->context, t->err);
-    return t->failure || now() - t->last_heard > t->request->stall_seconds;
+    return t->failure || tp_now() - t->last_heard > t->request->stall_seconds;
 }
 
 static bool may_pass(CURLcode code)
@@ -182,7 +175,7 @@ static int exchange(transfer *t, const char *url)
     http->headers.size = 0;
     http->curl_error[0] = '\0';
     t->in_body = false;
-    t->last_heard = now();
+    t->last_heard = tp_now();
 
     CURLcode code = curl_easy_perform(http->curl);
     if (t->failure || code == CURLE_OK)
@@ -228,12 +221,12 @@ static double pause_seconds(const tp_http *http, unsigned failures)
 
 static int wait_to_retry(const transfer *t, unsigned failures)
 {
-    double seconds = pause_seconds(t->http, failures), end = now() + seconds;
+    double seconds = pause_seconds(t->http, failures), end = tp_now() + seconds;
     if (seconds >= 2)
         tp_warn(t->http->context, "%s; trying again in %.0f s", t->err->message, seconds);
-    while (now() < end) {
+    while (tp_now() < end) {
         TP_TRY(tp_check_cancelled(t->http->context, t->err));
-        nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+        tp_sleep_ms(50);
     }
     return 0;
 }

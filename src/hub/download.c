@@ -12,10 +12,10 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/clock.h"
 #include "base/path.h"
 #include "base/text.h"
 
@@ -75,7 +75,7 @@ static int lock_blob(download *d, tp_error *err)
         if (!told)
             tp_info(repository->context, "waiting for another process that is downloading %s", d->file->path);
         TP_TRY(tp_check_cancelled(repository->context, err));
-        nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+        tp_sleep_ms(100);
     }
 }
 

@@ -146,7 +146,7 @@ def test_a_split_gguf_comes_whole_and_alone(hub, tmp_path):
         file = gguf_file.write(tmp_path / "part", split, {f"t{i}": np.ones(4, np.float32)})
         files[f"q/m-0000{i + 1}-of-00002.gguf"] = file.read_bytes()
     hub.publish(files)
-    run("inspect", NAME, status=None)
+    assert names() == ["t0", "t1"]
     assert hub.downloaded() == {"q/m-00001-of-00002.gguf", "q/m-00002-of-00002.gguf"}
 
 
@@ -166,10 +166,10 @@ def test_onnx_brings_its_external_data(hub):
         )
 
     constant = field(1, field(5, field(5, tensor(b"./b"))))
-    onnx = b"\x08\x08" + field(7, field(5, tensor(b"data/a")) + constant)
+    onnx = b"\x08\x08" + field(7, field(5, tensor(b"data/a")) + constant) + field(8, b"\x10\x11")
     needed = {"onnx/model.onnx": onnx, "onnx/data/a": bytes(4), "onnx/b": b"abcd"}
     hub.publish(needed | {"onnx/model_q4.onnx": onnx, "onnx/model_q4.onnx_data": b"x"})
-    run("inspect", NAME, status=None)
+    assert "data/a" in names()
     assert hub.downloaded() == set(needed)
 
 

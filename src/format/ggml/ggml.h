@@ -57,9 +57,8 @@ uint64_t tp_ggml_part_number(const char *path);
 /* The type that a number means in a file with this header. TP_TYPE_NONE if there is none. */
 tp_type tp_ggml_type_of(const tp_ggml_header *header, uint32_t number);
 
-/* The ftype of a file whose matrices are all `type`, which is one of today's. 0 if the version cannot be
- * written with it. */
-uint32_t tp_ggml_file_type(const tp_ggml_header *header, tp_type type);
+/* Whether we can encode this version's counterpart of `type`, which is one of today's. */
+bool tp_ggml_can_write(const tp_ggml_header *header, tp_type type);
 
 /* Writes one part as the quantizer of its day did: every matrix in that version's blocks of `type`, and all
  * else as it is. */

@@ -11,6 +11,7 @@ enum {
     MAX_PARTS = 256,
     MAX_NAME_BYTES = 4096,
     MAX_FILE_RANK = 4,
+    CHUNK_VALUES = 8 * TP_BLOCK_MULTIPLE,
     GGJT_ALIGNMENT = 32,
     LAST_GGJT_VERSION = 3,
 };
@@ -121,6 +122,24 @@ static int compare_headers(const tp_ggml_header *first, const tp_ggml_header *ot
                          same_start ? "vocabulary" : "header");
 }
 
+/* Each part has its own copy of the norms, which is the only sign that two parts are of one training run. */
+static int compare_copies(const tp_tensor *first, const tp_tensor *other, tp_error *err)
+{
+    char expected[CHUNK_VALUES * sizeof(float)], found[sizeof expected];
+    tp_worker worker = {0}; /* a stored tensor takes no scratch */
+    for (uint64_t at = 0; at < first->count; at += CHUNK_VALUES) {
+        size_t count = tp_min(CHUNK_VALUES, first->count - at);
+        TP_TRY(tp_tensor_read(first, at, count, expected, &worker, err));
+        TP_TRY(tp_tensor_read(other, at, count, found, &worker, err));
+        if (memcmp(expected, found, tp_type_bytes(first->type, count)) != 0)
+            return tp_fail_input(err,
+                                 "the parts disagree: tensor '%s' has other values than in the first part; "
+                                 "they may be of different models",
+                                 other->name);
+    }
+    return 0;
+}
+
 static int compare_slices(const tp_model *first, const tp_model *other, tp_error *err)
 {
     for (size_t i = 0; i < first->tensors.count; i++) {
@@ -131,6 +150,8 @@ static int compare_slices(const tp_model *first, const tp_model *other, tp_error
             return tp_fail_input(err, "the parts disagree: tensor '%s' is %s %s, but %s %s in the first part",
                                  found->name, tp_type_name(found->type), tp_shape_text(&found->shape).text,
                                  tp_type_name(expected->type), tp_shape_text(&expected->shape).text);
+        if (found->shape.rank == 1)
+            TP_TRY(compare_copies(expected, found, err));
     }
     if (other->tensors.count != first->tensors.count)
         return tp_fail_input(err, "the parts disagree: it has %zu tensors, and the first part %zu",

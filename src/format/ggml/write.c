@@ -34,10 +34,9 @@ static const struct choice *find_choice(const tp_ggml_header *header, tp_type ty
     return NULL;
 }
 
-uint32_t tp_ggml_file_type(const tp_ggml_header *header, tp_type type)
+bool tp_ggml_can_write(const tp_ggml_header *header, tp_type type)
 {
-    const struct choice *choice = find_choice(header, type);
-    return choice ? choice->file_type : 0;
+    return find_choice(header, type) != NULL;
 }
 
 /* From values 2j and 2j + 1 in byte j, to values j and j + 16. */
