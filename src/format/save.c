@@ -124,6 +124,30 @@ static int write_index(tp_writer *writer, const tp_model *model, const shard_lis
     return status;
 }
 
+static int write_shards(tp_writer *writer, const shard_list *shards, const tp_format *format,
+                        const tp_save_options *options, tp_error *err)
+{
+    for (size_t i = 0; i < shards->count; i++)
+        TP_TRY(format->write(writer, shards->items[i], shards->items[i]->path, options, err));
+    return 0;
+}
+
+/* A format with checksums streams each shard as it goes, so a dry run finds the last one's faults first. */
+static int rehearse_shards(const tp_model *model, const shard_list *shards, const tp_format *format,
+                           const tp_save_options *options, tp_error *err)
+{
+    tp_arena arena = {0};
+    tp_writer rehearsal;
+    const tp_context silent = {.dry_run = true};
+    int status = tp_writer_init(&rehearsal, &arena, &silent, err);
+    if (status == 0)
+        status = tp_writer_protect(&rehearsal, model, err);
+    if (status == 0)
+        status = write_shards(&rehearsal, shards, format, options, err);
+    tp_arena_free(&arena);
+    return status;
+}
+
 static int write_sharded(tp_writer *writer, const tp_model *model, const tp_destination *to,
                          const tp_save_options *options, tp_error *err)
 {
@@ -133,11 +157,12 @@ static int write_sharded(tp_writer *writer, const tp_model *model, const tp_dest
         return to->format->write(writer, model, to->file, options, err);
     tp_shard_name naming = tp_shard_name_for(to->file, shards.count);
     for (size_t i = 0; i < shards.count; i++) {
-        tp_model *shard = shards.items[i];
-        shard->path = tp_shard_name_format(writer->arena, &naming, i + 1);
-        TP_TRY(shard->path ? to->format->write(writer, shard, shard->path, options, err)
-                           : tp_fail_memory(err));
+        shards.items[i]->path = tp_shard_name_format(writer->arena, &naming, i + 1);
+        if (!shards.items[i]->path)
+            return tp_fail_memory(err);
     }
+    TP_TRY(rehearse_shards(model, &shards, to->format, options, err));
+    TP_TRY(write_shards(writer, &shards, to->format, options, err));
     return write_index(writer, model, &shards, to->file, err);
 }
 

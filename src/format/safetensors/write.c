@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "format/refuse.h"
+
 static int compare_tensors(const void *a, const void *b)
 {
     const tp_tensor *x = *(const tp_tensor *const *)a, *y = *(const tp_tensor *const *)b;
@@ -11,10 +13,8 @@ static int compare_tensors(const void *a, const void *b)
 
 static int check_tensor(const tp_tensor *tensor, tp_error *err)
 {
-    if (tp_safetensors_type_order(tensor->type) < 0)
-        return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED, "safetensors cannot store the type %s",
-                              tp_type_name(tensor->type));
-    if (strcmp(tensor->name, TP_SAFETENSORS_METADATA) == 0 || !tp_utf8_valid(tp_string_of(tensor->name)))
+    TP_TRY(tp_check_storable(tensor, "safetensors", tp_safetensors_type_order(tensor->type) >= 0, err));
+    if (strcmp(tensor->name, TP_SAFETENSORS_METADATA) == 0)
         return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED, "safetensors cannot store this name");
     return 0;
 }
