@@ -4,8 +4,13 @@
 #include <inttypes.h>
 
 #include "convert/side_files.h"
+#include "format/ggml/ggml.h"
+#include "format/gguf/gguf.h"
+#include "llm/hf/hf.h"
+#include "llm/to_gguf.h"
 #include "recipe/recipe.h"
 #include "tensor/cast.h"
+#include "tensor/fp8.h"
 
 enum {
     OVERFLOWS_NAMED = 20
@@ -45,11 +50,41 @@ static int apply_recipe(conversion *c, tp_error *err)
     return tp_recipe_map_model(&c->arena, &request, c->model, c->context, &c->model, &c->steps, err);
 }
 
+/* Whether the result is a model for llama.cpp, and not just tensors in a container. */
+static bool is_for_llama_cpp(const conversion *c)
+{
+    return c->to.format == &tp_format_gguf && tp_metadata_find(&c->model->metadata, "general.architecture");
+}
+
+static int rename_for_llama_cpp(conversion *c, tp_error *err)
+{
+    if (tp_ggml_is_legacy(c->model) || (c->model->format != &tp_format_gguf && tp_hf_is_known(c->model)))
+        return tp_llm_to_gguf(&c->arena, c->model, NULL, c->context, &c->model, err);
+    if (!is_for_llama_cpp(c))
+        tp_warn(c->context,
+                "%s: no config.json names a known architecture, so the GGUF holds the tensors as they "
+                "are, and llama.cpp will not run it",
+                c->model->location);
+    return 0;
+}
+
+/* An FP8 weight that is widened without its scale would be wrong by that factor. */
+static int apply_fp8_scales(conversion *c, tp_error *err)
+{
+    const tp_model *before = c->model;
+    TP_TRY(tp_model_apply_fp8_scales(&c->arena, c->model, &c->model, err));
+    c->config.dequantized = c->model != before;
+    return 0;
+}
+
 static tp_type target_type(const conversion *c, const tp_tensor *tensor)
 {
     tp_type wanted = c->options->type;
+    if (is_for_llama_cpp(c) && !tp_llm_is_matrix(tensor))
+        return tensor->type;
     if (tp_type_is_quantized(tensor->type) && wanted == TP_TYPE_NONE)
-        return c->to.format == c->source->format ? tensor->type : TP_TYPE_F32;
+        return c->to.format == &tp_format_gguf || c->to.format == c->source->format ? tensor->type
+                                                                                    : TP_TYPE_F32;
     /* E8M0 holds the exponents that scale other tensors, and no weights. */
     bool is_weight = tp_type_is_quantized(tensor->type) ||
                      (tp_type_is_float(tensor->type) && tensor->type != TP_TYPE_F8_E8M0);
@@ -73,7 +108,8 @@ static int change_types(conversion *c, tp_error *err)
         TP_TRY(tp_tensor_cast(&c->arena, tensor, target_type(c, tensor), &options, &tensor, err));
         TP_TRY(tp_model_add(c->model, tensor, err));
     }
-    return tp_metadata_merge(&c->model->metadata, &before->metadata, err);
+    TP_TRY(tp_metadata_merge(&c->model->metadata, &before->metadata, err));
+    return is_for_llama_cpp(c) ? tp_llm_set_file_type(c->model, err) : 0;
 }
 
 static int show_step(conversion *c, const tp_recipe_step *step, tp_error *err)
@@ -119,6 +155,10 @@ static int describe_result(conversion *c, tp_error *err)
 {
     c->model = c->source;
     c->config.type = c->options->type;
+    if (c->to.format == &tp_format_gguf && !c->options->recipe)
+        TP_TRY(rename_for_llama_cpp(c, err));
+    else if (tp_type_block_bytes(c->options->type) > 1)
+        TP_TRY(apply_fp8_scales(c, err));
     if (c->options->recipe)
         TP_TRY(apply_recipe(c, err));
     return change_types(c, err);
