@@ -102,13 +102,13 @@ static int change_types(conversion *c, tp_error *err)
 
     c->reports = TP_NEW_ARRAY(&c->arena, tp_cast_report, before->tensors.count);
     TP_TRY(c->reports ? tp_model_derive(&c->arena, before, &c->model, err) : tp_fail_memory(err));
+    TP_TRY(tp_metadata_merge(&c->model->metadata, &before->metadata, err));
     for (size_t i = 0; i < before->tensors.count; i++) {
         const tp_tensor *tensor = before->tensors.items[i];
         tp_cast_options options = {.report = &c->reports[i]};
         TP_TRY(tp_tensor_cast(&c->arena, tensor, target_type(c, tensor), &options, &tensor, err));
         TP_TRY(tp_model_add(c->model, tensor, err));
     }
-    TP_TRY(tp_metadata_merge(&c->model->metadata, &before->metadata, err));
     return is_for_llama_cpp(c) ? tp_llm_set_file_type(c->model, err) : 0;
 }
 
