@@ -1,7 +1,7 @@
 # A short front end to CMake. docs/testing.md describes the targets.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD ?= build
-export JOBS BUILD CMAKE_FLAGS
+export JOBS BUILD CMAKE_FLAGS THOROUGH
 export TENSORPRESS = $(abspath $(BUILD))/tensorpress
 
 .PHONY: all demo test lint format conformance bench clean

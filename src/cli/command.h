@@ -33,6 +33,7 @@ typedef struct cli_command {
     const char *examples;      /* whole command lines */
     const cli_option *options; /* ends with {0}; may be NULL */
     bool writes;               /* takes --dry-run and --no-sync */
+    bool abbreviates;          /* takes a unique prefix of its own long options, as Python's argparse does */
     int failure_status;        /* the exit status after an error; 0 means 1 */
 
     /* Several descriptors may share a name. One has no `claims` and is the default; each other says whether

@@ -73,6 +73,7 @@ const cli_command cli_command_convert_telechat = {
     .examples = "tensorpress convert --torch_path TeleChat-52B --mindspore_path out --mp 8",
     .options = options,
     .writes = true,
+    .abbreviates = true,
     .claims = claims,
     .run = run,
 };

@@ -1,5 +1,7 @@
 #include "cli/parse.h"
 
+#include <stdio.h>
+
 #include "base/text.h"
 
 const cli_option cli_common_options[] = {
@@ -49,6 +51,31 @@ static const cli_option *find_in_any_form(const cli_command *command, query *wan
     return option;
 }
 
+static bool abbreviates(const char *word, const char *name)
+{
+    char prefix[64];
+    (void)snprintf(prefix, sizeof prefix, "%.*s", (int)strlen(word), name);
+    return *word && tp_same_name(prefix, word);
+}
+
+/* The one option that begins with `word`, among the forms of the command that allow it. */
+static const cli_option *find_abbreviated(const cli_command *command, const char *word)
+{
+    const cli_option *found = NULL;
+    for (const cli_command *const *form = cli_commands; command && *form; form++) {
+        if (!(*form)->abbreviates || strcmp((*form)->name, command->name) != 0)
+            continue;
+        for (const cli_option *option = (*form)->options; option->name; option++) {
+            if (!abbreviates(word, option->name))
+                continue;
+            if (found)
+                return NULL;
+            found = option;
+        }
+    }
+    return found;
+}
+
 static int find_command(const char *name, const cli_command **command, tp_error *err)
 {
     tp_suggestion suggestion = {.word = name};
@@ -75,6 +102,8 @@ static int parse_option(char **argv, int *at, const cli_command *command, cli_ca
     if (!is_long)
         wanted.letter = word[1];
     cli_given given = {find_in_any_form(command, &wanted), NULL};
+    if (!given.option && is_long)
+        given.option = find_abbreviated(command, wanted.name.word);
     if (!given.option || (!is_long && word[2] && !given.option->value))
         return cli_fail_usage(err, "unknown option '%s'%s%s%s", is_long ? spelt : word,
                               wanted.name.best ? "; did you mean '--" : "",
