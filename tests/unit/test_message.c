@@ -1,13 +1,7 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
 #include "base/checked.h"
 #include "base/text.h"
 #include "codec/pbtxt.h"
+#include "unit.h"
 
 enum {
     ID = 1,
@@ -50,10 +44,10 @@ static void assert_writes(const tp_message *message, tp_string expected)
     size_t size = 0;
     tp_pieces pieces = {0};
     assert_int_equal(tp_message_size(message), expected.size);
-    assert_int_equal(tp_message_lay_out(&arena, message, &pieces, &err), 0);
+    OK(tp_message_lay_out(&arena, message, &pieces, &err));
     for (size_t i = 0; i < pieces.count; size += pieces.items[i++].size) {
         const tp_piece *piece = &pieces.items[i];
-        assert_int_equal(tp_source_read(piece->source, piece->offset, bytes + size, piece->size, &err), 0);
+        OK(tp_source_read(piece->source, piece->offset, bytes + size, piece->size, &err));
     }
     assert_int_equal(size, expected.size);
     assert_memory_equal(bytes, expected.data, size);
@@ -70,7 +64,7 @@ static void odd_encodings_come_back_unchanged(void **state)
     assert_int_equal(parse(bytes, &message), 0);
     assert_int_equal(tp_message_int(message, ID), 5);
     assert_string_equal(tp_message_string(message, NAME).data, "x");
-    assert_int_equal(tp_message_numbers(&arena, message, SIZES, &sizes, &err), 0);
+    OK(tp_message_numbers(&arena, message, SIZES, &sizes, &err));
     assert_int_equal(sizes.count, 4);
     assert_memory_equal(sizes.items, ((uint64_t[]){1, 2, 3, 4}), 4 * sizeof(uint64_t));
     assert_writes(message, bytes);
@@ -91,10 +85,10 @@ static void edits_keep_their_place(void **state)
     tp_message *message;
     tp_messages parts = {0};
     assert_int_equal(parse(BYTES("\x78\x01\x22\x02\x08\x01\x22\x02\x08\x02\x70\x02"), &message), 0);
-    assert_int_equal(tp_message_children(&arena, message, PART, &parts, &err), 0);
+    OK(tp_message_children(&arena, message, PART, &parts, &err));
     parts.items[0] = tp_message_new(&arena, thing);
-    assert_int_equal(tp_message_set_string(&arena, parts.items[1], NAME, tp_string_of("n"), &err), 0);
-    assert_int_equal(tp_message_set_children(&arena, message, PART, &parts, &err), 0);
+    OK(tp_message_set_string(&arena, parts.items[1], NAME, tp_string_of("n"), &err));
+    OK(tp_message_set_children(&arena, message, PART, &parts, &err));
     assert_writes(message, BYTES("\x78\x01\x22\x00\x22\x05\x08\x02\x12\x01n\x70\x02"));
 }
 
@@ -115,7 +109,7 @@ static void unknown_text_can_be_kept(void **state)
     (void)state;
     tp_message *message;
     tp_string text = BYTES("extra { [a.b/c] { x: [1, -2] s: '}' } }  id: 3");
-    assert_int_equal(tp_pbtxt_parse(&arena, text, thing, TP_PBTXT_KEEP_UNKNOWN, &message, &err), 0);
+    OK(tp_pbtxt_parse(&arena, text, thing, TP_PBTXT_KEEP_UNKNOWN, &message, &err));
     assert_string_equal(tp_message_string(message, 0).data, "extra { [a.b/c] { x: [1, -2] s: '}' } }");
     assert_int_equal(tp_message_int(message, ID), 3);
 }

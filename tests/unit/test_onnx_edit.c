@@ -1,16 +1,9 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/path.h"
 #include "format/onnx/graph.h"
-
-#define OK(call) assert_int_equal(call, 0)
+#include "unit.h"
 
 /* IR 8, opset 17: an If node whose attribute "g" is a graph with the one node y = Relu(x). */
 static const char nested[] = "\x08\x08\x3A\x1B\x0A\x19\x22\x02If\x2A\x13\x0A\x01g\x32\x0E"
