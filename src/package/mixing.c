@@ -1,0 +1,75 @@
+/* Operators through which one row of a batch changes the answer for another. */
+#include "package/infer.h"
+
+/* Where the shape was lost on the way, the batch is taken to be still in front. */
+static bool is_batch_axis(const tp_inferred *x, int64_t axis)
+{
+    if (x->is_steady || !x->has_rank)
+        return !x->is_steady && axis == 0;
+    axis += axis < 0 ? x->rank : 0;
+    return axis >= 0 && axis < x->rank &&
+           (x->dims[axis] == TP_DIM_BATCH || (axis == 0 && x->dims[0] >= TP_DIM_DYNAMIC && x->dims[0] < 0));
+}
+
+/* For operators that models also apply to rearranged tensors, only the batch itself counts. */
+static bool is_surely_batch_axis(const tp_inferred *x, int64_t axis)
+{
+    return x->has_rank && is_batch_axis(x, axis) && x->dims[axis < 0 ? axis + x->rank : axis] == TP_DIM_BATCH;
+}
+
+static bool any_axis(const tp_inferred *x, const tp_int_list *axes,
+                     bool (*test)(const tp_inferred *, int64_t))
+{
+    for (unsigned i = 0; i < axes->count; i++)
+        if (test(x, axes->items[i]))
+            return true;
+    return false;
+}
+
+static bool reduces_batch(const tp_infer_step *step)
+{
+    tp_int_list axes;
+    if (!tp_operator_ints(step, "axes", 1, &axes))
+        return false;
+    if (axes.count == 0)
+        return !step->x->is_steady && !tp_onnx_attribute_int(step->node, "noop_with_empty_axes", 0);
+    return any_axis(step->x, &axes, is_batch_axis);
+}
+
+static bool multiplies_rows(const tp_infer_step *step)
+{
+    const tp_inferred *a = step->x, *b = tp_operator_input(step, 1);
+    bool turns_a = tp_onnx_attribute_int(step->node, "transA", 0) != 0;
+    return is_surely_batch_axis(a, turns_a ? 0 : -1) || is_surely_batch_axis(b, -1) ||
+           is_surely_batch_axis(b, -2);
+}
+
+bool tp_operator_mixes_rows(const tp_infer_step *step)
+{
+    const tp_inferred *x = step->x;
+    const tp_message *node = step->node;
+    tp_int_list axes;
+    if (tp_starts_with(tp_onnx_operator(node), "DynamicQuantize") ||
+        tp_operator_is(step, " Compress MeanVarianceNormalization NonMaxSuppression NonZero Unique "))
+        return !x->is_steady;
+    if (tp_operator_is(step, " BatchNormalization "))
+        return tp_onnx_attribute_int(node, "training_mode", 0) != 0;
+    if (tp_operator_is(step, TP_REDUCTIONS))
+        return reduces_batch(step);
+    if (tp_operator_is(step, " ArgMax ArgMin "))
+        return is_batch_axis(x, tp_onnx_attribute_int(node, "axis", 0));
+    if (tp_operator_is(step, " Softmax LogSoftmax Hardmax "))
+        return is_batch_axis(x, tp_onnx_attribute_int(node, "axis", step->inference->opset < 13 ? 1 : -1));
+    if (tp_operator_is(step, " LayerNormalization LpNormalization RMSNormalization TopK "))
+        return is_batch_axis(x, tp_onnx_attribute_int(node, "axis", -1));
+    if (tp_operator_is(step, " CumSum CumProd "))
+        return tp_operator_ints(step, "axis", 1, &axes) && any_axis(x, &axes, is_batch_axis);
+    if (tp_operator_is(step, " Gather GatherElements "))
+        return is_surely_batch_axis(x, tp_onnx_attribute_int(node, "axis", 0));
+    if (tp_operator_is(step, " Slice "))
+        return tp_operator_ints(step, "axes", 3, &axes) &&
+               (axes.count ? any_axis(x, &axes, is_surely_batch_axis) : is_surely_batch_axis(x, 0));
+    if (tp_operator_is(step, " GRU LSTM RNN "))
+        return is_surely_batch_axis(x, tp_onnx_attribute_int(node, "layout", 0));
+    return tp_operator_is(step, " Gemm MatMul ") && multiplies_rows(step);
+}

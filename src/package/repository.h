@@ -1,0 +1,15 @@
+/* How Triton reads the folders of a repository. */
+#ifndef TP_PACKAGE_REPOSITORY_H
+#define TP_PACKAGE_REPOSITORY_H
+
+#include "base/memory.h"
+
+/* The names of all subfolders, hidden ones too, in natural order. */
+int tp_list_subfolders(tp_arena *arena, const char *folder, tp_names *names, tp_error *err);
+
+/* The version that a folder of this name holds, or -1. */
+int64_t tp_version_of_folder(const char *name);
+
+bool tp_folder_has_config(tp_arena *arena, const char *folder);
+
+#endif
