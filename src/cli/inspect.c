@@ -1,7 +1,10 @@
+#include <math.h>
+
 #include "base/checked.h"
 #include "cli/print.h"
 #include "tensor/metadata.h"
 #include "tensor/tensor.h"
+#include "tensorpress/statistics.h"
 
 enum {
     PREVIEW_ELEMENTS = 4,
@@ -12,15 +15,29 @@ typedef struct inspection {
     tp_arena *arena;
     tp_model *model;
     const tp_json *details;
+    tp_statistics *statistics; /* for each tensor; NULL without --stats */
 } inspection;
 
-static void put_tensor(tp_json_writer *json, const tp_tensor *tensor)
+static void put_statistics(tp_json_writer *json, const tp_statistics *statistics)
+{
+    tp_json_put_double(tp_json_put_key(json, "min"), statistics->min);
+    tp_json_put_double(tp_json_put_key(json, "max"), statistics->max);
+    tp_json_put_double(tp_json_put_key(json, "mean"), statistics->mean);
+    tp_json_put_double(tp_json_put_key(json, "std"), statistics->deviation);
+    tp_json_put_u64(tp_json_put_key(json, "zeros"), statistics->zeros);
+    tp_json_put_u64(tp_json_put_key(json, "nan"), statistics->nans);
+    tp_json_put_u64(tp_json_put_key(json, "inf"), statistics->infinities);
+}
+
+static void put_tensor(tp_json_writer *json, const tp_tensor *tensor, const tp_statistics *statistics)
 {
     tp_json_begin_object(json);
     tp_json_put_text(tp_json_put_key(json, "name"), tp_tensor_name(tensor));
     tp_json_put_text(tp_json_put_key(json, "type"), tp_type_name(tp_tensor_type(tensor)));
     tp_json_put_u64_array(tp_json_put_key(json, "shape"), tp_tensor_shape(tensor), tp_tensor_rank(tensor));
     tp_json_put_u64(tp_json_put_key(json, "bytes"), tp_tensor_bytes(tensor));
+    if (statistics && statistics->measured)
+        put_statistics(json, statistics);
     tp_json_end_object(json);
 }
 
@@ -40,7 +57,7 @@ static int print_as_json(const inspection *job, tp_error *err)
     tp_json_end_object(&json);
     tp_json_begin_array(tp_json_put_key(&json, "tensors"));
     for (size_t i = 0; i < tp_model_tensor_count(model); i++)
-        put_tensor(&json, tp_model_tensor(model, i));
+        put_tensor(&json, tp_model_tensor(model, i), job->statistics ? &job->statistics[i] : NULL);
     tp_json_end_array(&json);
     tp_json_end_object(&json);
     return cli_print_json(&json, err);
@@ -115,10 +132,25 @@ static int print_detail(tp_arena *arena, const char *title, const tp_json *detai
     return cli_print_table(&table, err);
 }
 
+static void add_statistics(cli_table *table, const tp_statistics *statistics)
+{
+    const double figures[] = {statistics->min, statistics->max, statistics->mean, statistics->deviation};
+    const uint64_t counts[] = {statistics->zeros, statistics->nans, statistics->infinities};
+    for (size_t i = 0; i < TP_COUNT_OF(figures); i++) {
+        if (isnan(figures[i]))
+            cli_cell(table, "-");
+        else
+            cli_cell(table, "%.5g", figures[i]);
+    }
+    for (size_t i = 0; i < TP_COUNT_OF(counts); i++)
+        cli_cell(table, "%s", statistics->measured ? cli_count_text(counts[i]).text : "-");
+}
+
 static int print_tensors(const inspection *job, tp_error *err)
 {
-    cli_table table = {.arena = job->arena, .alignment = "lllr"};
-    static const char *const headings[] = {"tensor", "type", "shape", "size"};
+    cli_table table = {.arena = job->arena, .alignment = job->statistics ? "lllrrrrrrrr" : "lllr"};
+    static const char *const headings[] = {"tensor", "type", "shape", "size", "min", "max",
+                                           "mean",   "std",  "zeros", "NaN",  "inf"};
     for (size_t i = 0; i < strlen(table.alignment); i++)
         cli_cell(&table, "%s", headings[i]);
     for (size_t i = 0; i < tp_model_tensor_count(job->model); i++) {
@@ -127,6 +159,8 @@ static int print_tensors(const inspection *job, tp_error *err)
         cli_cell(&table, "%s", tp_type_name(tensor->type));
         cli_cell(&table, "%s", tp_shape_text(&tensor->shape).text);
         cli_cell(&table, "%s", tp_size_text(tensor->bytes).text);
+        if (job->statistics)
+            add_statistics(&table, &job->statistics[i]);
     }
     cli_print_blank_line();
     return cli_print_table(&table, err);
@@ -155,6 +189,11 @@ static int inspect(const cli_call *call, inspection *job, tp_error *err)
     TP_TRY(tp_model_details(job->model, &details, err));
     char *text = tp_arena_strdup(job->arena, details);
     TP_TRY(text ? tp_json_parse(job->arena, text, strlen(text), &job->details, err) : tp_fail_memory(err));
+    if (cli_flag(call, "stats")) {
+        job->statistics = TP_NEW_ARRAY(job->arena, tp_statistics, tp_model_tensor_count(job->model));
+        TP_TRY(job->statistics ? tp_model_statistics(job->model, &call->context, job->statistics, err)
+                               : tp_fail_memory(err));
+    }
     return cli_flag(call, "json") ? print_as_json(job, err)
                                   : print_as_text(job, call->operands.items[0], err);
 }
@@ -172,6 +211,7 @@ static int run(cli_call *call, tp_error *err)
 
 static const cli_option options[] = {
     {"json", 0, NULL, "print JSON, with the metadata in full"},
+    {"stats", 0, NULL, "read every tensor for its range, mean, deviation, zeros, NaN and infinities"},
     {"key", 0, "KEY", "where the weights are in a training checkpoint"},
     {0},
 };
@@ -179,8 +219,8 @@ static const cli_option options[] = {
 const cli_command cli_command_inspect = {
     .name = "inspect",
     .summary = "list a model's tensors and metadata",
-    .usage = "MODEL [--json]",
-    .examples = "tensorpress inspect model.gguf\n"
+    .usage = "MODEL [--json] [--stats]",
+    .examples = "tensorpress inspect model.gguf --stats\n"
                 "tensorpress inspect hf:openai-community/gpt2 --json",
     .options = options,
     .run = run,

@@ -32,6 +32,11 @@ int tp_h5_check(int64_t result, const char *what, tp_error *err)
         return 0;
     tp_label cause = {"libhdf5 gives no reason"};
     H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &cause);
+    if (strstr(cause.text, "version"))
+        return tp_fail_input(err,
+                             "%s, or too new for libhdf5 %d.%d: %s; if it was saved with libver='latest', "
+                             "save it without",
+                             what, H5_VERS_MAJOR, H5_VERS_MINOR, cause.text);
     return tp_fail_input(err, "%s: %s", what, cause.text);
 }
 

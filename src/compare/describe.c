@@ -1,0 +1,116 @@
+#include "compare/describe.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/checked.h"
+#include "tensor/metadata.h"
+#include "tensor/tensor.h"
+
+enum {
+    PREVIEW_BYTES = 64
+};
+
+TP_PRINTF(2) static void append(tp_label *label, const char *format, ...)
+{
+    size_t used = strlen(label->text);
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(label->text + used, sizeof label->text - used, format, args);
+    va_end(args);
+}
+
+tp_label tp_describe_relation(const tp_difference *difference)
+{
+    static const char *const words[] = {[TP_RELATION_SAME_SHAPE] = "",
+                                        [TP_RELATION_TRANSPOSED] = "transposed",
+                                        [TP_RELATION_RESHAPED] = "reshaped",
+                                        [TP_RELATION_OTHER_SHAPE] = "shape differs",
+                                        [TP_RELATION_ENCODED] = "cannot be decoded",
+                                        [TP_RELATION_NOT_NUMBERS] = "text, not compared"};
+    const tp_tensor *a = difference->a, *b = difference->b;
+    tp_label label = {""};
+    append(&label, "%s", words[difference->relation]);
+    if (!tp_shape_equal(&a->shape, &b->shape))
+        append(&label, ": %s -> %s", tp_shape_text(&a->shape).text, tp_shape_text(&b->shape).text);
+    if (difference->relation == TP_RELATION_ENCODED && a->type == b->type)
+        append(&label, "; the bytes %s", difference->changed ? "differ" : "are the same");
+    return label;
+}
+
+static void append_element(tp_label *label, const tp_value *value, size_t index)
+{
+    char preview[PREVIEW_BYTES];
+    tp_json_writer json = {0};
+    tp_json_put_metadata_element(&json, value, index);
+    tp_escape_for_terminal((tp_string){json.text.data, json.text.size}, preview, sizeof preview);
+    tp_buffer_free(&json.text);
+    append(label, "%s", preview);
+}
+
+static void append_value(tp_label *label, const tp_value *value)
+{
+    if (value->is_array)
+        append(label, "%zu item%s", value->count, tp_plural(value->count));
+    else
+        append_element(label, value, 0);
+}
+
+static size_t first_difference(const tp_value *a, const tp_value *b)
+{
+    size_t size = tp_value_size(a->type), at = 0;
+    for (; at < a->count; at++) {
+        const void *x = (const char *)a->data + at * size, *y = (const char *)b->data + at * size;
+        if (a->type == TP_VALUE_STRING ? !tp_string_equal(*(const tp_string *)x, *(const tp_string *)y)
+                                       : memcmp(x, y, size) != 0)
+            break;
+    }
+    return at;
+}
+
+tp_label tp_describe_metadata(const tp_metadata_difference *difference)
+{
+    const tp_value *a = difference->a, *b = difference->b;
+    tp_label label = {""};
+    if (!a || !b) {
+        append(&label, "only in %s: ", a ? "A" : "B");
+        append_value(&label, a ? a : b);
+    } else if (a->is_array && b->is_array && a->type == b->type && a->count == b->count) {
+        size_t at = first_difference(a, b);
+        append(&label, "first at item %zu: ", at);
+        append_element(&label, a, at);
+        append(&label, " -> ");
+        append_element(&label, b, at);
+    } else {
+        append_value(&label, a);
+        append(&label, " -> ");
+        append_value(&label, b);
+        append(&label, "%s", a->type == b->type ? "" : ", of another type");
+    }
+    return label;
+}
+
+tp_label tp_describe_verdict(const tp_comparison *comparison)
+{
+    size_t count = comparison->tensor_count, differing = 0, changed = 0;
+    for (size_t i = 0; i < count; i++) {
+        differing += !comparison->tensors[i]->equal;
+        changed += comparison->tensors[i]->changed > 0;
+    }
+    tp_label label = {""};
+    if (differing)
+        append(&label, "%zu of %zu tensor%s differ%s", differing, count, tp_plural(count),
+               differing == 1 ? "s" : "");
+    else if (count)
+        append(&label, "%zu tensor%s %s", count, tp_plural(count),
+               changed ? "within the tolerance" : "with the same values");
+    else
+        append(&label, "no tensor name in common");
+    if (comparison->only_in_a_count)
+        append(&label, ", %zu only in A", comparison->only_in_a_count);
+    if (comparison->only_in_b_count)
+        append(&label, ", %zu only in B", comparison->only_in_b_count);
+    if (comparison->renamed_count)
+        append(&label, " (%zu renamed)", comparison->renamed_count);
+    return label;
+}

@@ -1,0 +1,64 @@
+/* Bringing two models to the same names and to real values. */
+#include "compare/job.h"
+
+#include "format/format.h"
+#include "llm/hf/hf.h"
+#include "recipe/recipe.h"
+#include "tensor/fp8.h"
+
+static size_t count_twins(const tp_model *a, const tp_model *b, bool same_type)
+{
+    size_t twins = 0;
+    for (size_t i = 0; i < a->tensors.count; i++) {
+        const tp_tensor *twin = tp_model_find(b, a->tensors.items[i]->name);
+        twins += twin && (!same_type || twin->type == a->tensors.items[i]->type);
+    }
+    return twins;
+}
+
+/* Integers copied into another format have left their scales behind, and can only be compared as they are. */
+static bool is_plain_copy(const tp_model *a, const tp_model *b)
+{
+    return !a->format->dequantize != !b->format->dequantize && a->tensors.count == b->tensors.count &&
+           count_twins(a, b, true) == a->tensors.count;
+}
+
+static bool is_gguf(const tp_model *model)
+{
+    return strcmp(model->format->name, "gguf") == 0;
+}
+
+static int make_real(tp_compare_job *job, size_t side, tp_error *err)
+{
+    tp_model *model = job->stored[side], *other = job->stored[1 - side];
+    if (!job->options->recipe && is_gguf(other) && !is_gguf(model) && tp_hf_is_known(model) &&
+        count_twins(model, other, false) == 0) {
+        tp_info(job->context, "%s: comparing under GGUF's names and layouts", model->location);
+        return tp_hf_map_tensors(&job->arena, model, job->context, &job->models[side], err);
+    }
+    int status = model->format->dequantize
+                     ? model->format->dequantize(&job->arena, model, &job->models[side], err)
+                     : tp_model_apply_fp8_scales(&job->arena, model, &job->models[side], err);
+    return tp_error_at(err, status, "%s", model->location);
+}
+
+int tp_compare_open(tp_compare_job *job, const char *a, const char *b, tp_error *err)
+{
+    const tp_compare_options *options = job->options;
+    for (size_t side = 0; side < 2; side++) {
+        TP_TRY(
+            tp_model_load(&job->arena, side ? b : a, options->open, job->context, &job->stored[side], err));
+        job->models[side] = job->stored[side];
+    }
+    bool raw = options->raw || is_plain_copy(job->stored[0], job->stored[1]);
+    for (size_t side = 0; side < 2 && !raw; side++)
+        TP_TRY(make_real(job, side, err));
+    if (!options->recipe)
+        return 0;
+    tp_recipe_request request = {.name = options->recipe,
+                                 .settings = options->settings,
+                                 .setting_count = options->setting_count,
+                                 .reverse = options->reverse};
+    return tp_recipe_map_model(&job->arena, &request, job->models[0], job->context, &job->models[0], NULL,
+                               err);
+}

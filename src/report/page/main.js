@@ -1,0 +1,90 @@
+// The heading, the summary and the notes, and what ties the parts together.
+
+const MOST_NOTES = 1000, MOST_OPEN_NOTES = 12;
+
+function summaryTile(label, figure, remark) {
+  return html("div", { class: "card" }, html("p", { class: "hint" }, label), html("p", { class: "figure" }, figure),
+    html("p", { class: "hint clip", title: remark }, remark));
+}
+
+function drawSummary(rows) {
+  const values = sum(rows, (row) => row.count), changed = rows.filter((row) => row.changed).length;
+  const before = sum(rows, (row) => row.count * row.bitsA), after = sum(rows, (row) => row.count * row.bitsB);
+  const snr = overallSnr(rows), worst = worstOf(rows);
+  const meaning = Number.isFinite(snr) ? `the error is ${formatNumber(100 * 10 ** (-snr / 20), 2)}% of the signal`
+    : snr > 0 ? "no value changed" : "some values are beyond comparison";
+  const ratio = after < before ? `, ${formatNumber(before / after)}× smaller` : "";
+  byId("summary").replaceChildren(
+    summaryTile("Overall SNR", formatSnr(snr), meaning),
+    summaryTile("Worst tensor", changed ? formatSnr(worst.snr) : "none", changed ? worst.name : ""),
+    summaryTile("Size", formatBytes(after / 8), `from ${formatBytes(before / 8)}${ratio}`),
+    summaryTile("Bits per value", formatNumber(after / values), `from ${formatNumber(before / values)}`),
+    summaryTile("Tensors changed", formatCount(changed),
+      `of ${formatCount(rows.length)}, with ${formatScaled(values, ["", "k", "M", "B", "T"])} values`));
+}
+
+function noteList([title, notes]) {
+  const item = ([, name, text]) => html("li", {}, html("span", { class: "name" }, name), " ", hint(text));
+  const rest = notes.length > MOST_NOTES ? html("li", {}, `and ${formatCount(notes.length - MOST_NOTES)} more`) : [];
+  return html("details", { class: "card", ...(notes.length <= MOST_OPEN_NOTES && { open: "" }) },
+    html("summary", {}, title, " ", hint(formatCount(notes.length))),
+    html("ul", {}, notes.slice(0, MOST_NOTES).map(item), rest));
+}
+
+function drawFrame() {
+  for (const key of ["title", "exact", "approximate", "version"]) byId(key).textContent = printable(report[key]);
+  document.title = printable(`${report.approximate} · ${report.title}`);
+  const fact = ([label, text]) => html("span", {}, html("b", {}, label), " ", text);
+  fill(byId("facts"), {}, inTuples(report.facts, 2).map(fact));
+  fill(byId("notes"), {}, [...groupBy(inTuples(report.notes, 3), ([list]) => list)].map(noteList));
+}
+
+function choose(row) {
+  table.chosen = row;
+  drawDetail(row);
+  scrollToRow(row);
+  markChosen(row);
+}
+
+// All groups share one colour scale, so that switching between them shows a real difference.
+function setUpGroups() {
+  const groups = groupBy(report.rows, (row) => row.group), scale = colourScale(report.rows);
+  const buttons = [...groups].map(([name, rows]) => {
+    const button = html("button", { type: "button" }, printable(name));
+    button.addEventListener("click", () => {
+      for (const other of buttons) other.setAttribute("aria-pressed", other === button);
+      drawSummary(rows);
+      drawHeatMap(rows, scale);
+      drawScatter(rows, scale);
+      drawTable(rows, scale);
+      choose(worstOf(rows));
+    });
+    return button;
+  });
+  if (buttons.length > 1) fill(byId("groups"), {}, buttons);
+  buttons[0].click();
+}
+
+function setUpTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)"), { dataset } = document.documentElement;
+  const setDark = (dark) => { dataset.theme = dark ? "dark" : "light"; };
+  setDark(system.matches);
+  system.addEventListener("change", () => setDark(system.matches));
+  byId("theme").addEventListener("click", () => setDark(dataset.theme === "light"));
+}
+
+setUpTheme();
+drawFrame();
+if (report.rows.length) {
+  setUpTable(choose);
+  setUpGroups();
+  document.addEventListener("pointermove", showTooltip);
+  document.addEventListener("click", (event) => {
+    const target = event.target.closest("[data-row]");
+    if (!target) return;
+    choose(report.rows[target.dataset.row]);
+    byId("detail").scrollIntoView({ block: "nearest", behavior: "smooth" });
+  });
+} else {
+  document.querySelector("main").replaceChildren(html("p", { class: "card empty" }, "No tensors could be paired."));
+}
