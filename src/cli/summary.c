@@ -25,8 +25,7 @@ typedef struct totals {
     size_t tensors;
     uint64_t values;
     uint64_t bytes;
-    double signal;
-    double noise;
+    double squared_errors; /* relative ones, so that tensors of any scale count by their size */
 } totals;
 
 static const tp_quantized_tensor *tensor_at(const summary *s, size_t index)
@@ -34,18 +33,17 @@ static const tp_quantized_tensor *tensor_at(const summary *s, size_t index)
     return tp_quantize_result_tensor(s->result, s->index, index);
 }
 
+static double error_of(const tp_quantized_tensor *tensor)
+{
+    return tensor && tensor->signal > 0 ? sqrt(tensor->noise / tensor->signal) : 0;
+}
+
 static void add_to(totals *sum, const tp_quantized_tensor *tensor)
 {
     sum->tensors++;
     sum->values += tensor->value_count;
     sum->bytes += tensor->bytes;
-    sum->signal += tensor->signal;
-    sum->noise += tensor->noise;
-}
-
-static double relative_error(double signal, double noise)
-{
-    return signal > 0 ? sqrt(noise / signal) : 0;
+    sum->squared_errors += error_of(tensor) * error_of(tensor) * (double)tensor->value_count;
 }
 
 static int print_plan(const summary *s, tp_error *err)
@@ -99,8 +97,8 @@ static int print_types(const summary *s, tp_error *err)
         cli_cell(&table, "%s", tp_type_name(type));
         cli_cell(&table, "%zu tensor%s", sum->tensors, sum->tensors == 1 ? " " : "s");
         cli_cell(&table, "%s", tp_size_text(sum->bytes).text);
-        if (sum->noise > 0)
-            cli_cell(&table, "error %.2f%%", 100 * relative_error(sum->signal, sum->noise));
+        if (sum->squared_errors > 0)
+            cli_cell(&table, "error %.2f%%", 100 * sqrt(sum->squared_errors / (double)sum->values));
         else
             cli_cell(&table, "%s", "");
     }
@@ -137,11 +135,6 @@ static int print_notes(const summary *s, tp_error *err)
     if (groups.count > NOTES_SHOWN)
         cli_print("  and %zu more notes, which --dry-run lists", groups.count - NOTES_SHOWN);
     return 0;
-}
-
-static double error_of(const tp_quantized_tensor *tensor)
-{
-    return tensor ? relative_error(tensor->signal, tensor->noise) : 0;
 }
 
 static int print_worst(const summary *s, tp_error *err)

@@ -151,7 +151,7 @@ int tp_imatrix_load(tp_arena *arena, const char *path, const char *const *includ
     loader load = {arena, imatrix, include, exclude, 0};
     const tp_source *source;
     char magic[4];
-    *imatrix = (tp_imatrix){.path = path};
+    *imatrix = (tp_imatrix){.path = path, .is_selection = (include && *include) || (exclude && *exclude)};
     TP_TRY(tp_model_new(arena, &imatrix->entries, err));
     TP_TRY(tp_source_open(arena, path, &source, err));
     TP_TRY(tp_source_refuse_impostor(source, err));
@@ -213,6 +213,29 @@ static int check_same_model(const tp_imatrix *imatrix, const tp_network *network
     return 0;
 }
 
+/* A shallower model of the same width, such as a distilled one, has only entries that fit. It shows in that
+ * they cover the first layers without a gap and then stop. Layers that predict further tokens never run. */
+static int check_same_depth(const tp_imatrix *imatrix, const tp_network *network, tp_error *err)
+{
+    uint64_t covered = 0, layers = 0;
+    for (size_t i = 0; i < network->count; i++) {
+        const tp_weight *weight = &network->weights[i];
+        if (!weight->in_layer || weight->role == TP_ROLE_KEPT)
+            continue;
+        if (weight->importance && weight->layer > covered)
+            return 0;
+        covered = weight->importance ? weight->layer + 1 : covered;
+        layers = weight->layer + 1;
+    }
+    layers -= tp_min(layers, tp_network_number(network, "nextn_predict_layers", 0));
+    if (imatrix->is_selection || covered < 2 || covered >= layers)
+        return 0;
+    return tp_fail_input(err,
+                         "%s: covers %" PRIu64 " layers, but %s has %" PRIu64 ": " ANOTHER_MODEL
+                         ", or use it as it is with --include-weights blk",
+                         imatrix->path, covered, network->model->location, layers);
+}
+
 int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_context *context,
                       tp_error *err)
 {
@@ -228,6 +251,7 @@ int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_c
         else if (weight->role != TP_ROLE_KEPT && weight->in_layer && missing++ == 0)
             first_missing = weight->tensor->name;
     }
+    TP_TRY(check_same_depth(imatrix, network, err));
     TP_TRY(tp_tiles_run(context, "checking", entries->tensors.items, entries->tensors.count, check_tile,
                         entries, err));
     network->has_importance = entries->tensors.count > 0;

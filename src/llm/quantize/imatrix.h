@@ -15,6 +15,7 @@ typedef struct tp_imatrix {
     tp_model *entries; /* lazy F32 means, named after their weights */
     tp_string dataset;
     uint64_t chunk_count;
+    bool is_selection; /* entries were asked for by name, so gaps are meant */
 } tp_imatrix;
 
 /* Keeps the entries whose names hold a word of `include` and none of `exclude`. Both may be NULL. */

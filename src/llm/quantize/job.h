@@ -6,6 +6,7 @@
 #include "llm/quantize/imatrix.h"
 #include "llm/quantize/overrides.h"
 #include "llm/quantize/preset.h"
+#include "report/report.h"
 #include "tensor/cast.h"
 
 /* What becomes of one tensor. */
@@ -13,6 +14,7 @@ typedef struct tp_choice {
     tp_type type;
     const char *note;
     tp_cast_report measured;
+    tp_tally *tally; /* its row on the HTML page, or NULL */
 } tp_choice;
 
 /* One output. */
@@ -35,6 +37,7 @@ typedef struct tp_quantize_job {
     const tp_model *source;
     tp_network network;
     tp_imatrix imatrix;
+    tp_report *page; /* NULL without options->html */
 } tp_quantize_job;
 
 /* Fills the variant's choices from its preset and the overrides. With no preset, the tensors that are free to
@@ -43,6 +46,9 @@ int tp_variant_choose(const tp_quantize_job *job, tp_variant *variant, tp_error 
 
 /* Makes the variant's lazy model and its split from its choices. */
 int tp_variant_build(const tp_quantize_job *job, tp_variant *variant, tp_error *err);
+
+/* Gives each tensor of a variant that is built a row on the job's page, which streaming then fills. */
+int tp_variant_watch(const tp_quantize_job *job, tp_variant *variant, tp_error *err);
 
 /* Adds the variant, as it was written, to `result`. */
 int tp_variant_report(const tp_quantize_job *job, const tp_variant *variant, tp_quantize_result *result,

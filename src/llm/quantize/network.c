@@ -91,11 +91,15 @@ static tp_label key_of(const tp_network *network, const char *suffix)
     return key;
 }
 
+const tp_value *tp_network_value(const tp_network *network, const char *suffix)
+{
+    return tp_metadata_find(&network->model->metadata, key_of(network, suffix).text);
+}
+
 uint64_t tp_network_number(const tp_network *network, const char *suffix, uint64_t otherwise)
 {
     uint64_t number;
-    const tp_value *value = tp_metadata_find(&network->model->metadata, key_of(network, suffix).text);
-    return tp_value_u64(value, 0, &number) ? number : otherwise;
+    return tp_value_u64(tp_network_value(network, suffix), 0, &number) ? number : otherwise;
 }
 
 static uint64_t count_layers(const tp_network *network)

@@ -53,7 +53,10 @@ int tp_network_prune(tp_network *network, const char *layers, tp_error *err);
 /* Works out the facts that presets ask about. Comes after every change to the keys or the layers. */
 void tp_network_survey(tp_network *network);
 
-/* The number under the key ARCHITECTURE.`suffix`, the first one if each layer has its own, or `otherwise`. */
+/* The value of the key ARCHITECTURE.`suffix`, or NULL. */
+const tp_value *tp_network_value(const tp_network *network, const char *suffix);
+
+/* The same as a number: the first one if each layer has its own, or `otherwise`. */
 uint64_t tp_network_number(const tp_network *network, const char *suffix, uint64_t otherwise);
 
 /* The N of a name that starts "blk.N.", and what follows that. NULL for any other name. */

@@ -105,16 +105,34 @@ static int protect_inputs(const tp_quantize_job *job, tp_writer *writer, tp_erro
     return tp_writer_protect(writer, job->network.model, err);
 }
 
-static int plan_variant(tp_quantize_job *job, tp_variant *variant, const char *out, tp_writer *writer,
-                        tp_error *err)
+static int plan_variant(tp_quantize_job *job, tp_variant *variant, const char *out, tp_error *err)
 {
-    const tp_quantize_options *options = job->options;
     TP_TRY(tp_quantize_output_path(job->arena, job->source, out, variant->label, job->variants.count > 1,
                                    &variant->path, err));
-    TP_TRY(tp_variant_choose(job, variant, err));
-    TP_TRY(variant->preset ? tp_variant_build(job, variant, err) : tp_variant_fit_target(job, variant, err));
     variant->label = variant->preset ? variant->preset->name : "measured mix";
+    TP_TRY(tp_variant_choose(job, variant, err));
+    return variant->preset ? tp_variant_build(job, variant, err) : tp_variant_fit_target(job, variant, err);
+}
 
+static int begin_page(tp_quantize_job *job, tp_writer *writer, const char *out, tp_error *err)
+{
+    const tp_variant *first = &job->variants.items[0];
+    bool several = job->variants.count > 1;
+    tp_report_heading heading = {.title = tp_arena_printf(job->arena, "Quantization to %s",
+                                                          several ? job->options->type : first->label),
+                                 .exact = job->source->location,
+                                 .approximate = several && out ? out : first->path};
+    if (!heading.title)
+        return tp_fail_memory(err);
+    TP_TRY(tp_report_new(job->arena, writer->outputs, job->options->html, &heading, &job->page, err));
+    for (size_t i = 0; i < job->variants.count; i++)
+        TP_TRY(tp_variant_watch(job, &job->variants.items[i], err));
+    return 0;
+}
+
+static int add_files(const tp_quantize_job *job, tp_variant *variant, tp_writer *writer, tp_error *err)
+{
+    const tp_quantize_options *options = job->options;
     size_t first = tp_outputs_count(writer->outputs);
     if (options->keep_split || options->max_shard_size)
         TP_TRY(tp_shards_remove_outdated(job->arena, writer->outputs, variant->path, err));
@@ -129,11 +147,19 @@ static int run_job(tp_quantize_job *job, tp_model *source, const char *out, tp_q
 {
     tp_writer writer;
     TP_TRY(open_network(job, source, err));
+    for (size_t i = 0; i < job->variants.count; i++)
+        TP_TRY(plan_variant(job, &job->variants.items[i], out, err));
+
     TP_TRY(tp_writer_init(&writer, job->arena, job->context, err));
     TP_TRY(protect_inputs(job, &writer, err));
+    if (job->options->html)
+        TP_TRY(begin_page(job, &writer, out, err));
     for (size_t i = 0; i < job->variants.count; i++)
-        TP_TRY(plan_variant(job, &job->variants.items[i], out, &writer, err));
+        TP_TRY(add_files(job, &job->variants.items[i], &writer, err));
     TP_TRY(tp_stream_run(&writer.stream, err));
+
+    if (job->page)
+        TP_TRY(tp_report_write(job->page, err));
     TP_TRY(tp_quantize_result_new(result, err));
     for (size_t i = 0; i < job->variants.count; i++)
         TP_TRY(tp_variant_report(job, &job->variants.items[i], *result, err));

@@ -2,8 +2,8 @@
 #include "llm/quantize/job.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
+#include "base/checked.h"
 #include "llm/to_gguf.h"
 #include "report/result.h"
 
@@ -68,7 +68,9 @@ static int add_tensor(const tp_quantize_job *job, tp_variant *variant, size_t in
     tp_cast_options options = {.importance = weight->importance,
                                .require_finite = true,
                                .measure_error = true,
-                               .report = &choice->measured};
+                               .report = &choice->measured,
+                               .observe = choice->tally ? tp_tally_observe : NULL,
+                               .observer = choice->tally};
     const tp_tensor *tensor;
     TP_TRY(tp_tensor_cast(job->arena, weight->tensor, choice->type, &options, &tensor, err));
     return tp_model_add(variant->model, tensor, err);
@@ -127,6 +129,27 @@ int tp_variant_build(const tp_quantize_job *job, tp_variant *variant, tp_error *
     TP_TRY(set_keys(job, variant, err));
     return tp_gguf_split_by_size(job->arena, variant->model, job->options->max_shard_size, &variant->split,
                                  err);
+}
+
+int tp_variant_watch(const tp_quantize_job *job, tp_variant *variant, tp_error *err)
+{
+    double values = (double)tp_max(tp_model_value_count(variant->model), 1);
+    const char *size = tp_arena_printf(job->arena, "%s, %.2f bits per weight",
+                                       tp_size_text(tp_gguf_size(variant->model, &variant->split)).text,
+                                       8 * (double)tp_model_bytes(variant->model) / values);
+    TP_TRY(size ? tp_report_add_fact(job->page, variant->label, size, err) : tp_fail_memory(err));
+    for (size_t i = 0; i < job->network.count; i++) {
+        const tp_tensor *tensor = job->network.weights[i].tensor;
+        tp_choice *choice = &variant->choices[i];
+        tp_report_row row = {.group = job->variants.count > 1 ? variant->label : NULL,
+                             .name = tensor->name,
+                             .shape = tensor->shape,
+                             .exact_type = tensor->type,
+                             .approximate_type = choice->type,
+                             .note = choice->note};
+        TP_TRY(tp_report_add_row(job->page, &row, &choice->tally, err));
+    }
+    return tp_variant_build(job, variant, err);
 }
 
 static uint64_t source_size(const tp_model *source)
