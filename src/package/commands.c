@@ -9,6 +9,7 @@
 #include "package/repository.h"
 
 #define PLAIN "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-"
+#define URL_MARKS "~!$&'()*+,;=:@" /* a URL's path takes these too */
 
 enum {
     MOST_SPELT_VALUES = 16
@@ -80,12 +81,7 @@ static void add_curl(tp_buffer *command, const char *name, const tp_buffer *json
         tp_buffer_printf(command, "; head -c %" PRIu64 " /dev/zero; } | ", zeros);
     }
     tp_buffer_add_text(command, "curl localhost:8000/v2/models/");
-    for (; *name; name++) {
-        if (strchr(PLAIN, *name))
-            tp_buffer_add(command, name, 1);
-        else
-            tp_buffer_printf(command, "%%%02X", (uint8_t)*name);
-    }
+    add_shell_word(command, name);
     if (zeros) {
         tp_buffer_printf(command, "/infer -H 'Inference-Header-Content-Length: %zu' --data-binary @-",
                          json->size);
@@ -99,6 +95,13 @@ int tp_request_command(tp_remarks *remarks, const char *name, const tp_message *
                        tp_error *err)
 {
     *command = NULL;
+    if (name[strspn(name, PLAIN URL_MARKS)]) {
+        tp_note(remarks,
+                "a URL cannot hold the name '%s' as it is, and Triton may not decode it; to reach the model "
+                "over HTTP, give a --name of letters, digits and ._-",
+                name);
+        return 0;
+    }
     if (!tp_config_has(config, "input"))
         return 0;
     tp_json_writer json = {0};

@@ -4,7 +4,7 @@
 
 #include "package/config.h"
 
-/* A curl request that fits the config. NULL if that lists no inputs. */
+/* A curl request that fits the config. NULL if that lists no inputs, or no URL can hold the name. */
 int tp_request_command(tp_remarks *remarks, const char *name, const tp_message *config, const char **command,
                        tp_error *err);
 

@@ -59,7 +59,8 @@ static void choose_outputs(plan *p, const tp_package_options *options, tp_remark
         p->max_batch_size = 1;
     if (!options->has_max_batch_size && !p->joins_requests)
         tp_note(remarks, "max_batch_size %s: %s",
-                p->max_batch_size ? "1, since Triton would raise a 0 and join requests" : "0 and full shapes",
+                p->max_batch_size ? "1, so one row a request, since Triton would raise a 0 and join requests"
+                                  : "0 and full shapes",
                 tp_interface_batch_obstacle(p->interface).text);
     if (name && p->lists_outputs)
         tp_note(remarks,

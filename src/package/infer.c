@@ -25,29 +25,17 @@ bool tp_operator_is(const tp_infer_step *step, const char *names)
 }
 
 /* A tensor that cannot be read is merely not known here: copying the model will say why. */
-bool tp_operator_ints(const tp_infer_step *step, const char *attribute, size_t input, tp_int_list *list)
+bool tp_known_ints(const tp_inferred *value, tp_int_list *list)
 {
-    tp_error ignored;
-    const tp_message *given = tp_onnx_attribute(step->node, attribute);
-    *list = (tp_int_list){0};
-    if (given) {
-        tp_reader reader;
-        tp_reader_init(&reader, NULL, 0, &ignored);
-        tp_number_cursor cursor = tp_message_cursor(given, ONNX_ATTRIBUTE_INTS);
-        for (uint64_t value; tp_number_cursor_next(&cursor, &reader, &value);) {
-            if (list->count == TP_MAX_RANK)
-                return false;
-            list->items[list->count++] = (int64_t)value;
-        }
-        return reader.status == 0 && !tp_message_has(given, ONNX_ATTRIBUTE_REFERENCE);
-    }
-    const tp_tensor *tensor = tp_operator_input(step, input)->constant;
+    const tp_tensor *tensor = value->constant;
+    *list = value->folded ? *value->folded : (tp_int_list){0};
     if (!tensor)
-        return tp_message_string_at(step->node, ONNX_NODE_INPUT, input).size == 0;
-    int32_t narrow[TP_MAX_RANK];
+        return value->folded != NULL;
+    int32_t narrow[TP_MOST_INTS];
     bool is_narrow = tensor->type == TP_TYPE_I32;
-    if (tensor->count > TP_MAX_RANK || (!is_narrow && tensor->type != TP_TYPE_I64))
+    if (tensor->count > TP_MOST_INTS || (!is_narrow && tensor->type != TP_TYPE_I64))
         return false;
+    tp_error ignored;
     tp_worker worker = {0};
     list->count = (unsigned)tensor->count;
     int status =
@@ -56,6 +44,25 @@ bool tp_operator_ints(const tp_infer_step *step, const char *attribute, size_t i
     for (unsigned i = 0; status == 0 && is_narrow && i < list->count; i++)
         list->items[i] = narrow[i];
     return status == 0;
+}
+
+bool tp_operator_ints(const tp_infer_step *step, const char *attribute, size_t input, tp_int_list *list)
+{
+    const tp_message *given = tp_onnx_attribute(step->node, attribute);
+    if (!given)
+        return tp_known_ints(tp_operator_input(step, input), list) ||
+               tp_message_string_at(step->node, ONNX_NODE_INPUT, input).size == 0;
+    tp_error ignored;
+    tp_reader reader;
+    tp_reader_init(&reader, NULL, 0, &ignored);
+    tp_number_cursor cursor = tp_message_cursor(given, ONNX_ATTRIBUTE_INTS);
+    *list = (tp_int_list){0};
+    for (uint64_t value; tp_number_cursor_next(&cursor, &reader, &value);) {
+        if (list->count == TP_MOST_INTS)
+            return false;
+        list->items[list->count++] = (int64_t)value;
+    }
+    return reader.status == 0 && !tp_message_has(given, ONNX_ATTRIBUTE_REFERENCE);
 }
 
 static int remember(tp_inference *inference, tp_string name, const tp_inferred *value, tp_error *err)
@@ -80,6 +87,19 @@ static void adopt_noted_sizes(const tp_inferred *noted, tp_inferred *y)
             y->dims[i] = y->dims[i] < 0 || y->dims[i] == noted->dims[i] ? noted->dims[i] : TP_DIM_UNKNOWN;
 }
 
+static int fold(const tp_infer_step *step, tp_inferred *y, tp_error *err)
+{
+    tp_int_list values;
+    if (!tp_infer_values(step, y, &values))
+        return 0;
+    tp_int_list *kept = TP_NEW(step->inference->arena, tp_int_list);
+    if (!kept)
+        return tp_fail_memory(err);
+    *kept = values;
+    y->folded = kept;
+    return 0;
+}
+
 static int infer_node(tp_inference *inference, const tp_message *node, tp_error *err)
 {
     tp_infer_step step = {inference, node, NULL};
@@ -100,6 +120,8 @@ static int infer_node(tp_inference *inference, const tp_message *node, tp_error 
                 tp_onnx_values(tp_message_child(tp_onnx_attribute(node, "value"), ONNX_ATTRIBUTE_TENSOR)));
         else if (output < 2)
             tp_infer_output(&step, output, &y);
+        if (output == 0)
+            TP_TRY(fold(&step, &y, err));
         y.is_steady = is_steady || tp_operator_is(&step, " Shape Size ");
         adopt_noted_sizes(tp_inferred_value(inference, name), &y);
         TP_TRY(remember(inference, name, &y, err));

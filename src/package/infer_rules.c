@@ -47,6 +47,14 @@ static int64_t multiply(int64_t a, int64_t b)
     return a == TP_DIM_UNKNOWN || b == TP_DIM_UNKNOWN || a == 0 || b == 0 ? TP_DIM_UNKNOWN : TP_DIM_DYNAMIC;
 }
 
+static int64_t add(int64_t a, int64_t b)
+{
+    int64_t sum;
+    if (a >= 0 && b >= 0)
+        return __builtin_add_overflow(a, b, &sum) ? TP_DIM_UNKNOWN : sum;
+    return a == TP_DIM_UNKNOWN || b == TP_DIM_UNKNOWN ? TP_DIM_UNKNOWN : TP_DIM_DYNAMIC;
+}
+
 static int64_t product_of(const tp_inferred *x, unsigned from, unsigned to)
 {
     int64_t product = 1;
@@ -109,7 +117,36 @@ static bool gemm(const tp_infer_step *step, tp_inferred *y)
            push(y, b->dims[tp_onnx_attribute_int(step->node, "transB", 0) == 0]);
 }
 
-/* Convolution and pooling. An exporter writes fixed spatial sizes down itself. */
+/* One entry of an attribute that lists sizes; -1 if it is out of the range that is followed. */
+static int64_t window_setting(const tp_infer_step *step, const char *name, unsigned index, int64_t otherwise)
+{
+    tp_int_list list;
+    if (!tp_onnx_attribute(step->node, name))
+        return otherwise;
+    bool is_given = tp_operator_ints(step, name, 0, &list) && index < list.count;
+    return is_given && (uint64_t)list.items[index] <= INT16_MAX ? list.items[index] : -1;
+}
+
+/* How often the window fits along a spatial axis. Automatic padding and rounding up are not followed. */
+static int64_t window_count(const tp_infer_step *step, unsigned axis)
+{
+    int64_t size = step->x->dims[2 + axis], kernel = window_setting(step, "kernel_shape", axis, -1),
+            stride = window_setting(step, "strides", axis, 1),
+            dilation = window_setting(step, "dilations", axis, 1),
+            before = window_setting(step, "pads", axis, 0),
+            after = window_setting(step, "pads", step->x->rank - 2 + axis, 0);
+    tp_string padding = tp_message_string(tp_onnx_attribute(step->node, "auto_pad"), ONNX_ATTRIBUTE_STRING);
+    if (size < 0)
+        return size == TP_DIM_UNKNOWN ? size : TP_DIM_DYNAMIC;
+    if (size > INT32_MAX || kernel < 1 || stride < 1 || dilation < 1 || before < 0 || after < 0 ||
+        (padding.size && !tp_string_is(padding, "NOTSET")) ||
+        tp_onnx_attribute_int(step->node, "ceil_mode", 0))
+        return TP_DIM_UNKNOWN;
+    int64_t room = size + before + after - (kernel - 1) * dilation - 1;
+    return room < 0 ? TP_DIM_UNKNOWN : room / stride + 1;
+}
+
+/* Convolution and pooling. */
 static bool window(const tp_infer_step *step, tp_inferred *y)
 {
     const tp_inferred *x = step->x, *weights = tp_operator_input(step, 1);
@@ -119,7 +156,21 @@ static bool window(const tp_infer_step *step, tp_inferred *y)
     if (tp_operator_is(step, " Conv "))
         y->dims[1] = weights->rank ? weights->dims[0] : TP_DIM_UNKNOWN;
     for (unsigned i = 2; i < x->rank; i++)
-        y->dims[i] = is_global ? 1 : x->dims[i] < TP_DIM_UNKNOWN ? TP_DIM_DYNAMIC : TP_DIM_UNKNOWN;
+        y->dims[i] = is_global ? 1 : window_count(step, i - 2);
+    return true;
+}
+
+static bool pad(const tp_infer_step *step, tp_inferred *y)
+{
+    unsigned rank = step->x->rank;
+    tp_int_list amounts;
+    if (!tp_operator_ints(step, "pads", 1, &amounts) || amounts.count != 2 * rank ||
+        tp_message_string_at(step->node, ONNX_NODE_INPUT, 3).size || !same(step, y))
+        return false;
+    for (unsigned i = 0; i < amounts.count; i++)
+        if (amounts.items[i])
+            y->dims[i % rank] =
+                amounts.items[i] < 0 ? TP_DIM_UNKNOWN : add(y->dims[i % rank], amounts.items[i]);
     return true;
 }
 
@@ -158,7 +209,8 @@ static bool reshape(const tp_infer_step *step, tp_inferred *y)
 {
     tp_int_list shape;
     unsigned open = TP_MAX_RANK;
-    if (!tp_operator_ints(step, "shape", 1, &shape) || tp_onnx_attribute_int(step->node, "allowzero", 0))
+    if (!tp_operator_ints(step, "shape", 1, &shape) || shape.count > TP_MAX_RANK ||
+        tp_onnx_attribute_int(step->node, "allowzero", 0))
         return false;
     for (unsigned i = 0; i < shape.count; i++) {
         open = shape.items[i] < 0 ? i : open;
@@ -203,7 +255,8 @@ static bool unsqueeze(const tp_infer_step *step, tp_inferred *y)
 {
     tp_int_list axes;
     uint32_t mask;
-    if (!tp_operator_ints(step, "axes", 1, &axes) || !resolve_axes(&axes, step->x->rank + axes.count, &mask))
+    if (!tp_operator_ints(step, "axes", 1, &axes) || step->x->rank + axes.count > TP_MAX_RANK ||
+        !resolve_axes(&axes, step->x->rank + axes.count, &mask))
         return false;
     for (unsigned i = 0, next = 0; i < step->x->rank + axes.count; i++) {
         bool is_new = mask >> i & 1;
@@ -220,14 +273,6 @@ static bool gather(const tp_infer_step *step, tp_inferred *y)
     return indices->has_rank && resolve_axis(tp_onnx_attribute_int(step->node, "axis", 0), x->rank, &axis) &&
            push_range(y, x, 0, axis) && push_range(y, indices, 0, indices->rank) &&
            push_range(y, x, axis + 1, x->rank);
-}
-
-static int64_t add(int64_t a, int64_t b)
-{
-    int64_t sum;
-    if (a >= 0 && b >= 0)
-        return __builtin_add_overflow(a, b, &sum) ? TP_DIM_UNKNOWN : sum;
-    return a == TP_DIM_UNKNOWN || b == TP_DIM_UNKNOWN ? TP_DIM_UNKNOWN : TP_DIM_DYNAMIC;
 }
 
 static bool concat(const tp_infer_step *step, tp_inferred *y)
@@ -273,8 +318,7 @@ static const struct {
     {" Abs BatchNormalization Cast Ceil Celu Clip Cos CumSum DequantizeLinear Dropout Elu Erf Exp Floor Gelu "
      "HardSigmoid HardSwish Identity InstanceNormalization IsInf IsNaN LRN LayerNormalization LeakyRelu Log "
      "LogSoftmax LpNormalization Mish Neg Not PRelu QuantizeLinear Reciprocal Relu Round Selu Sigmoid Sign "
-     "Sin "
-     "Softmax Softplus Softsign Sqrt Tanh ",
+     "Sin Softmax Softplus Softsign Sqrt Tanh ",
      same},
     {" Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where "
      "Xor ",
@@ -282,6 +326,7 @@ static const struct {
     {" MatMul MatMulInteger ", matmul},
     {" Gemm ", gemm},
     {" Conv AveragePool MaxPool GlobalAveragePool GlobalMaxPool ", window},
+    {" Pad ", pad},
     {" Flatten ", flatten},
     {" Transpose ", transpose},
     {" Reshape ", reshape},

@@ -37,7 +37,9 @@ static void settle_output(const tp_inference *inference, const tp_map *input_sym
         int64_t inferred = agrees ? found->dims[i] : TP_DIM_UNKNOWN;
         if (dim->size < 0 && inferred >= 0)
             *dim = (tp_onnx_dim){inferred, ""};
-        bool follows_input = tp_map_find(input_symbols, tp_string_of(dim->name), NULL) &&
+        /* torch can give the batch's name to a later dimension that has nothing to do with it. */
+        bool repeats_first = i > 0 && strcmp(dim->name, port->dims[0].name) == 0;
+        bool follows_input = tp_map_find(input_symbols, tp_string_of(dim->name), NULL) && !repeats_first &&
                              (*dim->name || (i == 0 && inference->is_classical_ml));
         bool is_sure = dim->size >= 0 ? inferred < 0 || inferred == dim->size
                                       : inferred != TP_DIM_UNKNOWN || follows_input;

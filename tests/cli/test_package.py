@@ -113,6 +113,8 @@ def graph(operator, x, y, extra=(), **attributes):
         (graph("Relu", ["n", 2], ["m", 2]), 0, "dims: [ -1, 2 ]", "nothing shows"),
         (graph("Softmax", ["n", 2], ["n", 2], axis=0), 0, "dims: [ -1, 2 ]", "through Softmax"),
         (graph("Tile", ["n", 2], ["n", "k"], [[1, 2]]), 64, "} ] dynamic_batching", "left for Triton"),
+        (graph("Pad", ["n", 2], ["n", "n"], [[0, 1, 0, 2]]), 64, "dims: [ 5 ]", "dynamic batching"),
+        (graph("Tile", ["n", 2], ["n", "n"], [[1, 2]]), 1, "} ] instance_group", "left for Triton"),
         (graph("Tile", ["n", 2], ["m", "k"], [[2, 2]]), 1, "} ] instance_group", "would raise a 0"),
     ],
 )
