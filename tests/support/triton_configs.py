@@ -71,7 +71,6 @@ CORE_FAULTS = {
     "labels": (GOOD.replace("[ 3 ]", '[ 3 ] label_filename: "none.txt"'), "label file"),
     "warm_file": (warmup(value='data_type: TYPE_FP32 dims: 4 input_data_file: "x"'), "missing or too short"),
     "warm_dims": (warmup(value="data_type: TYPE_FP32 dims: -1 zero_data: true"), "real sizes"),
-    "warm_size": (warmup(size=9), "above max_batch_size"),
     "warm_input": (warmup(key="z"), "lacks the input 'x'"),
 }
 
@@ -88,6 +87,7 @@ BACKEND_FAULTS = {
     "batch_in_dims": (GOOD.replace("[ 4 ]", "[ -1, 4 ]"), "write dims: [ 4 ]"),
     "batch_dropped": (GOOD.replace(": 8", ": 0"), "write dims: [ -1, 4 ]"),
     "loose_output": (GOOD.replace("[ 3 ]", "[ -1 ]"), "write dims: [ 3 ]"),
+    "warm_size": (warmup(size=9), "above max_batch_size"),
     "completed": (UNBATCHED.split("output")[0], "max_batch_size 4 from auto-complete"),
 }
 
