@@ -48,7 +48,7 @@ int tp_infer(tp_arena *arena, const tp_onnx *onnx, const tp_onnx_ports *inputs, 
 /* Never NULL: nothing is known about an unknown name. */
 const tp_inferred *tp_inferred_value(const tp_inference *inference, tp_string name);
 
-/* One node, for the rules of infer_rules.c, infer_values.c and mixing.c. */
+/* One node, for the rules of infer_*.c and mixing.c. */
 typedef struct tp_infer_step {
     const tp_inference *inference;
     const tp_message *node;
@@ -68,6 +68,9 @@ bool tp_operator_ints(const tp_infer_step *step, const char *attribute, size_t i
 
 /* Leaves `y` without a rank if there is no rule. */
 void tp_infer_output(const tp_infer_step *step, size_t output, tp_inferred *y);
+
+/* How often the window fits along a spatial axis. Automatic padding and rounding up are not followed. */
+int64_t tp_window_count(const tp_infer_step *step, unsigned axis);
 
 /* Works out the values of the first output, whose shape it may complete. False if it cannot. */
 bool tp_infer_values(const tp_infer_step *step, tp_inferred *y, tp_int_list *values);

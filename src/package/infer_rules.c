@@ -89,6 +89,8 @@ static bool same(const tp_infer_step *step, tp_inferred *y)
 
 static bool broadcast(const tp_infer_step *step, tp_inferred *y)
 {
+    if (step->inference->opset < 8 && tp_operator_is(step, " Max Mean Min Sum "))
+        return same(step, y);
     tp_string name;
     for (size_t at = 0; tp_message_next_string(step->node, ONNX_NODE_INPUT, &at, &name);) {
         const tp_inferred *x = tp_inferred_value(step->inference, name);
@@ -117,35 +119,6 @@ static bool gemm(const tp_infer_step *step, tp_inferred *y)
            push(y, b->dims[tp_onnx_attribute_int(step->node, "transB", 0) == 0]);
 }
 
-/* One entry of an attribute that lists sizes; -1 if it is out of the range that is followed. */
-static int64_t window_setting(const tp_infer_step *step, const char *name, unsigned index, int64_t otherwise)
-{
-    tp_int_list list;
-    if (!tp_onnx_attribute(step->node, name))
-        return otherwise;
-    bool is_given = tp_operator_ints(step, name, 0, &list) && index < list.count;
-    return is_given && (uint64_t)list.items[index] <= INT16_MAX ? list.items[index] : -1;
-}
-
-/* How often the window fits along a spatial axis. Automatic padding and rounding up are not followed. */
-static int64_t window_count(const tp_infer_step *step, unsigned axis)
-{
-    int64_t size = step->x->dims[2 + axis], kernel = window_setting(step, "kernel_shape", axis, -1),
-            stride = window_setting(step, "strides", axis, 1),
-            dilation = window_setting(step, "dilations", axis, 1),
-            before = window_setting(step, "pads", axis, 0),
-            after = window_setting(step, "pads", step->x->rank - 2 + axis, 0);
-    tp_string padding = tp_message_string(tp_onnx_attribute(step->node, "auto_pad"), ONNX_ATTRIBUTE_STRING);
-    if (size < 0)
-        return size == TP_DIM_UNKNOWN ? size : TP_DIM_DYNAMIC;
-    if (size > INT32_MAX || kernel < 1 || stride < 1 || dilation < 1 || before < 0 || after < 0 ||
-        (padding.size && !tp_string_is(padding, "NOTSET")) ||
-        tp_onnx_attribute_int(step->node, "ceil_mode", 0))
-        return TP_DIM_UNKNOWN;
-    int64_t room = size + before + after - (kernel - 1) * dilation - 1;
-    return room < 0 ? TP_DIM_UNKNOWN : room / stride + 1;
-}
-
 /* Convolution and pooling. */
 static bool window(const tp_infer_step *step, tp_inferred *y)
 {
@@ -156,7 +129,7 @@ static bool window(const tp_infer_step *step, tp_inferred *y)
     if (tp_operator_is(step, " Conv "))
         y->dims[1] = weights->rank ? weights->dims[0] : TP_DIM_UNKNOWN;
     for (unsigned i = 2; i < x->rank; i++)
-        y->dims[i] = is_global ? 1 : window_count(step, i - 2);
+        y->dims[i] = is_global ? 1 : tp_window_count(step, i - 2);
     return true;
 }
 
