@@ -60,9 +60,10 @@ static int add(added_tokens *added, bool has_id, uint64_t id, tp_string text, co
     }
     added->strips_right |= tp_json_bool(tp_json_get(flags, "rstrip"), false);
     TP_TRY(tp_map_put(vocabulary->scratch, &vocabulary->ids, text, id, err));
-    if (vocabulary->types[id] == TP_TOKEN_UNKNOWN || vocabulary->types[id] == TP_TOKEN_BYTE)
-        if (tp_string_equal(text, vocabulary->texts[id]))
-            return 0;
+    /* What a SentencePiece model says of its own pieces stands. */
+    if (!vocabulary->is_added[id] && vocabulary->types[id] != TP_TOKEN_NORMAL &&
+        vocabulary->types[id] != TP_TOKEN_UNUSED && tp_string_equal(text, vocabulary->texts[id]))
+        return 0;
 
     bool is_control = tp_json_bool(tp_json_get(flags, "special"), false) || looks_special(text.data);
     if (!is_control && vocabulary->kind == TP_VOCABULARY_SENTENCEPIECE)

@@ -99,6 +99,13 @@ static bool find_role(const special_tokens *special, role_index index, size_t *i
            find_text(vocabulary, special->implied[index], id);
 }
 
+/* "<s>" or "[CLS]". vocab.json and vocab.txt have no way to say that these are special, while an ordinary
+ * word that serves as padding must stay one. */
+static bool is_marker(tp_string text)
+{
+    return text.size > 2 && (text.data[0] == '<' || text.data[0] == '[');
+}
+
 static int store_ids(const special_tokens *special, tp_error *err)
 {
     tp_vocabulary *vocabulary = special->vocabulary;
@@ -113,8 +120,7 @@ static int store_ids(const special_tokens *special, tp_error *err)
             continue;
         }
         TP_TRY(tp_metadata_set_u32(vocabulary->metadata, roles[index].key, (uint32_t)id, err));
-        /* vocab.txt has no way to say that a token is special. */
-        if (vocabulary->kind == TP_VOCABULARY_WORDPIECE && vocabulary->types[id] == TP_TOKEN_NORMAL)
+        if (vocabulary->types[id] == TP_TOKEN_NORMAL && is_marker(vocabulary->texts[id]))
             vocabulary->types[id] = TP_TOKEN_CONTROL;
     }
     return 0;

@@ -1,0 +1,299 @@
+"""The tokenizer.* keys made from a Hugging Face folder. tests/conformance compares llama.cpp's token ids."""
+
+import itertools
+import json
+import struct
+
+import pytest
+
+from support import assert_fails, command
+from support.hf_folder import BYTE_LEVEL, converted, edit_json, write_json, write_llama, write_tokenizer
+from support.measure import measure
+
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 499723\n"
+PIECES = [
+    ("<unk>", 0, UNKNOWN),
+    ("<s>", 0, CONTROL),
+    ("</s>", 0, CONTROL),
+    ("<0x0A>", 0, BYTE),
+    ("▁a", -1.5, NORMAL),
+    ("▁▁", 0, USER_DEFINED),
+]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_llama(tmp_path / "tiny")
+    return tmp_path / "tiny"
+
+
+def keys(folder, *flags, warns=None):
+    """The tokenizer's keys without their prefixes, as plain Python values."""
+    return {
+        key.removeprefix("tokenizer.").removeprefix("ggml."): value.tolist()
+        if hasattr(value, "tolist")
+        else value
+        for key, value in converted(folder, *flags, warns=warns).metadata.items()
+        if key.startswith("tokenizer.")
+    }
+
+
+def refused(folder, *says, flags=(), status=1):
+    assert_fails(
+        "quantize",
+        folder,
+        folder.parent / "out.gguf",
+        "F16",
+        *flags,
+        says=says,
+        untouched=folder.parent,
+        status=status,
+    )
+
+
+def bpe(vocab, merges=(), **settings):
+    return {
+        "type": "BPE",
+        "vocab": {text: i for i, text in enumerate(vocab)},
+        "merges": list(merges),
+    } | settings
+
+
+def sentencepiece_model(algorithm=2):
+    def message(number, payload):
+        return bytes([number << 3 | 2, len(payload)]) + payload
+
+    pieces = [
+        message(1, message(1, text.encode()) + struct.pack("<BfBB", 0x15, score, 0x18, kind))
+        for text, score, kind in PIECES
+    ]
+    return b"".join(pieces) + message(2, bytes([0x18, algorithm, 0x98, 0x02, 1]))
+
+
+def test_byte_level(folder):
+    write_tokenizer(folder)
+    assert keys(folder) == {
+        "model": "gpt2",
+        "pre": "gpt-2",
+        "tokens": ["a", "b", "Ġ", "ab", "<|endoftext|>", "[PAD5]", "[PAD6]", "[PAD7]"],
+        "token_type": [NORMAL] * 4 + [CONTROL] + [UNUSED] * 3,
+        "merges": ["a b"],
+        "bos_token_id": 4,
+        "eos_token_id": 4,
+        "add_bos_token": False,
+        "add_eos_token": False,
+    }
+
+
+def test_merges_in_both_spellings_and_odd_tokens(folder):
+    write_tokenizer(folder, model=bpe(["a", "\0", "[PAD5]"], ["a b", ["a b", "c"]]))
+    found = keys(folder)
+    assert found["merges"] == ["a b", "aĠb c"]
+    assert found["tokens"][:4] == ["a", "\0", "[PAD5]", "[PAD3]"]
+    assert len(set(found["tokens"])) == 8
+
+
+def test_vocab_json_and_merges_saved_on_windows(folder):
+    write_json(folder / "vocab.json", {"a": 0, "#": 1, "<|endoftext|>": 2})
+    (folder / "merges.txt").write_bytes(b"\xef\xbb\xbf#version: 0.2\r\na #\r\n# a\r\n\r\n")
+    found = keys(folder)
+    assert found["merges"] == ["a #", "# a"]
+    assert found["token_type"][:3] == [NORMAL, NORMAL, CONTROL]
+
+
+def test_added_tokens_from_all_three_files(folder):
+    write_tokenizer(folder)
+    write_json(folder / "added_tokens.json", {"<think>": 5, "<|tool|>": 6})
+    write_json(
+        folder / "tokenizer_config.json",
+        {"added_tokens_decoder": {"7": {"content": "[INST]", "special": True}, "8": {"content": "<image>"}}},
+    )
+    found = keys(folder, warns="'<image>' (8)")
+    assert found["tokens"][5:] == ["<think>", "<|tool|>", "[INST]"]
+    assert found["token_type"][5:] == [USER_DEFINED, CONTROL, CONTROL]
+
+
+def test_a_bare_list_does_not_demote_a_control_token(folder):
+    (folder / "tokenizer.model").write_bytes(sentencepiece_model())
+    write_json(folder / "added_tokens.json", {"<s>": 1, "</s>": 2})
+    assert keys(folder)["token_type"][1:3] == [CONTROL, CONTROL]
+
+
+def test_a_repeated_text_goes_to_the_added_token(folder):
+    write_tokenizer(folder)
+    write_json(folder / "added_tokens.json", {"ab": 6})
+    tokens = keys(folder, warns="'ab'")["tokens"]
+    assert (tokens[3], tokens[6]) == ("[PAD3]", "ab")
+
+
+def test_where_special_ids_come_from(folder):
+    write_tokenizer(folder)
+    edit_json(folder / "config.json", bos_token_id=[1, 0], eos_token_id=0, pad_token_id=-1)
+    write_json(
+        folder / "tokenizer_config.json",
+        {"eos_token": {"content": "ab"}, "bos_token": None, "add_bos_token": True},
+    )
+    write_json(folder / "special_tokens_map.json", {"unk_token": "Ġ", "eos_token": "a"})
+    found = keys(folder)
+    assert {key: value for key, value in found.items() if key.endswith("_id")} == {
+        "bos_token_id": 1,
+        "eos_token_id": 3,
+        "unknown_token_id": 2,
+    }
+    assert not found["add_bos_token"]
+
+
+def test_chat_templates(folder):
+    write_tokenizer(folder)
+    listed = [{"name": "default", "template": "old"}, {"name": "tool use", "template": "tools"}]
+    write_json(folder / "tokenizer_config.json", {"chat_template": listed})
+    assert keys(folder)["chat_template"] == "old"
+    (folder / "chat_template.jinja").write_text("new\n")
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates" / "rag.jinja").write_text("documents")
+    assert {key: value for key, value in keys(folder).items() if key.startswith("chat")} == {
+        "chat_template": "new\n",
+        "chat_template.rag": "documents",
+        "chat_template.tool_use": "tools",
+        "chat_templates": ["rag", "tool_use"],
+    }
+
+
+def test_chat_template_of_a_processor(folder):
+    write_tokenizer(folder)
+    write_json(folder / "chat_template.json", {"chat_template": "{{ messages }}"})
+    assert keys(folder)["chat_template"] == "{{ messages }}"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "nearest"),
+    [
+        (r"\w+", "gpt-2"),
+        (r"\p{N}", "smollm"),
+        (r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|.", "qwen2"),
+        (r"\p{Lu}+|\p{N}{1,3}", "gpt-4o"),
+    ],
+)
+def test_an_unknown_pattern_gets_the_nearest_and_a_warning(pattern, nearest, folder):
+    steps = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"},
+        BYTE_LEVEL | {"use_regex": False},
+    ]
+    write_tokenizer(folder, pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
+    assert keys(folder, warns="--pre")["pre"] == nearest
+    assert keys(folder, "--pre", "tekken")["pre"] == "tekken"
+
+
+def test_a_misspelt_pre(folder):
+    write_tokenizer(folder)
+    refused(folder, "lama-bpe", "did you mean 'llama-bpe'", flags=["--pre", "lama-bpe"], status=2)
+
+
+def test_sentencepiece(folder):
+    (folder / "tokenizer.model").write_bytes(sentencepiece_model())
+    write_json(folder / "added_tokens.json", {"▁▁▁": 6})
+    assert keys(folder) == {
+        "model": "llama",
+        "pre": "default",
+        "tokens": [text for text, _, _ in PIECES] + ["   ", "[PAD7]"],
+        "scores": [0, 0, 0, 0, -1.5, 0, -1000, -10000],
+        "token_type": [UNKNOWN, CONTROL, CONTROL, BYTE, NORMAL, NORMAL, USER_DEFINED, UNUSED],
+        "unknown_token_id": 0,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+        "add_space_prefix": True,
+        "add_bos_token": True,
+        "add_eos_token": False,
+    }
+
+
+def test_a_unigram_model_is_converted_with_a_warning(folder):
+    (folder / "tokenizer.model").write_bytes(sentencepiece_model(algorithm=1))
+    assert keys(folder, warns="not a BPE model")["model"] == "llama"
+
+
+def test_a_stale_sentencepiece_model_yields_to_tokenizer_json(folder):
+    (folder / "tokenizer.model").write_bytes(sentencepiece_model())
+    vocab = ["<unk>", "<s>", "</s>", "<0x0A>", "a", "aa", "aaa"]
+    model = bpe(vocab, ["a a", "aa a", "a aa"], byte_fallback=True)
+    write_tokenizer(folder, model=model, pre_tokenizer=None, added_tokens=[])
+    found = keys(folder)
+    assert found["tokens"][:7] == vocab
+    assert found["scores"][4:7] == [-1e9, 0, -1]
+    assert found["token_type"][3] == BYTE
+
+
+def test_every_cut_of_a_sentencepiece_model_is_refused(folder):
+    whole = sentencepiece_model()
+    for size in range(len(whole)):
+        (folder / "tokenizer.model").write_bytes(whole[:size])
+        refused(folder, "tokenizer.model")
+
+
+def test_cased_wordpiece(folder):
+    (folder / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\nThe\n##s\n##\n")
+    write_json(folder / "tokenizer_config.json", {"do_lower_case": False})
+    found = keys(folder, warns="letter case")
+    assert found["tokens"][:7] == ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "▁The", "s", "▁##"]
+    assert (found["bos_token_id"], found["seperator_token_id"], found["add_bos_token"]) == (2, 3, True)
+
+
+def test_no_tokenizer(folder):
+    refused(folder, folder, "tokenizer is missing", "tokenizer.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("tokenizer.json", LFS_POINTER, "LFS"),
+        ("tokenizer.model", LFS_POINTER, "LFS"),
+        ("tokenizer.json", '{"model": {"vocab": {"a"', "truncated"),
+        ("tokenizer.json", "[]", "no 'model'"),
+        ("tokenizer.model", "IQ== 0\nIg== 1\n", "SentencePiece"),
+        ("tokenizer_config.json", "{,}", "JSON"),
+        ("vocab.json", '{"a": 0}', "merges.txt"),
+        ("vocab.txt", "", "empty"),
+    ],
+)
+def test_broken_file(name, content, cause, folder):
+    (folder / name).write_text(content)
+    refused(folder, name, cause)
+
+
+@pytest.mark.parametrize(
+    ("description", "cause"),
+    [
+        ({"model": {"type": "Unigram", "vocab": []}}, "Unigram"),
+        ({"pre_tokenizer": {"type": "Whitespace"}}, "neither byte-level"),
+        ({"model": bpe("abcdefghi")}, "only 8 rows"),
+        ({"model": bpe("ab") | {"vocab": {"a": -1}}}, "'a' has no valid id"),
+        ({"model": bpe("ab") | {"vocab": ["a"]}}, "an array"),
+        ({"model": bpe("ab") | {"merges": None}}, "merges"),
+        ({"model": bpe("ab", ["ab"])}, "not a pair"),
+        ({"added_tokens": [{"content": "<x>"}]}, "'<x>' lacks its id"),
+    ],
+)
+def test_unusable_tokenizer_json(description, cause, folder):
+    write_tokenizer(folder, **description)
+    refused(folder, "tokenizer.json", cause)
+
+
+@pytest.mark.parametrize("byte_level", [True, False])
+def test_a_tokenizer_as_large_as_gemma_3s_stays_within_the_memory_bound(byte_level, folder):
+    words = (
+        "".join(word) for length in range(1, 7) for word in itertools.product("▁etaoinsr", repeat=length)
+    )
+    vocab = list(itertools.islice(words, 262_144))
+    merges = [[word[:cut], word[cut:]] for word in vocab[9:] for cut in (1, -1)]
+    description = {
+        "model": bpe(vocab, merges, byte_fallback=True),
+        "pre_tokenizer": BYTE_LEVEL if byte_level else None,
+    }
+    write_llama(folder, vocab=len(vocab), eos_token_id=1)
+    (folder / "tokenizer.json").write_text(
+        json.dumps(description, indent=2, ensure_ascii=False), encoding="utf-8"
+    )
+    assert (folder / "tokenizer.json").stat().st_size > 30e6
+    job = command("quantize", folder, folder.parent / "out.gguf", "Q8_0", "--no-sync", "--threads", 2)
+    assert measure(job).peak_mb <= 256

@@ -1,0 +1,122 @@
+"""llama.cpp's library, for what its programs do not print: all logits, and many tokenizations at once.
+
+The structures follow llama.h of the pinned build. Of the parameters, only the leading fields are spelt out.
+"""
+
+import ctypes as c
+import functools
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from support import THREADS
+
+
+def _structure(**fields):
+    return type("Structure", (c.Structure,), {"_fields_": list(fields.items())})
+
+
+pointer, i32 = c.c_void_p, c.c_int32
+ModelParameters = _structure(before=pointer * 8, vocab_only=c.c_bool, rest=c.c_bool * 7)
+ContextParameters = _structure(
+    n_ctx=i32, n_batch=i32, n_ubatch=i32, n_seq_max=i32, n_rs_seq=i32, n_threads=i32, n_threads_batch=i32,
+    ctx_type=i32, rope_scaling_type=i32, pooling_type=i32, attention_type=i32, flash_attn_type=i32,
+    rope=c.c_float * 8, cb_eval=pointer * 2, type_k=i32, type_v=i32, abort=pointer * 2,
+    embeddings=c.c_bool, flags=c.c_bool * 5, samplers=pointer * 2,
+)  # fmt: skip
+Batch = _structure(n_tokens=i32, token=pointer, unused=pointer * 4, logits=pointer)
+LogFunction = c.CFUNCTYPE(None, c.c_int, c.c_char_p, pointer)
+
+SIGNATURES = {
+    "log_set": (None, LogFunction, pointer),
+    "model_default_params": (ModelParameters,),
+    "context_default_params": (ContextParameters,),
+    "model_load_from_file": (pointer, c.c_char_p, ModelParameters),
+    "model_free": (None, pointer),
+    "model_get_vocab": (pointer, pointer),
+    "model_n_embd": (i32, pointer),
+    "vocab_n_tokens": (i32, pointer),
+    "tokenize": (i32, pointer, c.c_char_p, i32, pointer, i32, c.c_bool, c.c_bool),
+    "init_from_model": (pointer, pointer, ContextParameters),
+    "free": (None, pointer),
+    "decode": (i32, pointer, Batch),
+    "get_logits": (c.POINTER(c.c_float), pointer),
+    "get_embeddings": (c.POINTER(c.c_float), pointer),
+    "get_embeddings_seq": (c.POINTER(c.c_float), pointer, i32),
+}
+
+_log = []
+_record = LogFunction(lambda _level, text, _user: _log.append(text.decode(errors="replace")))
+
+
+@functools.cache
+def _library():
+    library = c.CDLL(str(Path(sys.prefix) / "lib" / "libllama.so"))
+    for name, (result, *arguments) in SIGNATURES.items():
+        function = getattr(library, f"llama_{name}")
+        function.restype, function.argtypes = result, arguments
+    library.llama_log_set(_record, None)
+    library.llama_backend_init()
+    return library
+
+
+class Model:
+    """A loaded GGUF file, for use in a `with` statement."""
+
+    def __init__(self, path, vocab_only=False):
+        self.lib = _library()
+        parameters = self.lib.llama_model_default_params()
+        parameters.vocab_only = vocab_only
+        _log.clear()
+        self.model = self.lib.llama_model_load_from_file(bytes(path), parameters)
+        assert self.model, f"llama.cpp does not load {path}:\n{''.join(_log[-4:])}"
+        self.vocab = self.lib.llama_model_get_vocab(self.model)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.lib.llama_model_free(self.model)
+
+    def tokenize(self, text):
+        """With the BOS and EOS that the file asks for, and special tokens recognised."""
+        data = text.encode()
+        ids = np.empty(len(data) * 3 + 8, np.int32)
+        count = self.lib.llama_tokenize(self.vocab, data, len(data), ids.ctypes.data, len(ids), True, True)
+        return ids[:count].tolist()
+
+    def _run(self, ids, read, context=256, embeddings=False):
+        parameters = self.lib.llama_context_default_params()
+        parameters.n_ctx = parameters.n_batch = parameters.n_ubatch = context
+        parameters.n_threads = parameters.n_threads_batch = THREADS
+        parameters.flash_attn_type = parameters.type_k = parameters.type_v = 0  # all in float32
+        parameters.embeddings = embeddings
+        state = self.lib.llama_init_from_model(self.model, parameters)
+        assert state, "".join(_log[-4:])
+        try:
+            tokens, wanted = np.array(ids, np.int32), np.ones(len(ids), np.int8)
+            batch = Batch(n_tokens=len(ids), token=tokens.ctypes.data, logits=wanted.ctypes.data)
+            assert self.lib.llama_decode(state, batch) == 0, "".join(_log[-4:])
+            return read(state).copy()
+        finally:
+            self.lib.llama_free(state)
+
+    def logits(self, ids, **options):
+        """[tokens, vocabulary]"""
+        shape = (len(ids), self.lib.llama_vocab_n_tokens(self.vocab))
+        return self._run(
+            ids, lambda state: np.ctypeslib.as_array(self.lib.llama_get_logits(state), shape), **options
+        )
+
+    def embeddings(self, ids):
+        """[width] if the file names a pooling, else [tokens, width]."""
+        width = self.lib.llama_model_n_embd(self.model)
+
+        def read(state):
+            pooled = self.lib.llama_get_embeddings_seq(state, 0)
+            if pooled:
+                return np.ctypeslib.as_array(pooled, (width,))
+            return np.ctypeslib.as_array(self.lib.llama_get_embeddings(state), (len(ids), width))
+
+        return self._run(ids, read, embeddings=True)

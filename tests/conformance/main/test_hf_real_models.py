@@ -1,0 +1,74 @@
+"""Published models: llama.cpp on our F32 file against tokenizers and transformers."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from libllama import Model
+from mixed_text import ASCII, MIXED, WITHOUT_HANGUL
+from tokenizers import Tokenizer
+
+from support import THREADS, gguf_file, run
+from support.real import GPT2, SMOLLM2, evaluation_text, fetch
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+torch.set_num_threads(THREADS)
+
+
+@pytest.fixture
+def convert(tmp_path):
+    out = tmp_path / "model.gguf"
+
+    def to_f32(folder):
+        assert "warning" not in run("quantize", folder, out, "F32", "--no-sync").stderr
+        return out
+
+    yield to_f32
+    out.unlink(missing_ok=True)
+
+
+def assert_same_ids(ours, folder, texts):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    for text in [*texts, evaluation_text().read_text()[:50_000]]:
+        assert ours.tokenize(text) == tokenizer.encode(text).ids, text[:80]
+
+
+def relative_error(actual, expected):
+    error = np.abs(actual - expected.numpy()).max() / expected.abs().max().item()
+    print(f"relative error {error:.1e}")
+    return error
+
+
+@pytest.mark.parametrize(
+    ("repository", "pre", "tolerance"), [(GPT2, "gpt-2", 2e-3), (SMOLLM2, "smollm", 1e-4)]
+)
+def test_language_model(repository, pre, tolerance, convert):
+    folder = fetch(repository)
+    path = convert(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    metadata = gguf_file.read(path).metadata
+    assert metadata["general.name"] == repository.split("/")[1]
+    assert metadata["tokenizer.ggml.pre"] == pre
+    assert metadata["tokenizer.ggml.eos_token_id"] == tokenizer.eos_token_id
+    assert metadata.get("tokenizer.chat_template") == tokenizer.chat_template
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with Model(path) as ours, torch.no_grad():
+        assert_same_ids(ours, folder, [*MIXED, "<|im_start|>user\nHi<|im_end|>\n<|endoftext|>"])
+        ids = ours.tokenize(MIXED[0] + MIXED[1])
+        assert relative_error(ours.logits(ids), model(torch.tensor([ids])).logits[0]) <= tolerance
+
+
+def test_sentence_embeddings(convert):
+    folder = fetch(MINILM)
+    model = transformers.AutoModel.from_pretrained(folder)
+    with Model(convert(folder)) as ours, torch.no_grad():
+        assert_same_ids(ours, folder, [*WITHOUT_HANGUL, "a [MASK] b"])
+        ids = ours.tokenize(ASCII[0])
+        expected = model(torch.tensor([ids])).last_hidden_state[0].mean(0)
+        pooled = ours.embeddings(ids)
+    assert pooled.shape == expected.shape
+    assert relative_error(pooled, expected) <= 2e-3
