@@ -289,64 +289,38 @@ static void recall(machine *m, uint64_t index)
         fail(m, "it refers to an object that it never stored");
 }
 
+/* clang-format off */
 /* These three return false for an opcode that is not theirs. */
 static bool step_value(machine *m, tp_pickle_opcode opcode)
 {
     switch (opcode) {
-    case OP_NONE:
-        push_new(m, TP_PICKLE_NONE);
-        break;
+    case OP_NONE: push_new(m, TP_PICKLE_NONE); break;
     case OP_NEWTRUE:
-    case OP_NEWFALSE:
-        push_new(m, TP_PICKLE_BOOL)->integer = opcode == OP_NEWTRUE;
-        break;
+    case OP_NEWFALSE: push_new(m, TP_PICKLE_BOOL)->integer = opcode == OP_NEWTRUE; break;
     case OP_BININT1:
-    case OP_BININT2:
-        push_integer(m, (int64_t)tp_reader_le(&m->reader, opcode == OP_BININT1 ? 1 : 2));
-        break;
-    case OP_BININT:
-        push_signed(m, 4);
-        break;
+    case OP_BININT2: push_integer(m, (int64_t)tp_reader_le(&m->reader, opcode == OP_BININT1 ? 1 : 2)); break;
+    case OP_BININT: push_signed(m, 4); break;
     case OP_LONG1:
-    case OP_LONG4:
-        push_signed(m, tp_reader_le(&m->reader, opcode == OP_LONG1 ? 1 : 4));
-        break;
+    case OP_LONG4: push_signed(m, tp_reader_le(&m->reader, opcode == OP_LONG1 ? 1 : 4)); break;
     case OP_INT:
-    case OP_LONG:
-        push_decimal(m);
-        break;
-    case OP_BINFLOAT:
-        push_float(m);
-        break;
-    case OP_SHORT_BINUNICODE:
-        push_string(m, TP_PICKLE_TEXT, 1);
-        break;
-    case OP_BINUNICODE:
-        push_string(m, TP_PICKLE_TEXT, 4);
-        break;
-    case OP_BINUNICODE8:
-        push_string(m, TP_PICKLE_TEXT, 8);
-        break;
+    case OP_LONG: push_decimal(m); break;
+    case OP_BINFLOAT: push_float(m); break;
+    case OP_SHORT_BINUNICODE: push_string(m, TP_PICKLE_TEXT, 1); break;
+    case OP_BINUNICODE: push_string(m, TP_PICKLE_TEXT, 4); break;
+    case OP_BINUNICODE8: push_string(m, TP_PICKLE_TEXT, 8); break;
     case OP_SHORT_BINSTRING:
-    case OP_SHORT_BINBYTES:
-        push_string(m, TP_PICKLE_BYTES, 1);
-        break;
+    case OP_SHORT_BINBYTES: push_string(m, TP_PICKLE_BYTES, 1); break;
     case OP_BINSTRING:
-    case OP_BINBYTES:
-        push_string(m, TP_PICKLE_BYTES, 4);
-        break;
+    case OP_BINBYTES: push_string(m, TP_PICKLE_BYTES, 4); break;
     case OP_BINBYTES8:
-    case OP_BYTEARRAY8:
-        push_string(m, TP_PICKLE_BYTES, 8);
-        break;
+    case OP_BYTEARRAY8: push_string(m, TP_PICKLE_BYTES, 8); break;
     case OP_EXT1:
     case OP_EXT2:
     case OP_EXT4:
         tp_reader_skip(&m->reader, 1U << (opcode - OP_EXT1));
         push_new(m, TP_PICKLE_OPAQUE);
         break;
-    default:
-        return false;
+    default: return false;
     }
     return true;
 }
@@ -356,59 +330,30 @@ static bool step_structure(machine *m, tp_pickle_opcode opcode)
     switch (opcode) {
     case OP_EMPTY_TUPLE:
     case OP_EMPTY_LIST:
-    case OP_EMPTY_SET:
-        push_new(m, TP_PICKLE_SEQUENCE);
-        break;
-    case OP_EMPTY_DICT:
-        push_new(m, TP_PICKLE_DICT);
-        break;
+    case OP_EMPTY_SET: push_new(m, TP_PICKLE_SEQUENCE); break;
+    case OP_EMPTY_DICT: push_new(m, TP_PICKLE_DICT); break;
     case OP_TUPLE1:
     case OP_TUPLE2:
-    case OP_TUPLE3:
-        push_tuple(m, last(m, (size_t)(opcode - OP_TUPLE1) + 1));
-        break;
+    case OP_TUPLE3: push_tuple(m, last(m, (size_t)(opcode - OP_TUPLE1) + 1)); break;
     case OP_TUPLE:
-    case OP_FROZENSET:
-        push_tuple(m, pop_mark(m));
-        break;
-    case OP_APPEND:
-        fill(m, last(m, 1), false);
-        break;
+    case OP_FROZENSET: push_tuple(m, pop_mark(m)); break;
+    case OP_APPEND: fill(m, last(m, 1), false); break;
     case OP_APPENDS:
-    case OP_ADDITEMS:
-        fill(m, pop_mark(m), false);
-        break;
-    case OP_SETITEM:
-        fill(m, last(m, 2), true);
-        break;
-    case OP_SETITEMS:
-        fill(m, pop_mark(m), true);
-        break;
-    case OP_GLOBAL:
-        read_global(m);
-        break;
-    case OP_STACK_GLOBAL:
-        pop_global(m);
-        break;
+    case OP_ADDITEMS: fill(m, pop_mark(m), false); break;
+    case OP_SETITEM: fill(m, last(m, 2), true); break;
+    case OP_SETITEMS: fill(m, pop_mark(m), true); break;
+    case OP_GLOBAL: read_global(m); break;
+    case OP_STACK_GLOBAL: pop_global(m); break;
     case OP_NEWOBJ_EX:
         pop(m); /* keyword arguments */
         push_call(m);
         break;
     case OP_REDUCE:
-    case OP_NEWOBJ:
-        push_call(m);
-        break;
-    case OP_OBJ:
-        push_instance(m);
-        break;
-    case OP_BUILD:
-        build(m);
-        break;
-    case OP_BINPERSID:
-        push_persistent(m);
-        break;
-    default:
-        return false;
+    case OP_NEWOBJ: push_call(m); break;
+    case OP_OBJ: push_instance(m); break;
+    case OP_BUILD: build(m); break;
+    case OP_BINPERSID: push_persistent(m); break;
+    default: return false;
     }
     return true;
 }
@@ -417,40 +362,22 @@ static bool step_control(machine *m, tp_pickle_opcode opcode)
 {
     switch (opcode) {
     case OP_PROTO:
-    case OP_FRAME:
-        tp_reader_skip(&m->reader, opcode == OP_PROTO ? 1 : 8);
-        break;
-    case OP_STOP:
-        m->result->root = pop(m);
-        break;
-    case OP_MARK:
-        push_mark(m);
-        break;
-    case OP_POP:
-        discard(m);
-        break;
-    case OP_POP_MARK:
-        m->stack.count = pop_mark(m);
-        break;
-    case OP_DUP:
-        append(m, &m->stack, top(m));
-        break;
+    case OP_FRAME: tp_reader_skip(&m->reader, opcode == OP_PROTO ? 1 : 8); break;
+    case OP_STOP: m->result->root = pop(m); break;
+    case OP_MARK: push_mark(m); break;
+    case OP_POP: discard(m); break;
+    case OP_POP_MARK: m->stack.count = pop_mark(m); break;
+    case OP_DUP: append(m, &m->stack, top(m)); break;
     case OP_BINPUT:
-    case OP_LONG_BINPUT:
-        remember(m, tp_reader_le(&m->reader, opcode == OP_BINPUT ? 1 : 4));
-        break;
-    case OP_MEMOIZE:
-        remember(m, m->memo_used);
-        break;
+    case OP_LONG_BINPUT: remember(m, tp_reader_le(&m->reader, opcode == OP_BINPUT ? 1 : 4)); break;
+    case OP_MEMOIZE: remember(m, m->memo_used); break;
     case OP_BINGET:
-    case OP_LONG_BINGET:
-        recall(m, tp_reader_le(&m->reader, opcode == OP_BINGET ? 1 : 4));
-        break;
-    default:
-        return false;
+    case OP_LONG_BINGET: recall(m, tp_reader_le(&m->reader, opcode == OP_BINGET ? 1 : 4)); break;
+    default: return false;
     }
     return true;
 }
+/* clang-format on */
 
 int tp_pickle_parse(tp_arena *arena, const tp_source *source, uint64_t offset, tp_pickle_result *result,
                     tp_error *err)
