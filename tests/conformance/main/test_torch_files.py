@@ -267,6 +267,7 @@ def test_transformers_loads_our_shards(roomy):
         assert_same(AutoModelForCausalLM.from_pretrained(source).state_dict(), expected)
 
 
+@pytest.mark.thorough
 def test_a_real_model_pickled_whole(roomy):
     from transformers import AutoModelForCausalLM
 
@@ -278,6 +279,7 @@ def test_a_real_model_pickled_whole(roomy):
         assert_same({name: torch.from_numpy(array) for name, array in arrays.items()}, model.state_dict())
 
 
+@pytest.mark.thorough
 def test_past_4_gib(roomy):
     size = 2**32 + 64
     header = json.dumps(
