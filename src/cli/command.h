@@ -8,7 +8,7 @@
 typedef struct cli_option {
     const char *name;  /* without the dashes; `_` and `-` are the same */
     char letter;       /* the short form, or 0 */
-    const char *value; /* what to call its value in the help; NULL for a flag */
+    const char *value; /* "FILE" and the like, or its choices as "cpu|gpu"; NULL for a flag */
     const char *help;
 } cli_option;
 
@@ -31,6 +31,7 @@ typedef struct cli_command {
     const char *usage;         /* what follows the name; a line for each form */
     const char *description;   /* may be NULL */
     const char *examples;      /* whole command lines */
+    const char *words;         /* operands for a shell to offer, with spaces between; may be NULL */
     const cli_option *options; /* ends with {0}; may be NULL */
     bool writes;               /* takes --dry-run and --no-sync */
     bool abbreviates;          /* takes a unique prefix of its own long options, as Python's argparse does */

@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 
 #include "base/limits.h"
+#include "cli/alias.h"
 #include "cli/help.h"
 #include "cli/parse.h"
 #include "cli/terminal.h"
@@ -69,9 +70,13 @@ int main(int argc, char **argv)
 {
     tp_arena arena = {0};
     cli_call call = {.arena = &arena};
-    const cli_command *command;
+    const cli_command *command = NULL;
+    tp_names arguments;
     tp_error err;
-    int status = cli_parse(argc, argv, &call, &command, &err);
+    (void)argc;
+    int status = cli_expand_alias(&arena, argv, &arguments, &err);
+    if (status == 0)
+        status = cli_parse(arguments.items, &call, &command, &err);
     if (status == 0)
         status = run(command, &call, &err);
     tp_arena_free(&arena);

@@ -90,7 +90,8 @@ static int find_command(const char *name, const cli_command **command, tp_error 
 }
 
 /* Takes the option at argv[*at], and moves `at` to its last word. */
-static int parse_option(char **argv, int *at, const cli_command *command, cli_call *call, tp_error *err)
+static int parse_option(const char *const *argv, int *at, const cli_command *command, cli_call *call,
+                        tp_error *err)
 {
     const char *word = argv[*at];
     bool is_long = word[1] == '-';
@@ -140,11 +141,10 @@ static bool is_option(const char *word)
     return word[0] == '-' && word[1] && !tp_is_digit(word[1]);
 }
 
-int cli_parse(int argc, char **argv, cli_call *call, const cli_command **command, tp_error *err)
+int cli_parse(const char *const *argv, cli_call *call, const cli_command **command, tp_error *err)
 {
     bool options_ended = false;
-    *command = NULL;
-    for (int at = 1; at < argc; at++) {
+    for (int at = 0; argv[at]; at++) {
         const char *word = argv[at];
         if (!options_ended && strcmp(word, "--") == 0)
             options_ended = true;

@@ -7,7 +7,7 @@
 extern const cli_option cli_common_options[];
 extern const cli_option cli_writing_options[];
 
-/* Sets `command` as soon as it is known, also on failure. It stays NULL if none was named. */
-int cli_parse(int argc, char **argv, cli_call *call, const cli_command **command, tp_error *err);
+/* `argv` lacks the program's name. `command` starts as NULL, and is set once it is known, also on failure. */
+int cli_parse(const char *const *argv, cli_call *call, const cli_command **command, tp_error *err);
 
 #endif

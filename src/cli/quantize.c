@@ -139,6 +139,9 @@ static const cli_option options[] = {
     {0},
 };
 
+#define K_TYPES "Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ4_XS IQ4_NL"
+#define OTHER_TYPES "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 MXFP4 MXFP4_MOE TQ1_0 TQ2_0 F16 BF16 F32 COPY"
+
 const cli_command cli_command_quantize = {
     .name = "quantize",
     .summary = "quantize a language model to GGUF",
@@ -148,11 +151,11 @@ const cli_command cli_command_quantize = {
     .description =
         "MODEL is a Hugging Face model, a GGUF or a legacy ggml file. Without OUT, the output is\n"
         "ggml-model-TYPE.gguf beside it. TYPE is one of these, or llama-quantize's number for it:\n"
-        "  Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ4_XS IQ4_NL\n"
-        "  Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 MXFP4 MXFP4_MOE TQ1_0 TQ2_0 F16 BF16 F32 COPY",
+        "  " K_TYPES "\n  " OTHER_TYPES,
     .examples = "tensorpress quantize hf:HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf Q4_K_M\n"
                 "tensorpress quantize model-f16.gguf out/ Q4_K_M,Q5_K_M,Q8_0 --imatrix imatrix.gguf\n"
                 "tensorpress quantize model-f16.gguf small.gguf --target-size 4.5GB --imatrix imatrix.gguf",
+    .words = K_TYPES " " OTHER_TYPES,
     .options = options,
     .writes = true,
     .run = run,

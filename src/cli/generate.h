@@ -1,0 +1,17 @@
+/* The manual page and the shell completions, made from the command descriptors as --help is. */
+#ifndef TP_CLI_GENERATE_H
+#define TP_CLI_GENERATE_H
+
+#include "cli/command.h"
+
+void cli_print_manual(void);
+
+typedef enum cli_shell {
+    CLI_BASH,
+    CLI_ZSH,
+    CLI_FISH,
+} cli_shell;
+
+int cli_print_completions(tp_arena *arena, cli_shell shell, tp_error *err);
+
+#endif
