@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
-project(tensorpress VERSION 0.1.0 LANGUAGES C)
+project(tensorpress VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Converts, quantizes, optimizes, verifies and packages trained models")
+include(GNUInstallDirs)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -42,17 +44,26 @@ endforeach()
 tp_generate_list(format_list.h "^const tp_format (tp_format_[a-z0-9_]+) =" src/format/*/*.c)
 tp_embed_files(embedded_source recipes/*.json src/*.html src/*.css src/*.js)
 
-add_library(tensorpress_library STATIC ${library_sources} ${embedded_source})
+# One set of objects serves the static library, the shared one and the program.
+add_library(tensorpress_objects OBJECT ${library_sources} ${embedded_source})
+set_target_properties(tensorpress_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(tensorpress_objects PRIVATE $<$<NOT:$<PLATFORM_ID:Darwin>>:-fno-semantic-interposition>)
+target_include_directories(tensorpress_objects PRIVATE include src ${TP_GENERATED})
+target_link_libraries(tensorpress_objects PRIVATE tensorpress_dependencies)
+
+add_library(tensorpress_library STATIC $<TARGET_OBJECTS:tensorpress_objects>)
 set_target_properties(tensorpress_library PROPERTIES OUTPUT_NAME tensorpress)
-target_include_directories(tensorpress_library PUBLIC include src ${TP_GENERATED})
-target_link_libraries(tensorpress_library PUBLIC tensorpress_dependencies)
+target_include_directories(tensorpress_library INTERFACE include src ${TP_GENERATED})
+target_link_libraries(tensorpress_library INTERFACE tensorpress_dependencies)
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
-if(program_sources)
-  tp_generate_list(command_list.h "^const cli_command (cli_command_[a-z0-9_]+) =" src/cli/*.c)
-  add_executable(tensorpress ${program_sources})
-  target_link_libraries(tensorpress PRIVATE tensorpress_library)
-endif()
+tp_generate_list(command_list.h "^const cli_command (cli_command_[a-z0-9_]+) =" src/cli/*.c)
+add_executable(tensorpress ${program_sources})
+target_link_libraries(tensorpress PRIVATE tensorpress_library)
+
+include(cmake/SharedLibrary.cmake)
+include(cmake/Install.cmake)
+include(cmake/Package.cmake)
 
 if(TP_TESTS)
   enable_testing()

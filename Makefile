@@ -1,10 +1,11 @@
 # A short front end to CMake. docs/testing.md describes the targets.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD ?= build
+PREFIX ?= /usr/local
 export JOBS BUILD CMAKE_FLAGS THOROUGH
 export TENSORPRESS = $(abspath $(BUILD))/tensorpress
 
-.PHONY: all demo test lint format conformance bench clean
+.PHONY: all demo test lint format conformance bench install package clean
 .NOTPARALLEL:
 
 all:
@@ -35,6 +36,15 @@ conformance: all
 bench: all
 	@scripts/setup test conformance
 	scripts/bench '$(ONLY)'
+
+install:
+	@scripts/setup build
+	@scripts/build -DCMAKE_INSTALL_PREFIX=$(PREFIX)
+	cmake --install $(BUILD)
+
+package:
+	@scripts/setup build package
+	@scripts/package
 
 clean:
 	rm -rf $(BUILD)

@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(REQUIRED_LIBRARIES REQUIRED IMPORTED_TARGET libpcre2-8 libisal)
+set(TP_MODULES libpcre2-8 libisal) # all that are linked, by their pkg-config names
+pkg_check_modules(REQUIRED_LIBRARIES REQUIRED IMPORTED_TARGET ${TP_MODULES})
 
 add_library(tensorpress_dependencies INTERFACE)
 target_link_libraries(tensorpress_dependencies INTERFACE PkgConfig::REQUIRED_LIBRARIES Threads::Threads m)
@@ -12,6 +13,7 @@ function(tp_optional_dependency name purpose)
   if(TP_WITH_${name})
     pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${ARGN})
     target_link_libraries(tensorpress_dependencies INTERFACE PkgConfig::${name})
+    set(TP_MODULES ${TP_MODULES} ${ARGN} PARENT_SCOPE)
   endif()
 endfunction()
 

@@ -1,0 +1,113 @@
+"""The installed copy: its files, its libraries as C programs use them, and the names that it answers to."""
+
+import re
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+
+from support import run, safetensors_file, synthetic
+from support.program import PROGRAM, ROOT, run_tool
+
+
+def sanitizer_flags():
+    """A program that links a sanitized library needs the same run time."""
+    names = re.search(r"TP_SANITIZE:\w+=(.*)", (PROGRAM.parent / "CMakeCache.txt").read_text()).group(1)
+    return [f"-fsanitize={names}"] if names else []
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Installed in one place and used in another, so no path can have been built in."""
+    top = tmp_path_factory.mktemp("install")
+    run_tool(["cmake", "--install", PROGRAM.parent, "--prefix", top / "first"])
+    return (top / "first").rename(top / "moved")
+
+
+@pytest.fixture(scope="module")
+def libraries(prefix):
+    return next(prefix.rglob("libtensorpress.a")).parent
+
+
+@pytest.fixture(scope="module")
+def examples(prefix):
+    folder = prefix.parent / "examples"
+    options = [
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        "-DCMAKE_C_FLAGS=" + " ".join(["-Wall -Wextra -Wconversion -Werror", *sanitizer_flags()]),
+    ]
+    run_tool(["cmake", "-S", prefix / "share/doc/tensorpress/examples", "-B", folder, *options])
+    run_tool(["cmake", "--build", folder])
+    return folder
+
+
+def test_files(prefix, libraries):
+    for name in (
+        "bin/tensorpress",
+        "include/tensorpress.h",
+        "share/man/man1/tensorpress.1",
+        "share/bash-completion/completions/tensorpress",
+        "share/zsh/site-functions/_tensorpress",
+        "share/fish/vendor_completions.d/tensorpress.fish",
+    ):
+        assert (prefix / name).stat().st_size > 0
+    assert "[libtensorpress.so.0]" in run_tool(["readelf", "-d", libraries / "libtensorpress.so"]).stdout
+
+
+def test_exported_symbols_are_the_listed_ones(libraries):
+    table = run_tool(["nm", "-D", "--defined-only", libraries / "libtensorpress.so"]).stdout
+    exported = {line.split()[2].split("@")[0] for line in table.splitlines() if line.split()[1] != "A"}
+    assert sorted(exported) == (ROOT / "tests/api/symbols.txt").read_text().split()
+
+
+def test_every_declared_function_is_listed(prefix):
+    text = run_tool(["cc", "-E", "-P", "-I", prefix / "include", prefix / "include/tensorpress.h"]).stdout
+    declared = set(re.findall(r"\b(tp_\w+)\(", text))
+    assert sorted(declared) == (ROOT / "tests/api/symbols.txt").read_text().split()
+
+
+def test_writing_and_listing(examples, tmp_path):
+    run_tool([examples / "write_model", tmp_path / "m.safetensors"])
+    written = safetensors_file.read(tmp_path / "m.safetensors")
+    assert written["weight"].tolist() == [[1, 2, 3], [4, 5, 6]]
+    listing = run_tool([examples / "list_tensors", tmp_path / "m.safetensors"]).stdout
+    assert sorted(listing.splitlines()) == ["bias F32 [2]", "weight F32 [2, 3]"]
+    assert "absent" in run_tool([examples / "list_tensors", tmp_path / "absent"], status=1).stderr
+
+
+def test_quantizing_with_progress(examples, tmp_path):
+    model = synthetic.llama_gguf(tmp_path / "m.gguf")
+    assert "100%" in run_tool([examples / "quantize", model, tmp_path / "a.gguf", "Q4_K_M"]).stderr
+    run("quantize", model, tmp_path / "b.gguf", "Q4_K_M")
+    assert (tmp_path / "a.gguf").read_bytes() == (tmp_path / "b.gguf").read_bytes()
+
+
+def test_cancelling(examples, tmp_path):
+    model = synthetic.llama_gguf(tmp_path / "m.gguf", **synthetic.ONE_GIGABYTE, sparse=True)
+    argv = [examples / "quantize", model, tmp_path / "out.gguf", "Q4_K_M"]
+    with subprocess.Popen(argv, stderr=subprocess.PIPE) as process:
+        process.stderr.read(1)
+        process.send_signal(signal.SIGINT)
+        assert b"cancelled" in process.stderr.read()
+    assert process.returncode == 1
+    assert list(tmp_path.iterdir()) == [model]
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_pkg_config(libraries, static, tmp_path):
+    ask = ["pkg-config", "--cflags", "--libs", *["--static"] * static, libraries / "pkgconfig/tensorpress.pc"]
+    flags = run_tool(ask).stdout.replace(
+        "-ltensorpress", "-l:libtensorpress.a" if static else "-ltensorpress"
+    )
+    program = tmp_path / "write_model"
+    run_tool(["cc", ROOT / "examples/write_model.c", *flags.split(), *sanitizer_flags(), "-o", program])
+    run_tool([program, tmp_path / "m.npz"], env={} if static else {"LD_LIBRARY_PATH": libraries})
+    assert np.load(tmp_path / "m.npz")["bias"].tolist() == [0.5, -0.5]
+
+
+def test_llama_quantize_by_its_own_name(prefix, tmp_path):
+    model = synthetic.llama_gguf(tmp_path / "m.gguf")
+    run_tool([prefix / "libexec/tensorpress/llama-quantize", "--pure", model, "15", "1"])
+    run("quantize", model, tmp_path / "b.gguf", "Q4_K_M", "--pure")
+    assert (tmp_path / "ggml-model-Q4_K.gguf").read_bytes() == (tmp_path / "b.gguf").read_bytes()
