@@ -13,7 +13,8 @@ def batcher(text):
 
 
 def warmup(size=1, key="x", value="data_type: TYPE_FP32 dims: 4 zero_data: true"):
-    return f'{GOOD} model_warmup {{ name: "w" batch_size: {size} inputs {{ key: "{key}" value {{ {value} }} }} }}'
+    inputs = f'inputs {{ key: "{key}" value {{ {value} }} }}'
+    return f'{GOOD} model_warmup {{ name: "w" batch_size: {size} {inputs} }}'
 
 
 def parameter(key, text):
