@@ -12,4 +12,8 @@ uint32_t tp_crc32(uint32_t crc, const void *data, size_t size);
  * shares, so crc(A B) = tp_crc32_shift(crc(A), size of B) ^ crc(B). */
 uint32_t tp_crc32_shift(uint32_t crc, uint64_t bytes_after);
 
+/* The same two for CRC-32C, Castagnoli's polynomial. */
+uint32_t tp_crc32c(uint32_t crc, const void *data, size_t size);
+uint32_t tp_crc32c_shift(uint32_t crc, uint64_t bytes_after);
+
 #endif

@@ -80,14 +80,14 @@ static int read_names(tp_arena *arena, const char *folder, DIR *listing, tp_name
         const struct dirent *entry = readdir(listing);
         if (!entry)
             return errno ? tp_fail_errno(err, "%s: cannot list the folder", folder) : 0;
-        if (entry->d_name[0] == '.')
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
             continue;
         const char *name = tp_arena_strdup(arena, entry->d_name);
         TP_TRY(name ? TP_PUSH(arena, names, err, name) : tp_fail_memory(err));
     }
 }
 
-int tp_path_list(tp_arena *arena, const char *folder, tp_names *names, tp_error *err)
+int tp_path_list_all(tp_arena *arena, const char *folder, tp_names *names, tp_error *err)
 {
     *names = (tp_names){0};
     DIR *listing = opendir(folder);
@@ -98,6 +98,17 @@ int tp_path_list(tp_arena *arena, const char *folder, tp_names *names, tp_error 
     if (names->count)
         qsort((void *)names->items, names->count, sizeof(const char *), compare_names);
     return status;
+}
+
+int tp_path_list(tp_arena *arena, const char *folder, tp_names *names, tp_error *err)
+{
+    TP_TRY(tp_path_list_all(arena, folder, names, err));
+    size_t kept = 0;
+    for (size_t i = 0; i < names->count; i++)
+        if (names->items[i][0] != '.')
+            names->items[kept++] = names->items[i];
+    names->count = kept;
+    return 0;
 }
 
 /* Whether the spelling alone ever climbs above the starting folder. */

@@ -23,6 +23,8 @@ bool tp_path_same_file(const char *a, const char *b);
 
 /* The names in a folder, in natural order, hidden ones left out. */
 int tp_path_list(tp_arena *arena, const char *folder, tp_names *names, tp_error *err);
+/* Hidden ones too, but not "." and "..". */
+int tp_path_list_all(tp_arena *arena, const char *folder, tp_names *names, tp_error *err);
 
 /* Joins a path found inside a model file to the model's folder, and refuses it if it leaves that folder,
  * by its spelling or through a link other than the Hugging Face cache's. The file need not exist. */

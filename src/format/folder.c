@@ -11,7 +11,8 @@
 static const struct {
     const char *stem;
     const char *suffix;
-} usual_names[] = {{"model", ".safetensors"}, {"pytorch_model", ".bin"}};
+} usual_names[] = {
+    {"model", ".safetensors"}, {"pytorch_model", ".bin"}, {"saved_model", ".pb"}, {"saved_model", ".pbtxt"}};
 
 enum {
     MODELS_LISTED = 8

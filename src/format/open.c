@@ -96,6 +96,11 @@ static int read_model(tp_model *model, const char *location, const tp_open_optio
     if (tp_starts_with(location, TP_HUB_PREFIX))
         TP_TRY(tp_hub_fetch(model->arena, location, context, &model->path, err));
 
+    /* TensorFlow names a checkpoint by what its files' names start with. */
+    const char *index = tp_arena_printf(model->arena, "%s.index", model->path);
+    if (index && !tp_path_exists(model->path) && tp_path_exists(index))
+        model->path = index;
+
     bool is_folder = tp_path_is_folder(model->path);
     model->folder =
         is_folder ? tp_path_trim(model->arena, model->path) : tp_path_parent(model->arena, model->path);

@@ -1,12 +1,7 @@
 /* What `inspect` adds for ONNX: inputs, outputs, opsets and operator counts. */
 #include "format/onnx/graph.h"
 
-#include <stdlib.h>
-
-typedef struct operator_count {
-    const char *name;
-    uint64_t count;
-} operator_count;
+#include "format/operator_counts.h"
 
 static void put_port(tp_json_writer *json, const tp_onnx_port *port)
 {
@@ -43,35 +38,18 @@ static int put_ports(const tp_onnx *onnx, uint32_t field, tp_json_writer *json, 
     return 0;
 }
 
-static int compare_counts(const void *a, const void *b)
-{
-    const operator_count *x = a, *y = b;
-    return x->count != y->count ? (x->count < y->count ? 1 : -1) : strcmp(x->name, y->name);
-}
-
 static int put_operators(const tp_onnx *onnx, tp_json_writer *json, tp_error *err)
 {
     tp_messages nodes = {0};
-    TP_VECTOR(operator_count) counts = {0};
-    tp_map index = {0};
+    tp_operator_counts counts = {0};
     TP_TRY(tp_onnx_collect(onnx->arena, onnx->root, tp_onnx_node_schema, &nodes, err));
     for (size_t i = 0; i < nodes.count; i++) {
         const char *domain = tp_onnx_domain(nodes.items[i]), *name = tp_onnx_operator(nodes.items[i]);
         if (*domain && !(name = tp_arena_printf(onnx->arena, "%s.%s", domain, name)))
             return tp_fail_memory(err);
-        size_t at = counts.count;
-        if (!tp_map_find(&index, tp_string_of(name), &at))
-            TP_TRY(tp_map_put(onnx->arena, &index, tp_string_of(name), at, err));
-        if (at >= counts.count)
-            TP_TRY(TP_PUSH(onnx->arena, &counts, err, (operator_count){name, 0}));
-        counts.items[at].count++;
+        TP_TRY(tp_operator_counts_add(onnx->arena, &counts, name, err));
     }
-    if (counts.count)
-        qsort(counts.items, counts.count, sizeof *counts.items, compare_counts);
-    tp_json_begin_object(json);
-    for (size_t i = 0; i < counts.count; i++)
-        tp_json_put_u64(tp_json_put_key(json, counts.items[i].name), counts.items[i].count);
-    tp_json_end_object(json);
+    tp_operator_counts_put(&counts, json);
     return 0;
 }
 

@@ -1,0 +1,137 @@
+/* Writing a SavedModel's folder. */
+#include "format/savedmodel/savedmodel.h"
+
+#include "base/checked.h"
+#include "base/path.h"
+#include "codec/pbtxt.h"
+
+enum {
+    DEEPEST_ASSET = 32 /* a link to a folder above it would never end */
+};
+
+typedef enum part_kind {
+    PART_FOREIGN,
+    PART_WRITTEN,
+    PART_COPIED,
+    PART_FINGERPRINT, /* identifies the model as it was exported */
+} part_kind;
+
+static part_kind kind_of(const char *name)
+{
+    static const struct {
+        const char *name;
+        part_kind kind;
+    } parts[] = {{"saved_model.pb", PART_WRITTEN},   {"saved_model.pbtxt", PART_WRITTEN},
+                 {"variables", PART_WRITTEN},        {"assets", PART_COPIED},
+                 {"assets.extra", PART_COPIED},      {"debug", PART_COPIED},
+                 {"keras_metadata.pb", PART_COPIED}, {"fingerprint.pb", PART_FINGERPRINT}};
+    for (size_t i = 0; i < TP_COUNT_OF(parts); i++)
+        if (strcmp(name, parts[i].name) == 0)
+            return parts[i].kind;
+    return PART_FOREIGN;
+}
+
+static int check_replaceable(tp_arena *arena, const char *folder, tp_error *err)
+{
+    tp_names names;
+    TP_TRY(tp_path_list_all(arena, folder, &names, err));
+    const char *foreign = NULL;
+    bool has_graphs = false;
+    for (size_t i = 0; i < names.count; i++) {
+        has_graphs |= tp_starts_with(names.items[i], "saved_model.pb");
+        if (!foreign && kind_of(names.items[i]) == PART_FOREIGN)
+            foreign = names.items[i];
+    }
+    if (names.count == 0 || (has_graphs && !foreign))
+        return 0;
+    return tp_fail_input(
+        err,
+        "%s: the output folder holds something other than a SavedModel ('%s'), which would be "
+        "lost; choose a new or empty folder",
+        folder, foreign ? foreign : names.items[0]);
+}
+
+int tp_savedmodel_claim(tp_writer *writer, const tp_savedmodel *saved, const char *folder, tp_error *err)
+{
+    if (tp_path_same_file(folder, saved->model->folder))
+        return tp_fail_input(err, "%s: the output is the same folder as the input; choose another", folder);
+    TP_TRY(tp_writer_protect(writer, saved->model, err));
+    if (tp_path_is_folder(folder))
+        TP_TRY(check_replaceable(writer->arena, folder, err));
+    return tp_outputs_add_folder(writer->outputs, folder, err);
+}
+
+static int copy_tree(tp_writer *writer, const tp_savedmodel *saved, const char *folder, const char *relative,
+                     unsigned depth, tp_error *err)
+{
+    const char *from, *to = tp_path_join(writer->arena, folder, relative);
+    int status =
+        to ? tp_path_inside(writer->arena, saved->model->folder, relative, &from, err) : tp_fail_memory(err);
+    TP_TRY(tp_error_at(err, status, "%s", saved->model->folder));
+    if (!tp_path_is_folder(from))
+        return tp_writer_copy_file(writer, from, to, err);
+    if (depth == DEEPEST_ASSET)
+        return tp_fail_input(err, "%s: folders are nested deeper than the limit of %d", from, DEEPEST_ASSET);
+    tp_names names;
+    TP_TRY(tp_path_list_all(writer->arena, from, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        const char *inner = tp_path_join(writer->arena, relative, names.items[i]);
+        if (inner && strstr(names.items[i], ".tensorpress-")) /* our own output, if it is to go here */
+            continue;
+        TP_TRY(inner ? copy_tree(writer, saved, folder, inner, depth + 1, err) : tp_fail_memory(err));
+    }
+    return 0;
+}
+
+static int copy_other_parts(tp_writer *writer, const tp_savedmodel *saved, const char *folder, tp_error *err)
+{
+    tp_names names;
+    TP_TRY(tp_path_list(writer->arena, saved->model->folder, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        part_kind kind = kind_of(names.items[i]);
+        if (kind == PART_COPIED || (kind == PART_FINGERPRINT && !saved->edited))
+            TP_TRY(copy_tree(writer, saved, folder, names.items[i], 0, err));
+        else if (kind == PART_FOREIGN)
+            tp_info(writer->context, "%s: '%s' is no part of a SavedModel, and is not copied",
+                    saved->model->folder, names.items[i]);
+    }
+    return 0;
+}
+
+static int write_text(tp_writer *writer, const tp_message *root, const char *path, tp_error *err)
+{
+    tp_buffer text = {0};
+    int status = tp_pbtxt_print(&text, root, err);
+    if (status == 0)
+        status = tp_outputs_add_bytes(writer->outputs, path, text.data, text.size, err);
+    tp_buffer_free(&text);
+    return status;
+}
+
+static int write_binary(tp_writer *writer, const tp_message *root, const char *path, tp_error *err)
+{
+    tp_pieces pieces = {0};
+    tp_stream_entry entry = {0};
+    TP_TRY(tp_message_lay_out(writer->arena, root, &pieces, err));
+    TP_TRY(tp_outputs_add(writer->outputs, path, tp_message_size(root), &entry.output, err));
+    for (size_t i = 0; i < pieces.count; i++) {
+        const tp_piece *piece = &pieces.items[i];
+        TP_TRY(tp_tensor_stored(writer->arena, "graph", TP_TYPE_U8, &(tp_shape){1, {piece->size}},
+                                piece->source, piece->offset, &entry.tensor, err));
+        TP_TRY(tp_stream_add(&writer->stream, entry, err));
+        entry.offset += piece->size;
+    }
+    return 0;
+}
+
+int tp_savedmodel_write(tp_writer *writer, const tp_savedmodel *saved, const char *folder, tp_error *err)
+{
+    const char *graphs =
+        tp_path_join(writer->arena, folder, saved->is_text ? "saved_model.pbtxt" : "saved_model.pb");
+    const char *prefix = tp_path_join(writer->arena, folder, "variables/variables");
+    if (!graphs || !prefix)
+        return tp_fail_memory(err);
+    TP_TRY((saved->is_text ? write_text : write_binary)(writer, saved->root, graphs, err));
+    TP_TRY(copy_other_parts(writer, saved, folder, err));
+    return saved->bundle ? tp_bundle_write(writer, saved->bundle, prefix, err) : 0;
+}
