@@ -65,7 +65,7 @@ typedef struct tp_metadata_difference {
 
 typedef struct tp_comparison {
     bool equal;
-    double snr_db; /* of all measured values together */
+    double snr_db; /* of the tensors that changed, together; infinite if there are none */
 
     const tp_difference *const *tensors; /* those of one name, worst first */
     size_t tensor_count;

@@ -47,8 +47,31 @@ bool tp_parse_i64(tp_string text, int64_t *value)
     return true;
 }
 
+/* Up to 15 digits and their power of ten are exact doubles, so one division rounds as strtod() does. */
+static bool parse_short_decimal(tp_string text, double *value)
+{
+    bool negative = text.size && text.data[0] == '-', after_point = false;
+    int64_t digits = 0, divisor = 1;
+    if (text.size == negative || text.size - negative > 15)
+        return false;
+    for (size_t i = negative; i < text.size; i++) {
+        if (text.data[i] == '.' && i > negative && !after_point) {
+            after_point = true;
+            continue;
+        }
+        if (!tp_is_digit(text.data[i]))
+            return false;
+        digits = 10 * digits + (text.data[i] - '0');
+        divisor *= after_point ? 10 : 1;
+    }
+    *value = (double)digits / (double)(negative ? -divisor : divisor);
+    return true;
+}
+
 bool tp_parse_double(tp_string text, double *value)
 {
+    if (parse_short_decimal(text, value))
+        return true;
     char copy[1100]; /* the longest exact decimal form of a double */
     if (text.size == 0 || text.size >= sizeof copy)
         return false;

@@ -33,7 +33,7 @@ static void skip_blanks(parser *p)
         }
 }
 
-static bool take(parser *p, const char *word)
+static inline bool take(parser *p, const char *word)
 {
     if (*p->at != *word || !tp_starts_with(p->at, word))
         return false;

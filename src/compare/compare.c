@@ -121,7 +121,8 @@ static int reach_verdict(tp_compare_job *job, tp_error *err)
         pair->result.equal &= !job->options->strict || pair->result.type_a == pair->result.type_b;
         result->equal &= pair->result.equal;
         texts += pair->result.relation == TP_RELATION_NOT_NUMBERS;
-        if (pair->tally && pair->result.relation != TP_RELATION_ENCODED)
+        /* An untouched step counter would otherwise outweigh every weight. */
+        if (pair->tally && pair->result.changed && pair->result.relation != TP_RELATION_ENCODED)
             tp_tally_merge(&whole, pair->tally);
     }
     if (texts)
@@ -129,7 +130,7 @@ static int reach_verdict(tp_compare_job *job, tp_error *err)
                 tp_plural(texts));
     if (job->pairs.count)
         qsort((void *)job->pairs.items, job->pairs.count, sizeof(tp_pair *), worst_first);
-    result->snr_db = whole.count ? tp_tally_snr(&whole) : NAN;
+    result->snr_db = tp_tally_snr(&whole);
     result->tensors = list_results(&job->arena, &job->pairs);
     result->tensor_count = job->pairs.count;
     result->renamed = list_results(&job->arena, &job->renamed);

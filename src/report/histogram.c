@@ -7,6 +7,7 @@
 
 enum {
     RUN_VALUES = 4096,
+    BATCH = 64,          /* a loop of fixed length, which compilers vectorize */
     INTERLEAVED = 4,     /* sets of counters, so that neighbours in one bin do not wait for each other */
     RESOLUTION_BITS = 23 /* no bin is narrower than the step between the largest floats in it */
 };
@@ -69,10 +70,13 @@ static void add_run(tp_histogram *histogram, const float *values, size_t count, 
     uint16_t counts[INTERLEAVED][TP_HISTOGRAM_BINS + 1] = {{0}};
     double scale = ldexp(1, -run.exponent), first = (double)run.first;
     size_t i = 0;
-    for (; i + INTERLEAVED <= count; i += INTERLEAVED) {
-#pragma GCC unroll 4
-        for (size_t k = 0; k < INTERLEAVED; k++)
-            counts[k][(int)(values[i + k] * scale - first)]++;
+    for (; i + BATCH <= count; i += BATCH) {
+        int bins[BATCH];
+        for (size_t k = 0; k < BATCH; k++)
+            bins[k] = (int)(values[i + k] * scale - first);
+#pragma GCC unroll 64
+        for (size_t k = 0; k < BATCH; k++)
+            counts[k % INTERLEAVED][bins[k]]++;
     }
     for (; i < count; i++)
         counts[0][(int)(values[i] * scale - first)]++;

@@ -83,6 +83,17 @@ static size_t add_by_kernel(tp_tally *tally, uint64_t first, const float *a, con
     return count;
 }
 
+/* In steps of a fixed length, which compilers vectorize. */
+static void subtract(const float *a, const float *b, float *restrict result, size_t count)
+{
+    size_t i = 0;
+    for (; i + TP_STATISTICS_STEP <= count; i += TP_STATISTICS_STEP)
+        for (size_t k = 0; k < TP_STATISTICS_STEP; k++)
+            result[i + k] = a[i + k] - b[i + k];
+    for (; i < count; i++)
+        result[i] = a[i] - b[i];
+}
+
 void tp_tally_add_floats(tp_tally *tally, uint64_t first, const float *exact, const float *approximate,
                          size_t count, tp_tolerance tolerance)
 {
@@ -97,8 +108,7 @@ void tp_tally_add_floats(tp_tally *tally, uint64_t first, const float *exact, co
     if (!tally->shapes)
         return;
     float errors[TP_TALLY_CHUNK];
-    for (size_t i = 0; i < count; i++)
-        errors[i] = approximate[i] - exact[i];
+    subtract(approximate, exact, errors, count);
     tp_histogram_add(&tally->shapes->values, exact, count);
     tp_histogram_add(&tally->shapes->errors, errors, count);
 }

@@ -128,6 +128,12 @@ def test_tolerances(pair, options, status):
     compare(*files, *options.split(), status=status)
 
 
+def test_the_overall_snr_leaves_unchanged_tensors_out(pair):
+    steps = {"steps": np.array(10**6)}
+    files = pair(steps | {"w": np.array([10.0])}, steps | {"w": np.array([11.0])})
+    assert compare(*files)["snr_db"] == pytest.approx(20)
+
+
 def test_nan_and_infinity(pair):
     odd = np.array([1, np.nan, np.inf, -np.inf] * 8, "f4")
     files = pair({"same": odd, "broken": np.ones(32, "f4")}, {"same": odd, "broken": odd})

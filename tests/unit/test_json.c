@@ -1,6 +1,8 @@
 #include "unit.h"
 
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "base/checked.h"
 #include "base/text.h"
@@ -67,10 +69,28 @@ static void it_writes_valid_json_from_anything(void **state)
     tp_buffer_free(&json.text);
 }
 
+static void it_reads_numbers_to_the_bit_as_strtod_does(void **state)
+{
+    (void)state;
+    uint64_t random = 1;
+    for (int i = 0; i < 20000; i++) {
+        random = random * 6364136223846793005U + 1442695040888963407U;
+        char text[64];
+        (void)snprintf(text, sizeof text, "%.*f", i % 17, (double)(int64_t)random / pow(10, 3 + i % 19));
+        double ours, theirs = strtod(text, NULL);
+        assert_true(tp_parse_double(tp_string_of(text), &ours));
+        assert_memory_equal(&ours, &theirs, sizeof ours);
+    }
+    const char *const broken[] = {"", "-", ".", "-.", "1.2.3", "1-"};
+    for (size_t i = 0; i < sizeof broken / sizeof *broken; i++)
+        assert_false(tp_parse_double(tp_string_of(broken[i]), &(double){0}));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_reads_what_model_files_hold),
+        cmocka_unit_test(it_reads_numbers_to_the_bit_as_strtod_does),
         cmocka_unit_test(it_refuses_broken_text),
         cmocka_unit_test(it_writes_valid_json_from_anything),
     };

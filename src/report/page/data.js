@@ -37,6 +37,9 @@ const report = JSON.parse(document.getElementById("data").textContent);
 report.rows = report.rows.map(readRow);
 
 const order = (a, b) => (a > b) - (a < b);
+// Sorts "blk.9" before "blk.10", several times faster than Intl.Collator.
+const naturalKey = (text) => text.replace(/\d+/g, (digits) => digits.padStart(12, "0"));
+const naturally = (a, b) => order(naturalKey(a), naturalKey(b));
 const sum = (items, valueOf) => items.reduce((total, item) => total + valueOf(item), 0);
 // An SNR that overflowed counts as the worst.
 const quality = (row) => (Number.isNaN(row.snr) ? -Infinity : row.snr);
@@ -47,9 +50,10 @@ function extent(values) {
   return values.reduce(([low, high], x) => [Math.min(low, x), Math.max(high, x)], [Infinity, -Infinity]);
 }
 
-function overallSnr(rows) {
+function overallSnr(allRows) {
+  const rows = allRows.filter((row) => row.changed);
   if (rows.some((row) => row.maxAbs === Infinity)) return -Infinity;
-  if (!rows.some((row) => row.changed)) return Infinity;
+  if (!rows.length) return Infinity;
   return 10 * Math.log10(sum(rows, (row) => row.signal) / sum(rows, (row) => row.noise));
 }
 

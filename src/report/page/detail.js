@@ -1,7 +1,7 @@
 // One tensor: its figures, and the histograms of its values and errors.
 
 const LEVELS = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-const CHART = { width: 362, height: 102, bottom: 84, fewestBins: 24 };
+const CHART = { width: 362, height: 122, bottom: 104, fewestBins: 24 };
 
 function histogram([first, exponent, heights]) {
   const margin = Math.max(0, CHART.fewestBins - heights.length) / 2, binWidth = 2 ** exponent;
@@ -11,7 +11,7 @@ function histogram([first, exponent, heights]) {
     return `M${x(i)} ${CHART.bottom}v${-height}h${barWidth}v${height}z`;
   });
   const low = (first - margin) * binWidth, high = (first + heights.length + margin) * binWidth;
-  const marks = heights.length > 1 ? ticks(low, high, 5) : [first * binWidth];
+  const marks = heights.length > 1 ? ticks(low, high, 6) : [first * binWidth];
   const label = (value) => svg("text", { x: x(value / binWidth - first), y: CHART.height - 3 }, formatNumber(value, 6));
   return svg("svg", { viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", "aria-label": "Histogram" },
     svg("line", { class: "rule", x1: 0, x2: CHART.width, y1: CHART.bottom, y2: CHART.bottom }),

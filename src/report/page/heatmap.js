@@ -1,15 +1,23 @@
 // Layers across, roles down. Where a cell has to hold several tensors, it shows the worst.
 
 const MOST_ROLES = 32, MOST_COLUMNS = 96, MOST_CHIPS = 12, MOST_LAYER_LABELS = 16;
-const LONE_NUMBER = /(?<![a-z\d])\d+(?![a-z\d])/gi, TRAILING_NUMBER = /\d+(?![a-z\d])/gi;
+const STAGE_AND_BLOCK = /(?=\d)(?<=^\D*[a-z])\d+\.\d+(?![a-z\d])/gi; // layer3.1.conv2
+const LONE_NUMBER = /(?<![a-z\d])\d+(?![a-z\d])/gi; // blk.7.ffn_up
+const TRAILING_NUMBER = /(?<!\d)\d+(?![a-z\d])/gi; // fc1
 
-// "blk.7.ffn.2.weight" is in layer 7 with the role "blk.*.ffn.*.weight". The 1 of "fc1" counts only as a last resort.
-function placeOf(row) {
-  for (const pattern of [LONE_NUMBER, TRAILING_NUMBER]) {
+// "blk.7.ffn.2.weight" is in layer 7, with the role "blk.*.ffn.*.weight".
+function placeOf(row, patterns) {
+  for (const pattern of patterns) {
     const numbers = row.name.match(pattern);
-    if (numbers) return { row, layer: Number(numbers[0]), role: row.name.replace(pattern, "*") };
+    if (numbers) return { row, layer: numbers[0], role: row.name.replace(pattern, "*") };
   }
   return { row };
+}
+
+// The 1 of "fc1" is a layer only in a model that numbers nothing else.
+function placesOf(rows) {
+  const places = rows.map((row) => placeOf(row, [STAGE_AND_BLOCK, LONE_NUMBER]));
+  return places.some((place) => place.role) ? places : rows.map((row) => placeOf(row, [TRAILING_NUMBER]));
 }
 
 // Drops what tells no role from another: a shared "model.layers.*." and the ending ".weight".
@@ -22,7 +30,7 @@ function roleLabels(roles) {
 function worstRoles(roles) {
   const ranked = [...roles].map(([role, places]) => [role, worstOf(places.map((place) => place.row))]);
   const kept = new Set(ranked.sort((a, b) => worstFirst(a[1], b[1])).slice(0, MOST_ROLES).map(([role]) => role));
-  return [...roles.keys()].filter((role) => kept.has(role));
+  return [...roles.keys()].filter((role) => kept.has(role)).sort(naturally);
 }
 
 function heatCell(places, scale) {
@@ -33,11 +41,11 @@ function heatCell(places, scale) {
 
 function heatGrid(places, scale) {
   const roles = groupBy(places, (place) => place.role), shown = worstRoles(roles), labels = roleLabels(shown);
-  const layers = [...new Set(shown.flatMap((role) => roles.get(role).map((place) => place.layer)))].sort(order);
+  const layers = [...new Set(shown.flatMap((role) => roles.get(role).map((place) => place.layer)))].sort(naturally);
   const perColumn = Math.ceil(layers.length / MOST_COLUMNS), width = Math.ceil(layers.length / perColumn);
   const columnOf = new Map(layers.map((layer, i) => [layer, Math.floor(i / perColumn)]));
   const acrossColumns = (make) => Array.from({ length: width }, (_, column) => make(column));
-  const height = Math.max(14, Math.min(30, Math.floor(220 / shown.length)));
+  const height = Math.max(14, Math.min(56, Math.floor(220 / shown.length)));
   const grid = html("div", {
     class: width > MOST_COLUMNS / 2 ? "grid dense" : "grid",
     style: `grid-template-columns:fit-content(34%) repeat(${width},minmax(0,1fr));--cell-height:${height}px`,
@@ -68,7 +76,7 @@ function legend(rows, scale) {
 }
 
 function drawHeatMap(rows, scale) {
-  const places = rows.map(placeOf), layered = places.filter((place) => place.role);
+  const places = placesOf(rows), layered = places.filter((place) => place.role);
   const others = places.filter((place) => !place.role).map((place) => place.row);
   byId("legend").replaceChildren(...legend(rows, scale));
   byId("heatmap").replaceChildren(...(layered.length ? heatGrid(layered, scale) : []));

@@ -4,7 +4,7 @@ const MOST_NOTES = 1000, MOST_OPEN_NOTES = 12;
 
 function summaryTile(label, figure, remark) {
   return html("div", { class: "card" }, html("p", { class: "hint" }, label), html("p", { class: "figure" }, figure),
-    html("p", { class: "hint clip", title: remark }, remark));
+    html("p", { class: "hint", title: remark }, remark));
 }
 
 function drawSummary(rows) {

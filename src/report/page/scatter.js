@@ -42,7 +42,7 @@ function drawScatter(allRows, scale) {
     byId("scatter").replaceChildren(html("p", { class: "empty" }, "No tensor has an error to plot."));
     return;
   }
-  const [fewest, most] = extent(rows.map((row) => row.bitsB)), margin = Math.max(most - fewest, 4) / 9;
+  const [fewest, most] = extent(rows.map((row) => row.bitsB)), margin = most > fewest ? Math.max(most - fewest, 4) / 9 : 2;
   const across = [Math.max(0, fewest - margin), most + 2 * margin];
   const slack = (scale.high - scale.low) / 12, up = [scale.low - slack, scale.high + slack];
   const x = linear(...across, PLOT.left, PLOT.width), y = linear(...up, PLOT.bottom, PLOT.top);

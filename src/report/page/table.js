@@ -1,24 +1,24 @@
 // The sortable table. Only the rows in view exist as elements, so their number does not matter.
 
-const ROW_HEIGHT = 30, SPARE_ROWS = 10;
-const naturally = new Intl.Collator("en", { numeric: true }).compare;
+const ROW_HEIGHT = 30, SPARE_ROWS = 10, WIDEST_NAME = 56, PIXELS_PER_LETTER = 7.3;
+const nameKey = (row) => (row.nameKey ??= naturalKey(row.name));
 const largestFirst = (key) => (a, b) => order(b[key], a[key]);
 const likeness = (row) => (Number.isNaN(row.cosine) ? -Infinity : row.cosine);
 
 // The first click on a column of errors brings the worst to the top; `falls` says that its numbers then fall.
 const COLUMNS = [
-  { title: "Name", kind: "text name", show: (row) => row.name, compare: (a, b) => naturally(a.name, b.name) },
-  { title: "Type", kind: "text", width: 118, show: (row) => row.types, compare: (a, b) => order(a.types, b.types) },
-  { title: "Shape", width: 108, show: (row) => formatShape(row.shape), compare: largestFirst("count"), falls: true },
+  { title: "Name", kind: "text name", show: (row) => row.name, compare: (a, b) => order(nameKey(a), nameKey(b)) },
   { title: "SNR dB", width: 80, show: (row) => [formatSnr(row.snr, ""), swatch(table.scale.colour(row.snr))],
     compare: worstFirst },
+  { title: "Type", kind: "text", width: 118, show: (row) => row.types, compare: (a, b) => order(a.types, b.types) },
+  { title: "Shape", width: 108, show: (row) => formatShape(row.shape), compare: largestFirst("count"), falls: true },
   { title: "RMSE", width: 80, show: (row) => formatNumber(row.rmse), compare: largestFirst("rmse"), falls: true },
   { title: "Max error", width: 84, show: (row) => formatNumber(row.maxAbs), compare: largestFirst("maxAbs"), falls: true },
   { title: "Cosine", width: 92, show: (row) => formatFixed(row.cosine, 5),
     compare: (a, b) => order(likeness(a), likeness(b)) },
 ];
 
-const table = { rows: [], listed: [], scale: null, chosen: null, column: COLUMNS[3], reversed: false };
+const table = { rows: [], listed: [], scale: null, chosen: null, column: COLUMNS[1], reversed: false };
 
 function drawVisibleRows() {
   const { scrollTop, clientHeight } = byId("scroller"), count = table.listed.length;
@@ -80,5 +80,7 @@ function setUpTable(choose) {
 
 function drawTable(rows, scale) {
   Object.assign(table, { rows: [...rows], scale });
+  const letters = Math.min(extent(rows.map((row) => row.name.length))[1], WIDEST_NAME) + 4;
+  byId("tensors").style.minWidth = `${letters * PIXELS_PER_LETTER + sum(COLUMNS, (column) => column.width ?? 0)}px`;
   applyOrder();
 }

@@ -16,7 +16,7 @@ const hint = (text) => html("span", { class: "hint" }, text);
 const swatch = (colour) => html("span", { class: "swatch", style: `background:${colour}` });
 
 // From worst to best. Red against blue stays apart for readers who confuse red and green.
-const RAMP = [[190, 34, 72], [236, 118, 68], [245, 205, 110], [124, 196, 184], [58, 126, 184]];
+const RAMP = [[196, 42, 78], [244, 170, 104], [236, 220, 150], [156, 208, 172], [96, 178, 192], [58, 126, 184]];
 const NARROWEST_SCALE_DB = 6;
 
 function colourScale(rows) {
@@ -59,5 +59,7 @@ function showTooltip(event) {
 
 function markChosen(row) {
   for (const element of document.querySelectorAll(".chosen")) element.classList.remove("chosen");
-  for (const element of document.querySelectorAll(`[data-row="${row?.id}"]`)) element.classList.add("chosen");
+  for (const element of document.querySelectorAll(`[data-row="${row.id}"]`)) element.classList.add("chosen");
+  const dot = document.querySelector("circle.chosen");
+  dot?.parentNode.append(dot); // in front of its neighbours
 }
