@@ -1,6 +1,7 @@
 """`quantize` to GGUF: operands, options, importance matrices and refusals."""
 
 import re
+import resource
 import shutil
 
 import numpy as np
@@ -175,6 +176,16 @@ def test_several_types_appear_together_or_not_at_all(model):
     assert_fails(
         "quantize", model, model.parent / "all", "Q8_0,Q2_K_S", says="Q2_K_S", untouched=model.parent
     )
+
+
+def test_a_full_disk_leaves_not_even_the_outputs_that_fit(model):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+
+    run("quantize", model, f"{model.parent}/all/", "Q2_K", preexec_fn=limit_file_size)
+    arguments = [model, model.parent / "all", "Q2_K,Q4_0,Q8_0"]
+    says = ["tiny-Q8_0.gguf", "cannot write"]
+    assert_fails("quantize", *arguments, says=says, untouched=model.parent, preexec_fn=limit_file_size)
 
 
 def test_the_page_comes_from_the_same_pass(model):

@@ -1,0 +1,220 @@
+"""`quantize` beside llama-quantize and llama-gguf-split, on small random models."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+from support import gguf_file, llamacpp, run
+from support.llama_variants import edit, expert_gguf, importance_for, types_of, write_imatrix
+from support.synthetic import llama_gguf
+
+PRESETS = [
+    "F32",
+    "F16",
+    "BF16",
+    "Q8_0",
+    "Q4_0",
+    "Q4_1",
+    "Q5_0",
+    "Q5_1",
+    "Q2_K",
+    "Q2_K_S",
+    "Q3_K_S",
+    "Q3_K_M",
+    "Q3_K_L",
+    "Q4_K_S",
+    "Q4_K_M",
+    "Q5_K_S",
+    "Q5_K_M",
+    "Q6_K",
+    "IQ4_NL",
+    "IQ4_XS",
+    "MXFP4_MOE",
+    "TQ1_0",
+    "TQ2_0",
+]
+
+
+def as_falcon(metadata, _):
+    for key in [key for key in metadata if key.startswith("llama.")]:
+        metadata[key.replace("llama", "falcon").replace("rms_", "")] = metadata.pop(key)
+    metadata["general.architecture"] = "falcon"
+
+
+MODELS = {
+    "dense": lambda path: llama_gguf(path, layers=17, hidden=256),
+    "tied": lambda path: llama_gguf(path, layers=8, hidden=256, kv_heads=1, tied=True),
+    "odd width": lambda path: llama_gguf(path, layers=8, width=192, hidden=256, heads=3, kv_heads=3),
+    "odd and tied": lambda path: llama_gguf(path, layers=8, width=64, hidden=96, heads=2, tied=True),
+    "4 experts": lambda path: expert_gguf(path, 4, layers=8, hidden=256),
+    "8 experts": lambda path: expert_gguf(path, 8, layers=2, hidden=256),
+    "70B class": lambda path: llama_gguf(path, layers=80, hidden=32, kv_heads=1),
+    "falcon": lambda path: edit(llama_gguf(path, layers=17, hidden=256), as_falcon),
+}
+
+
+def planned_by_peer(model, preset, *flags):
+    """{tensor: type} as llama-quantize would write them."""
+    log = llamacpp.tool("quantize", "--dry-run", *flags, model, preset).stderr
+    rows = re.findall(r"^\[ *\d+/ *\d+\] (\S+) .*type = +(\w+), size = .*?(?:\((\w+)\))?$", log, re.M)
+    return {name: (new or old).upper() for name, old, new in rows}
+
+
+def planned(model, preset, *flags):
+    table = run("quantize", "--dry-run", *flags, model, preset).stdout
+    return dict(re.findall(r"^(\S+) +\[.*\] +\S+ +(\S+)", table, re.M))
+
+
+def assert_runs(model):
+    """llama.cpp gives finite logits. They come from a file, as its log can lose its last lines at exit."""
+    context = 16
+    with tempfile.TemporaryDirectory() as folder:
+        text, logits = Path(folder) / "text", Path(folder) / "logits"
+        text.write_text("The quick brown fox jumps over the lazy dog.")
+        flags = ["-c", context, "-b", context, "--chunks", 1, "-t", 1, "--no-warmup", "-fit", "off"]
+        llamacpp.tool("perplexity", "-m", model, "-f", text, "--kl-divergence-base", logits, *flags)
+        # After the header and the tokens, each position has a step, a least log-probability, and codes.
+        rows = np.fromfile(logits, np.float32, offset=20 + 4 * context).reshape(context // 2 - 1, -1)
+    assert np.isfinite(rows[:, :2]).all() and (rows[:, 0] > 0).all(), model
+
+
+def stored(path):
+    return {name: (tensor.type, bytes(tensor.data)) for name, tensor in gguf_file.read(path).tensors.items()}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_preset_chooses_as_llama_quantize_does(tmp_path, kind):
+    model = MODELS[kind](tmp_path / "m.gguf")
+    imatrix = ["--imatrix", write_imatrix(tmp_path / "imatrix.gguf", importance_for(model))]
+    cases = [(preset, *imatrix) for preset in ("Q2_K_S", "Q4_0", "Q5_0", "IQ4_NL", "IQ4_XS", "Q4_K_M")]
+    for case in cases + [(preset,) for preset in PRESETS if preset != "Q2_K_S"]:
+        ours = planned(model, *case)
+        assert len(ours) == len(types_of(model))
+        assert list(ours.items()) == list(planned_by_peer(model, *case).items()), case
+
+
+@pytest.mark.parametrize("kind", ["dense", "tied", "odd width", "8 experts"])
+def test_llama_cpp_runs_every_preset(tmp_path, kind):
+    model = MODELS[kind](tmp_path / "m.gguf")
+    imatrix = ["--imatrix", write_imatrix(tmp_path / "imatrix.gguf", importance_for(model))]
+    run("quantize", model, tmp_path / "out", ",".join([*PRESETS, "MXFP4"]), *imatrix, "--no-sync")
+    run("quantize", model, tmp_path / "out" / "mix.gguf", "--target-bpw", 5, *imatrix, "--no-sync")
+    assert types_of(tmp_path / "out" / "m-Q3_K_M.gguf") == planned_by_peer(model, "Q3_K_M", *imatrix)
+    for path in (tmp_path / "out").iterdir():
+        assert_runs(path)
+        path.unlink()
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return llama_gguf(tmp_path_factory.mktemp("model") / "m.gguf", layers=8, hidden=256)
+
+
+@pytest.mark.parametrize("kind", ["dense", "tied"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--pure",
+        "--leave-output-tensor",
+        "--output-tensor-type q8_0",
+        "--token-embedding-type q5_1",
+        "--output-tensor-type q4_1 --token-embedding-type f16",
+        "--output-tensor-type q4_1 --tensor-type token_embd=q5_0",
+        "--tensor-type blk\\.[12]\\.attn_v=q8_0 --tensor-type ATTN_=q5_k --tensor-type 3.ffn_down=f16",
+    ],
+)
+def test_flags_choose_as_llama_quantize_does(tmp_path, kind, flags):
+    model = MODELS[kind](tmp_path / "m.gguf")
+    assert planned(model, "Q4_K_M", *flags.split()) == planned_by_peer(model, "Q4_K_M", *flags.split())
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "Q8_0",
+        "F16",
+        "BF16",
+        "F32",
+        "COPY",
+        "--pure Q4_0",
+        "--pure 3",
+        "--leave-output-tensor Q5_0",
+        "--output-tensor-type q8_0 Q5_1",
+        "--override-kv a=int:7 Q8_0",
+        "--override-kv llama.rope.freq_base=float:5e5 Q8_0",
+        "--override-kv a=bool:true Q8_0",
+        "--override-kv a=str:text Q8_0",
+    ],
+)
+def test_whole_files_are_identical(tmp_path, model, arguments):
+    *flags, preset = arguments.split()
+    run("quantize", *flags, model, tmp_path / "ours.gguf", preset)
+    theirs = llamacpp.quantize(model, tmp_path / "theirs.gguf", preset, *flags)
+    assert (tmp_path / "ours.gguf").read_bytes() == theirs.read_bytes()
+
+
+def test_pruning(tmp_path, model):
+    ours, flags = tmp_path / "ours.gguf", ["--prune-layers", "0,3,4"]
+    run("quantize", *flags, model, ours, "Q8_0")
+    assert stored(ours) == stored(llamacpp.quantize(model, tmp_path / "theirs.gguf", "Q8_0", *flags))
+    assert_runs(ours)
+    run("quantize", *flags, model, ours, "Q4_K_M")
+    assert types_of(ours) == types_of(llamacpp.quantize(model, tmp_path / "theirs.gguf", "Q4_K_M", *flags))
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-tensor-first-split"]])
+def test_shards_from_llama_gguf_split(tmp_path, model, flags):
+    llamacpp.tool("gguf-split", "--split-max-tensors", 30, *flags, model, tmp_path / "in")
+    first, *others = sorted(tmp_path.glob("in-*"))
+    run("quantize", first, tmp_path / "joined.gguf", "COPY")
+    assert stored(tmp_path / "joined.gguf") == stored(model)
+
+    run("quantize", "--keep-split", first, tmp_path / "ours.gguf", "Q8_0")
+    ours = sorted(tmp_path.glob("ours-*"))
+    assert [set(types_of(path)) for path in ours] == [set(types_of(path)) for path in [first, *others]]
+    assert_runs(ours[0])
+    if not flags:  # llama-quantize cannot keep a shard that has no tensors
+        llamacpp.quantize(first, tmp_path / "theirs.gguf", "Q8_0", "--keep-split")
+        theirs = [path.with_name(path.name.replace("ours", "theirs")) for path in ours]
+        assert list(map(stored, ours)) == list(map(stored, theirs))
+
+
+def test_llama_gguf_split_merges_our_shards(tmp_path, model):
+    run("quantize", model, tmp_path / "whole.gguf", "Q4_K_M")
+    run("quantize", model, tmp_path / "part.gguf", "Q4_K_M", "--max-shard-size", "500kB")
+    first = min(tmp_path.glob("part-*"))
+    assert_runs(first)
+    llamacpp.tool("gguf-split", "--merge", first, tmp_path / "merged.gguf")
+    run("quantize", tmp_path / "merged.gguf", tmp_path / "again.gguf", "COPY")
+    assert (tmp_path / "again.gguf").read_bytes() == (tmp_path / "whole.gguf").read_bytes()
+
+
+def test_both_matrix_forms_of_llama_imatrix(tmp_path):
+    model = expert_gguf(tmp_path / "m.gguf", 4, layers=1, hidden=256)
+    new = llamacpp.imatrix(model, tmp_path / "new.gguf", chunks=2, context=128)
+    old = llamacpp.imatrix(model, tmp_path / "old.dat", "--output-format", "dat", chunks=2, context=128)
+    sums, exact = gguf_file.read(new).tensors, gguf_file.read(model).tensors
+
+    def weighted_error(path):
+        total = 0
+        for tensor in gguf.GGUFReader(path).tensors:
+            if f"{tensor.name}.in_sum2" in sums:
+                noise = gguf.dequantize(tensor.data, tensor.tensor_type) - exact[tensor.name].array()
+                importance = sums[f"{tensor.name}.in_sum2"].array().reshape(-1, 1, noise.shape[-1])
+                total += np.mean(noise**2 * importance) / importance.mean()
+        return total
+
+    errors = []
+    for matrix in (new, old):
+        run("quantize", model, tmp_path / "ours.gguf", "Q4_K_M", "--imatrix", matrix)
+        theirs = llamacpp.quantize(model, tmp_path / "theirs.gguf", "Q4_K_M", "--imatrix", matrix)
+        assert list(map(str, gguf_file.read(tmp_path / "ours.gguf").metadata.items())) == list(
+            map(str, gguf_file.read(theirs).metadata.items())
+        )
+        errors.append(weighted_error(tmp_path / "ours.gguf"))
+        assert errors[-1] <= weighted_error(theirs)
+    assert errors[0] == pytest.approx(errors[1], rel=1e-3)
