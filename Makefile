@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 export JOBS BUILD CMAKE_FLAGS THOROUGH
 export TENSORPRESS = $(abspath $(BUILD))/tensorpress
 
-.PHONY: all demo test lint format conformance bench install package clean
+.PHONY: all demo test lint format conformance aarch64 bench install package clean
 .NOTPARALLEL:
 
 all:
@@ -32,6 +32,11 @@ format:
 conformance: all
 	@scripts/setup test conformance
 	scripts/conformance '$(ONLY)'
+
+aarch64:
+	@scripts/setup build test aarch64
+	@scripts/build -DTP_TESTS=ON --target tensorpress checkasm
+	scripts/aarch64
 
 bench: all
 	@scripts/setup test conformance

@@ -7,7 +7,15 @@
 
 #include "tensorpress/core.h"
 
-static const char *const level_names[TP_CPU_LEVEL_COUNT] = {"c", "avx2", "avx512"};
+static const char *const level_names[TP_CPU_LEVEL_COUNT] = {
+    "c",
+#if defined(__x86_64__)
+    "avx2",
+    "avx512",
+#elif defined(__aarch64__)
+    "neon",
+#endif
+};
 
 tp_cpu_level tp_cpu_detect(void)
 {
@@ -18,6 +26,8 @@ tp_cpu_level tp_cpu_detect(void)
     bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     return avx512 ? TP_CPU_AVX512 : TP_CPU_AVX2;
+#elif defined(__aarch64__)
+    return TP_CPU_NEON;
 #else
     return TP_CPU_C;
 #endif

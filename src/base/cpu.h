@@ -4,10 +4,15 @@
 
 #include <stdbool.h>
 
+/* The levels of the processor family that we are built for. */
 typedef enum tp_cpu_level {
     TP_CPU_C,
+#if defined(__x86_64__)
     TP_CPU_AVX2,   /* with FMA and F16C */
     TP_CPU_AVX512, /* F, BW, DQ and VL */
+#elif defined(__aarch64__)
+    TP_CPU_NEON,
+#endif
     TP_CPU_LEVEL_COUNT
 } tp_cpu_level;
 

@@ -15,6 +15,9 @@ void tp_kernels_init(tp_kernels *kernels, tp_cpu_level level)
         tp_kernels_add_avx2(kernels);
     if (level == TP_CPU_AVX512)
         tp_kernels_add_avx512(kernels);
+#elif defined(__aarch64__)
+    if (level == TP_CPU_NEON)
+        tp_kernels_add_neon(kernels);
 #else
     (void)level;
 #endif

@@ -9,5 +9,6 @@ void tp_kernels_add_legacy_decoders(tp_kernels *kernels);
 void tp_kernels_add_c(tp_kernels *kernels);
 void tp_kernels_add_avx2(tp_kernels *kernels);
 void tp_kernels_add_avx512(tp_kernels *kernels);
+void tp_kernels_add_neon(tp_kernels *kernels);
 
 #endif

@@ -28,6 +28,9 @@ const tp_statistics_kernels *tp_statistics_for(tp_cpu_level level)
         return &tp_statistics_avx2;
     if (level == TP_CPU_AVX512)
         return &tp_statistics_avx512;
+#elif defined(__aarch64__)
+    if (level == TP_CPU_NEON)
+        return &tp_statistics_neon;
 #else
     (void)level;
 #endif

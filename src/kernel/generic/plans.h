@@ -25,15 +25,15 @@ typedef struct affine_plan {
 
 /* clang-format off */
 static const symmetric_plan q4_0_plan = {0.4F, 7, {-8.25F, -7.1F, -9.25F, 6.1F, -7.8F, -8.7F, 7.1F}};
-static const symmetric_plan q5_0_plan = {0.4F, 7, {-16.35F, 15.05F, -16.95F, 14.05F, 12.05F, -15.85F, 13.05F}};
+static const symmetric_plan q5_0_plan = {0.4F, 8, {-16.35F, 15.05F, -16.95F, 14.05F, 12.05F, -15.85F, 13.05F, -17.7F}};
 
 static const symmetric_plan q3_k_plans[2] = {
     {0.7F,  2, {-4.25F, -3.3F}},
     {0.25F, 7, {-4.25F, -5.25F, -3.25F, -3.8F, 4.3F, -4.7F, -2.9F}},
 };
 static const symmetric_plan q6_k_plans[2] = {
-    {1.7F, 4, {-32.05F, 31, 30, 29.05F}},
-    {0,    6, {-31.95F, 31, 30, 29, 28.05F, -32.5F}},
+    {1.3F, 5, {-32.05F, 31, 30, 29.05F, -32.5F}},
+    {0,    8, {-31.95F, 31, 30, 29, 28.05F, -32.5F, -33.2F, 27.05F}},
 };
 
 /* IQ4_NL and IQ4_XS have the same levels and groups. */

@@ -55,11 +55,13 @@ INLINE vf v_with_sign(vf magnitude, vf sign)
     return (vf)((vu)magnitude | ((vu)sign & SIGN_BIT));
 }
 
-/* NaN becomes `low`. */
+#ifndef HAS_OWN_CLAMP
+/* NaN becomes `low`. `a` is a result of arithmetic, so never a signalling NaN, and neither bound is -0. */
 INLINE vf v_clamp(vf a, vf low, vf high)
 {
     return v_min(v_max(a, low), high);
 }
+#endif
 
 INLINE vf v_round(vf a)
 {

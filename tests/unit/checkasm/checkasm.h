@@ -46,6 +46,7 @@ void check_encoders(void **state);
 void check_transposes(void **state);
 void check_squared_error(void **state);
 void check_max_magnitude(void **state);
+void check_statistics(void **state);
 
 void check_half_conversions(void **state);
 void check_f8_round_trips(void **state);
@@ -59,5 +60,8 @@ void check_legacy_blocks(void **state);
 
 /* Times the kernels whose names contain `filter`. */
 void run_benchmarks(const char *filter);
+
+/* Prints checksums of the best level's results, which are the same on every machine. */
+void print_digests(void);
 
 #endif

@@ -1,4 +1,4 @@
-/* Usage: checkasm [--bench [NAME]] */
+/* Usage: checkasm [--bench [NAME] | --digests] */
 #include <stdio.h>
 #include <string.h>
 
@@ -17,6 +17,10 @@ int main(int argc, char **argv)
         run_benchmarks(argc > 2 ? argv[2] : "");
         return 0;
     }
+    if (argc > 1 && strcmp(argv[1], "--digests") == 0) {
+        print_digests();
+        return 0;
+    }
     printf("Levels up to %s\n", tp_cpu_level_name(level_count - 1));
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(check_decoders),       cmocka_unit_test(check_encoders),
@@ -26,6 +30,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(check_known_blocks),   cmocka_unit_test(check_error_budgets),
         cmocka_unit_test(check_importance),     cmocka_unit_test(check_cuts_between_blocks),
         cmocka_unit_test(check_legacy_blocks),  cmocka_unit_test(check_unstorable_values),
+        cmocka_unit_test(check_statistics),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
