@@ -2,7 +2,7 @@
 #ifndef TENSORPRESS_PACKAGE_H
 #define TENSORPRESS_PACKAGE_H
 
-#include "tensorpress/core.h"
+#include "tensorpress/quantize_onnx.h"
 
 typedef enum tp_instance_kind {
     TP_INSTANCE_CPU,
@@ -24,6 +24,7 @@ typedef struct tp_package_options {
     bool warmup;
     bool force; /* replace the model, or with `model_version` that version */
     bool no_zip;
+    const tp_quantize_onnx_options *quantize; /* NULL: the weights stay as they are; `html` must be NULL */
 } tp_package_options;
 
 typedef enum tp_package_outcome {

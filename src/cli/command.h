@@ -58,6 +58,12 @@ const char *cli_value(const cli_call *call, const char *name);
 /* Every value of a repeatable option. */
 int cli_values(const cli_call *call, const char *name, tp_names *values, tp_error *err);
 
+/* The same as a list that ends with NULL. */
+int cli_list(const cli_call *call, const char *name, const char *const **list, tp_error *err);
+
+/* The THREADS operand of `quantize`. */
+int cli_read_threads(cli_call *call, const char *word, tp_error *err);
+
 /* These leave the result alone if the option is absent. */
 int cli_integer(const cli_call *call, const char *name, uint64_t least, uint64_t most, uint64_t *value,
                 tp_error *err);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/limits.h"
 #include "base/text.h"
 
 static const cli_given *find_last(const cli_call *call, const char *name)
@@ -31,6 +32,24 @@ int cli_values(const cli_call *call, const char *name, tp_names *values, tp_erro
     for (size_t i = 0; i < call->given.count; i++)
         if (tp_same_name(call->given.items[i].option->name, name))
             TP_TRY(TP_PUSH(call->arena, values, err, call->given.items[i].value));
+    return 0;
+}
+
+int cli_list(const cli_call *call, const char *name, const char *const **list, tp_error *err)
+{
+    tp_names values;
+    TP_TRY(cli_values(call, name, &values, err));
+    TP_TRY(TP_PUSH(call->arena, &values, err, NULL));
+    *list = values.items;
+    return 0;
+}
+
+int cli_read_threads(cli_call *call, const char *word, tp_error *err)
+{
+    int64_t threads;
+    if (!tp_parse_i64(tp_string_of(word), &threads) || threads > TP_MAX_THREADS)
+        return cli_fail_usage(err, "THREADS is a whole number up to %d, not '%s'", TP_MAX_THREADS, word);
+    call->context.threads = threads < 1 ? 0 : (unsigned)threads;
     return 0;
 }
 

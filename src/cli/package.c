@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "cli/print.h"
+#include "cli/quantize_onnx.h"
 #include "cli/terminal.h"
 
 enum {
@@ -96,9 +97,12 @@ static int report_packaging(const cli_call *call, const tp_package_result *resul
 static int run_package(cli_call *call, tp_error *err)
 {
     tp_package_options options;
+    tp_quantize_onnx_options quantize;
     tp_package_result *result;
     TP_TRY(cli_expect_operands(call, 1, 1, "one DIR or FILE", err));
     TP_TRY(read_options(call, &options, err));
+    TP_TRY(cli_read_onnx_options(call, cli_value(call, "quantize"), &quantize, err));
+    options.quantize = quantize.type ? &quantize : NULL;
     TP_TRY(tp_package(call->operands.items[0], &options, &call->context, &result, err));
     int status = report_packaging(call, result, err);
     tp_package_result_free(result);
@@ -144,6 +148,8 @@ static const cli_option package_options[] = {
     {"labels", 0, "[OUTPUT=]FILE", "class names, one a line"},
     {"warmup", 0, NULL, "have Triton run the model on zeros before it serves"},
     {"no-zip", 0, NULL, "write no NAME.zip"},
+    {"quantize", 0, "TYPE", "quantize on the way, to int8, int4 or fp16"},
+    CLI_ONNX_OPTIONS,
     {0},
 };
 
@@ -154,6 +160,7 @@ const cli_command cli_command_package = {
     .description = "Writes NAME/config.pbtxt, NAME/1/model.onnx and NAME.zip for each model.",
     .examples = "tensorpress package models\n"
                 "tensorpress package hf:Xenova/all-MiniLM-L6-v2 -o repository\n"
+                "tensorpress package bert.onnx -o repository --quantize int4\n"
                 "tensorpress package retrained.onnx -o repository --name fraud --model-version 2",
     .options = package_options,
     .writes = true,

@@ -1,18 +1,8 @@
 #include "tensorpress/quantize.h"
 
-#include "base/limits.h"
 #include "base/text.h"
 #include "cli/summary.h"
 #include "tensor/type.h"
-
-static int read_list(const cli_call *call, const char *name, const char *const **list, tp_error *err)
-{
-    tp_names values;
-    TP_TRY(cli_values(call, name, &values, err));
-    TP_TRY(TP_PUSH(call->arena, &values, err, NULL));
-    *list = values.items;
-    return 0;
-}
 
 static int read_type(const cli_call *call, const char *name, tp_type *type, tp_error *err)
 {
@@ -50,11 +40,11 @@ static int read_options(const cli_call *call, tp_quantize_options *options, tp_e
     TP_TRY(cli_size(call, "max-shard-size", &options->max_shard_size, err));
     TP_TRY(read_type(call, "output-tensor-type", &options->output_type, err));
     TP_TRY(read_type(call, "token-embedding-type", &options->embedding_type, err));
-    TP_TRY(read_list(call, "include-weights", &options->include_weights, err));
-    TP_TRY(read_list(call, "exclude-weights", &options->exclude_weights, err));
-    TP_TRY(read_list(call, "tensor-type", &options->tensor_types, err));
-    TP_TRY(read_list(call, "tensor-type-file", &options->tensor_type_files, err));
-    TP_TRY(read_list(call, "override-kv", &options->override_kv, err));
+    TP_TRY(cli_list(call, "include-weights", &options->include_weights, err));
+    TP_TRY(cli_list(call, "exclude-weights", &options->exclude_weights, err));
+    TP_TRY(cli_list(call, "tensor-type", &options->tensor_types, err));
+    TP_TRY(cli_list(call, "tensor-type-file", &options->tensor_type_files, err));
+    TP_TRY(cli_list(call, "override-kv", &options->override_kv, err));
     return read_layers(call, &options->prune_layers, err);
 }
 
@@ -70,15 +60,6 @@ static bool is_number(const char *word)
 {
     int64_t number;
     return tp_parse_i64(tp_string_of(word), &number);
-}
-
-static int read_threads(cli_call *call, const char *word, tp_error *err)
-{
-    int64_t threads;
-    if (!tp_parse_i64(tp_string_of(word), &threads) || threads > TP_MAX_THREADS)
-        return cli_fail_usage(err, "THREADS is a whole number up to %d, not '%s'", TP_MAX_THREADS, word);
-    call->context.threads = threads < 1 ? 0 : (unsigned)threads;
-    return 0;
 }
 
 /* MODEL [OUT] TYPE [THREADS], where a target stands in for TYPE. */
@@ -101,7 +82,7 @@ static int read_operands(cli_call *call, tp_quantize_options *options, const cha
     if (!has_target)
         options->type = *next++;
     if (next < end)
-        TP_TRY(read_threads(call, *next++, err));
+        TP_TRY(cli_read_threads(call, *next++, err));
     return next < end ? cli_fail_usage(err, "unexpected '%s' after THREADS", *next) : 0;
 }
 

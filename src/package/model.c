@@ -11,6 +11,7 @@
 #include "package/delivery.h"
 #include "package/repository.h"
 #include "package/rules.h"
+#include "ptq/onnx/job.h"
 
 typedef struct packaging {
     const tp_package_job *job;
@@ -20,6 +21,7 @@ typedef struct packaging {
     tp_model *model;
     tp_adaptation adapted;
     tp_interface interface;
+    tp_onnx_job quantizer;
     tp_string config_text;
     tp_message *config;
     tp_delivery *delivery;
@@ -213,6 +215,22 @@ static int add_copy(tp_writer *writer, const tp_source *source, const char *path
     return tp_stream_add(&writer->stream, entry, err);
 }
 
+static int add_quantized(const packaging *p, const char *path, tp_error *err)
+{
+    tp_writer *writer = &p->delivery->writer;
+    tp_onnx_destination to = {path, NULL,
+                              tp_arena_printf(p->arena, "%s.data", tp_config_model_file(p->config))};
+    const char *data_name = to.data_location ? tp_path_join(p->arena, p->version, to.data_location) : NULL;
+    uint64_t before = tp_outputs_bytes(writer->outputs);
+    TP_TRY(tp_delivery_part(p->delivery, data_name, &to.data_path, err));
+    TP_TRY(tp_onnx_write(writer, p->adapted.onnx, &to, err));
+    tp_note(p->job->remarks, "quantized %zu weight%s to %s: %s -> %s", p->quantizer.changed,
+            tp_plural(p->quantizer.changed), p->quantizer.label,
+            tp_size_text(tp_onnx_file_bytes(p->adapted.onnx)).text,
+            tp_size_text(tp_outputs_bytes(writer->outputs) - before).text);
+    return tp_packs_write(&p->quantizer.packs, writer, err);
+}
+
 static int add_model_files(const packaging *p, tp_error *err)
 {
     const tp_onnx *onnx = p->adapted.onnx;
@@ -220,6 +238,8 @@ static int add_model_files(const packaging *p, tp_error *err)
     const char *path;
     TP_TRY(tp_delivery_part(p->delivery, tp_path_join(p->arena, p->version, tp_config_model_file(p->config)),
                             &path, err));
+    if (p->job->options->quantize)
+        return add_quantized(p, path, err);
     TP_TRY(p->adapted.edited ? tp_onnx_write_tree(writer, onnx->root, path, err)
                              : add_copy(writer, onnx->source, path, err));
     for (size_t i = 0; i < onnx->files.count; i++) {
@@ -255,13 +275,28 @@ static int deliver(packaging *p, tp_error *err)
     return tp_delivery_finish(p->delivery, err);
 }
 
+/* Shapes stay, and are easier to follow through the float graph. So its interface is only brought up to date.
+ */
+static int quantize(packaging *p, tp_error *err)
+{
+    tp_interface after;
+    TP_TRY(tp_onnx_job_begin(p->arena, p->job->options->quantize, p->job->context, &p->quantizer, err));
+    TP_TRY(tp_onnx_job_plan(&p->quantizer, p->model, err));
+    TP_TRY(tp_interface_read(p->arena, p->adapted.onnx, &p->adapted.vouched, &after, err));
+    p->interface.defaults = after.defaults;
+    p->interface.default_index = after.default_index;
+    if (!p->interface.mixer && p->quantizer.shares_ranges)
+        p->interface.mixer = "DynamicQuantizeLinear";
+    return 0;
+}
+
 static int prepare(packaging *p, tp_error *err)
 {
     const tp_package_job *job = p->job;
     TP_TRY(tp_onnx_load(p->arena, job->model->path, job->context, &p->model, err));
     TP_TRY(check_destination(p, err));
     p->adapted = (tp_adaptation){.onnx = tp_onnx_of(p->model), .remarks = job->remarks};
-    if (p->adapted.onnx->source->size > INT32_MAX)
+    if (p->adapted.onnx->source->size > INT32_MAX && !job->options->quantize)
         return tp_fail_input(err,
                              "ONNX Runtime reads no file past 2 GiB; 'tensorpress convert' moves the weights "
                              "to external data");
@@ -270,6 +305,8 @@ static int prepare(packaging *p, tp_error *err)
         TP_TRY(tp_adapt_shape(&p->adapted, job->options->shapes[i], job->is_alone, err));
     TP_TRY(tp_interface_read(p->arena, p->adapted.onnx, &p->adapted.vouched, &p->interface, err));
     TP_TRY(tp_interface_check_servable(&p->interface, err));
+    if (job->options->quantize)
+        TP_TRY(quantize(p, err));
     return p->adds_version ? fit_config(p, err) : compose_config(p, err);
 }
 

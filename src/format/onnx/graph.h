@@ -9,6 +9,9 @@
 
 #define ONNX_ML_DOMAIN "ai.onnx.ml"
 
+/* Follows the name of a weight whose codes are those of its transpose. */
+#define ONNX_TRANSPOSED "_transposed"
+
 /* Appends every message of one type at or below `message`, each before those inside it. With
  * tp_onnx_graph_schema these are the graph and all subgraphs, with tp_onnx_node_schema all nodes. */
 int tp_onnx_collect(tp_arena *arena, tp_message *message, const tp_schema *type, tp_messages *found,

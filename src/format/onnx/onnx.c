@@ -46,6 +46,14 @@ int tp_onnx_load(tp_arena *arena, const char *location, const tp_context *contex
     return 0;
 }
 
+uint64_t tp_onnx_file_bytes(const tp_onnx *onnx)
+{
+    uint64_t bytes = onnx->source->size;
+    for (size_t i = 0; i < onnx->files.count; i++)
+        bytes += onnx->files.items[i].source->size;
+    return bytes;
+}
+
 const tp_tensor *tp_onnx_values(const tp_message *tensor)
 {
     return tensor && tensor->user ? ((const tp_onnx_data *)tensor->user)->values : NULL;
@@ -78,4 +86,5 @@ const tp_format tp_format_onnx = {
     .read = tp_onnx_read,
     .write = write_model,
     .describe = tp_onnx_describe,
+    .dequantize = tp_onnx_dequantize,
 };

@@ -36,6 +36,9 @@ tp_onnx *tp_onnx_of(const tp_model *model);
 int tp_onnx_load(tp_arena *arena, const char *location, const tp_context *context, tp_model **model,
                  tp_error *err);
 
+/* Of the model's file and its external data. */
+uint64_t tp_onnx_file_bytes(const tp_onnx *onnx);
+
 /* The values of a TensorProto or a SparseTensorProto, however they are stored. NULL for NULL. */
 const tp_tensor *tp_onnx_values(const tp_message *tensor);
 
@@ -55,6 +58,7 @@ int tp_onnx_write_tree(tp_writer *writer, const tp_message *root, const char *pa
 /* Between the files of the format. */
 int tp_onnx_read(const tp_read_request *request, tp_error *err);
 int tp_onnx_describe(const tp_model *model, tp_json_writer *json, tp_error *err);
+int tp_onnx_dequantize(tp_arena *arena, const tp_model *model, tp_model **floats, tp_error *err);
 int tp_onnx_attach_dense(tp_model *model, tp_onnx *onnx, tp_message *tensor, const char *name, tp_error *err);
 int tp_onnx_attach_sparse(tp_arena *arena, tp_message *sparse, const char *name, tp_error *err);
 int tp_onnx_read_dims(const tp_message *tensor, uint32_t field, tp_shape *shape, tp_error *err);

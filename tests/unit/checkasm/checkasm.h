@@ -58,6 +58,10 @@ void check_importance(void **state);
 void check_cuts_between_blocks(void **state);
 void check_legacy_blocks(void **state);
 
+void check_strip_encoders(void **state);
+void check_strip_error_budgets(void **state);
+void check_clamp_to_half(void **state);
+
 /* Times the kernels whose names contain `filter`. */
 void run_benchmarks(const char *filter);
 

@@ -31,6 +31,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(check_importance),     cmocka_unit_test(check_cuts_between_blocks),
         cmocka_unit_test(check_legacy_blocks),  cmocka_unit_test(check_unstorable_values),
         cmocka_unit_test(check_statistics),
+        cmocka_unit_test(check_strip_encoders), cmocka_unit_test(check_strip_error_budgets),
+        cmocka_unit_test(check_clamp_to_half),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

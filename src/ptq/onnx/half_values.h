@@ -1,0 +1,19 @@
+/* Constants on their way to float16. */
+#ifndef TP_PTQ_ONNX_HALF_VALUES_H
+#define TP_PTQ_ONNX_HALF_VALUES_H
+
+#include "ptq/onnx/flow.h"
+#include "ptq/onnx/outcome.h"
+
+/* The values of `source` in F16, where none that is finite becomes infinite and none but zero becomes zero.
+ * With an `outcome`, which measures them, NaN is an error. */
+int tp_half_tensor(tp_arena *arena, const tp_tensor *source, tp_outcome *outcome, const tp_tensor **tensor,
+                   tp_error *err);
+
+/* Gives a tensor to a Constant that has plain floats, and to a ConstantOfShape that leaves out its zero. */
+int tp_half_spell_out(tp_arena *arena, tp_flow_step *step, tp_error *err);
+
+/* Whether a constant is a few numbers, none of which is out of the range of float16. */
+int tp_half_is_setting(const tp_tensor *values, bool *is_setting, tp_error *err);
+
+#endif

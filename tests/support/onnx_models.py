@@ -1,0 +1,131 @@
+"""Real models as ONNX files, inputs for them, and running them. Needs the main environment.
+
+An export is made once, and kept in the environment's folder.
+"""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from .real import fetch
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+DISTILGPT2 = "distilbert/distilgpt2"
+RESNET18 = "timm/resnet18.a1_in1k"
+
+TEXT = (
+    "The harbour froze early that winter, and the ferries stayed in port until March. Most of the islanders "
+    "crossed on foot, pulling sledges of flour, lamp oil and mail behind them. A teacher who kept a diary "
+    "counted eleven storms, two weddings and one lost horse, which was found in spring on the wrong shore."
+)
+
+
+def session(path):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def interface(opened):
+    return [(port.name, port.type, port.shape) for port in [*opened.get_inputs(), *opened.get_outputs()]]
+
+
+def check(path):
+    import onnx
+
+    onnx.checker.check_model(path, full_check=True)
+
+
+def distance(exact, approximate):
+    """The relative L2 error."""
+    exact = exact.astype("f8")
+    return np.linalg.norm(approximate - exact) / np.linalg.norm(exact)
+
+
+def _export(name, make, example, inputs, output, dynamic):
+    path = Path(sys.prefix) / "share" / f"tensorpress-{name}.onnx"
+    if path.exists():
+        return path
+    import torch
+
+    temporary = path.with_suffix(f".{os.getpid()}")
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            make().eval(),
+            (torch.from_numpy(example),),
+            temporary,
+            input_names=inputs,
+            output_names=[output],
+            dynamic_axes=dict.fromkeys([*inputs, output], dynamic),
+            opset_version=17,
+            dynamo=False,
+        )
+    return temporary.replace(path)
+
+
+def _tokens(folder):
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    return np.array([tokenizer.encode(TEXT).ids])
+
+
+def minilm():
+    """The path of the model, and inputs for it; so too below."""
+    folder = fetch(MINILM, "onnx/model.onnx", "tokenizer.json")
+    ids = _tokens(folder)
+    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    return folder / "onnx" / "model.onnx", feeds
+
+
+def distilgpt2():
+    folder = fetch(DISTILGPT2, "model.safetensors", "config.json", "tokenizer.json")
+
+    def make():
+        import torch
+        from transformers import GPT2LMHeadModel
+
+        class Logits(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.model = GPT2LMHeadModel.from_pretrained(folder, attn_implementation="eager")
+
+            def forward(self, ids):
+                length = ids.shape[1]
+                mask = torch.full((length, length), torch.finfo(torch.float32).min).triu(1)
+                return self.model(ids, attention_mask=mask[None, None], use_cache=False).logits
+
+        return Logits()
+
+    ids = _tokens(folder)
+    path = _export("distilgpt2", make, ids, ["input_ids"], "logits", {0: "batch", 1: "tokens"})
+    return path, {"input_ids": ids}
+
+
+def _photographs():
+    """Crops of the two photographs that come with scikit-learn."""
+    from sklearn.datasets import load_sample_images
+
+    corners = [(y, x) for y in (0, 200) for x in (0, 200, 400)]
+    crops = [image[y : y + 224, x : x + 224] for image in load_sample_images().images for y, x in corners]
+    pixels = (np.stack(crops) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)
+
+
+def resnet18():
+    def make():
+        import torchvision
+        from safetensors.torch import load_file
+
+        model = torchvision.models.resnet18()
+        model.load_state_dict(load_file(fetch(RESNET18, "model.safetensors") / "model.safetensors"))
+        return model
+
+    pixels = _photographs()
+    return _export("resnet18", make, pixels[:1], ["pixels"], "logits", {0: "batch"}), {"pixels": pixels}

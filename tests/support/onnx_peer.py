@@ -1,0 +1,44 @@
+"""ONNX Runtime's own quantizers. As a program: onnx_peer.py MODEL OUT int8|int4|fp16"""
+
+import logging
+import sys
+
+
+def int8(model, out, signed=False, operators=("MatMul", "Gemm", "Gather")):
+    """Per channel. Signed weights are the tool's default, and saturate on x86 without VNNI."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    kind = QuantType.QInt8 if signed else QuantType.QUInt8
+    quantize_dynamic(model, out, list(operators), per_channel=True, weight_type=kind)
+
+
+def without_gemm(path):
+    """The model with each plain Gemm as MatMul and Add, since the 4-bit tool passes over Gemm."""
+    import onnx
+    from onnxruntime.quantization.onnx_model import ONNXModel
+
+    model = ONNXModel(onnx.load(path))
+    model.replace_gemm_with_matmul()
+    return model.model
+
+
+def int4(model, out, block_size=32, symmetric=True):
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    loaded = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
+    tool = MatMulNBitsQuantizer(loaded, block_size=block_size, is_symmetric=symmetric, accuracy_level=4)
+    tool.process()
+    tool.model.save_model_to_file(str(out))
+
+
+def fp16(model, out):
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(model), keep_io_types=True), out)
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    {"int8": int8, "int4": int4, "fp16": fp16}[sys.argv[3]](*sys.argv[1:3])
