@@ -51,6 +51,14 @@ typedef struct tp_context {
      * job and removes its unfinished output. */
     bool (*progress)(void *user, const char *stage, uint64_t done, uint64_t total);
     void *user;
+
+    /* Read hf: weights by ranges, and never store them. `user` must then outlive the model. */
+    bool stream;
+
+    /* For sharded GGUF and safetensors from tp_quantize(), tp_convert() and tp_model_save(). With either,
+     * each shard appears as soon as it is complete. */
+    unsigned part, part_count; /* write only share `part`, from 1, of the shards; 0 of 0 for all */
+    bool resume;               /* keep the shards that this same job has finished */
 } tp_context;
 
 /* The version of the library in use, which can be newer than TP_VERSION. */

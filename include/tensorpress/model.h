@@ -10,6 +10,7 @@ typedef struct tp_tensor tp_tensor;
 
 typedef struct tp_open_options {
     const char *key; /* where the weights are in a training checkpoint, such as "state_dict" */
+    bool index_only; /* values will hardly be read, so of an hf: model only the headers are fetched */
 } tp_open_options;
 
 /* Reads the index alone. `location` is a file, a folder or "hf:OWNER/NAME[@REVISION][/FILE]". Here and

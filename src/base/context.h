@@ -9,6 +9,12 @@ const tp_context *tp_context_or_default(const tp_context *context);
 
 unsigned tp_context_threads(const tp_context *context);
 
+/* Whether a sharded job is to finish its files one by one. */
+static inline bool tp_context_works_by_shard(const tp_context *context)
+{
+    return context && (context->part_count || context->resume);
+}
+
 /* The text is escaped as in an error. */
 void tp_log(const tp_context *context, tp_log_level level, const char *format, ...) TP_PRINTF(3);
 #define tp_warn(context, ...) tp_log(context, TP_LOG_WARNING, __VA_ARGS__)

@@ -70,6 +70,13 @@ int tp_http_status(const tp_http *http)
     return (int)status;
 }
 
+const char *tp_http_address(const tp_http *http)
+{
+    const char *url = NULL;
+    curl_easy_getinfo(http->curl, CURLINFO_EFFECTIVE_URL, &url);
+    return url ? url : "";
+}
+
 const char *tp_http_header(const tp_http *http, const char *name)
 {
     size_t length = strlen(name);
@@ -168,10 +175,15 @@ static int exchange(transfer *t, const char *url)
         return tp_fail(t->err, TP_ERR_IO, "the server points to %s, which is not encrypted", origin.text);
 
     bool at_home = strcasecmp(origin.text, http->home.text) == 0;
-    (void)snprintf(range.text, sizeof range.text, "%" PRIu64 "-", t->furthest);
+    uint64_t end = t->request->end;
+    if (end)
+        (void)snprintf(range.text, sizeof range.text, "%" PRIu64 "-%" PRIu64, t->furthest, end - 1);
+    else
+        (void)snprintf(range.text, sizeof range.text, "%" PRIu64 "-", t->furthest);
     curl_easy_setopt(http->curl, CURLOPT_URL, url);
     curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, at_home ? http->authorization : NULL);
-    curl_easy_setopt(http->curl, CURLOPT_RANGE, t->request->resumable && t->furthest ? range.text : NULL);
+    curl_easy_setopt(http->curl, CURLOPT_RANGE,
+                     t->request->resumable && (t->furthest || end) ? range.text : NULL);
     http->headers.size = 0;
     http->curl_error[0] = '\0';
     t->in_body = false;
@@ -241,6 +253,8 @@ int tp_http_send(tp_http *http, const tp_http_request *request, tp_error *err)
     for (unsigned failures = 0;;) {
         uint64_t before = t.furthest;
         int status = attempt(&t);
+        if (status < 0 && t.transient && request->end && t.furthest >= request->end)
+            return 0; /* the connection broke after the last byte */
         failures = request->resumable && t.furthest > before ? 1 : failures + 1;
         if (status == 0 || !t.transient || failures >= request->attempts)
             return status;

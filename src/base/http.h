@@ -26,6 +26,7 @@ typedef struct tp_http_request {
 
     bool resumable; /* the body never changes, so a retry asks only for the rest */
     uint64_t have;  /* bytes that the caller has already, if resumable */
+    uint64_t end;   /* asks for nothing from this offset on, if resumable; 0 for the whole rest */
 } tp_http_request;
 
 /* Fails with TP_ERR_IO unless the server gave a whole successful reply. The message has the cause alone. */
@@ -34,6 +35,9 @@ int tp_http_send(tp_http *http, const tp_http_request *request, tp_error *err);
 /* Of the latest reply: its status, 0 if none came, and a header's value, "" if absent. */
 int tp_http_status(const tp_http *http);
 const char *tp_http_header(const tp_http *http, const char *name);
+
+/* Where the latest request ended up, after redirects. Lasts until the next one. */
+const char *tp_http_address(const tp_http *http);
 
 /* Percent-encodes a part of a URL. */
 void tp_http_add_escaped(tp_buffer *url, const char *text, bool keep_slashes);

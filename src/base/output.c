@@ -9,6 +9,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/checked.h"
 #include "base/map.h"
 #include "base/path.h"
@@ -20,13 +21,14 @@ enum {
 };
 
 struct tp_output {
-    const tp_context *context;
+    const tp_outputs *outputs;
     const char *path;
     const char *temporary;
     int descriptor;
     bool in_new_folder; /* moves with that folder, and has no tp_staged of its own */
     atomic_uint_fast64_t size;
     atomic_uint_fast64_t written;
+    tp_buffer head;
 };
 
 struct tp_outputs {
@@ -40,15 +42,20 @@ struct tp_outputs {
     TP_VECTOR(tp_staged *) folders;
     tp_names made_folders;
     tp_names outdated;
+    bool is_plan;
+    bool makes_files; /* neither a plan nor a dry run */
     bool committed;
 };
 
 static void release(void *object)
 {
     tp_outputs *outputs = object;
-    for (size_t i = 0; i < outputs->files.count; i++)
-        if (outputs->files.items[i]->in_new_folder && outputs->files.items[i]->descriptor >= 0)
-            close(outputs->files.items[i]->descriptor);
+    for (size_t i = 0; i < outputs->files.count; i++) {
+        tp_output *file = outputs->files.items[i];
+        if (file->in_new_folder && file->descriptor >= 0)
+            close(file->descriptor);
+        tp_buffer_free(&file->head);
+    }
     for (size_t i = 0; i < outputs->moves.count; i++)
         tp_staged_release(outputs->moves.items[i]);
     for (size_t i = outputs->made_folders.count; i-- > 0 && !outputs->committed;)
@@ -61,7 +68,14 @@ int tp_outputs_new(tp_arena *arena, const tp_context *context, tp_outputs **outp
     if (!*outputs)
         return tp_fail_memory(err);
     **outputs = (tp_outputs){.arena = arena, .context = tp_context_or_default(context)};
+    (*outputs)->makes_files = !(*outputs)->context->dry_run;
     return tp_arena_defer(arena, release, *outputs, err);
+}
+
+void tp_outputs_only_plan(tp_outputs *outputs)
+{
+    outputs->is_plan = true;
+    outputs->makes_files = false;
 }
 
 /* The same for every name of one file. Empty if there is no such file. */
@@ -110,21 +124,6 @@ static int claim_destination(tp_outputs *outputs, const char *path, tp_error *er
     return tp_map_put(outputs->arena, &outputs->destinations, tp_string_of(path), 0, err);
 }
 
-static int make_parents(tp_outputs *outputs, const char *path, tp_error *err)
-{
-    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        const char *folder = tp_arena_copy(outputs->arena, path, (size_t)(slash - path));
-        if (!folder)
-            return tp_fail_memory(err);
-        if (tp_path_is_folder(folder))
-            continue;
-        TP_TRY(TP_PUSH(outputs->arena, &outputs->made_folders, err, folder));
-        if (mkdir(folder, 0777) != 0 && !(errno == EEXIST && tp_path_is_folder(folder)))
-            return tp_fail_errno(err, "%s: cannot create the folder", folder);
-    }
-    return 0;
-}
-
 static int stage(tp_outputs *outputs, const char *path, bool is_folder, tp_staged **result, tp_error *err)
 {
     struct stat old;
@@ -136,9 +135,9 @@ static int stage(tp_outputs *outputs, const char *path, bool is_folder, tp_stage
         return tp_fail_memory(err);
     TP_TRY(tp_staged_init(outputs->arena, staged, path, is_folder, err));
     TP_TRY(TP_PUSH(outputs->arena, &outputs->moves, err, staged));
-    if (outputs->context->dry_run)
+    if (!outputs->makes_files)
         return 0;
-    TP_TRY(make_parents(outputs, path, err));
+    TP_TRY(tp_path_make_parents(outputs->arena, path, &outputs->made_folders, err));
     return tp_staged_create(staged, err);
 }
 
@@ -170,13 +169,13 @@ int tp_outputs_add_folder(tp_outputs *outputs, const char *path, tp_error *err)
 static int create_in_folder(tp_outputs *outputs, tp_output *file, const tp_staged *folder, tp_error *err)
 {
     file->in_new_folder = true;
-    if (outputs->context->dry_run)
+    if (!outputs->makes_files)
         return 0;
     file->temporary =
         tp_arena_printf(outputs->arena, "%s%s", folder->temporary, file->path + strlen(folder->path));
     if (!file->temporary)
         return tp_fail_memory(err);
-    TP_TRY(make_parents(outputs, file->temporary, err));
+    TP_TRY(tp_path_make_parents(outputs->arena, file->temporary, &outputs->made_folders, err));
     file->descriptor = open(file->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     return file->descriptor < 0 ? tp_fail_errno(err, "%s: cannot create", file->path) : 0;
 }
@@ -189,7 +188,7 @@ static int create_file(tp_outputs *outputs, tp_output *file, tp_error *err)
     tp_staged *staged;
     TP_TRY(stage(outputs, file->path, false, &staged, err));
     file->descriptor = staged->descriptor;
-    file->temporary = outputs->context->dry_run ? NULL : staged->temporary;
+    file->temporary = outputs->makes_files ? staged->temporary : NULL;
     return 0;
 }
 
@@ -217,7 +216,7 @@ int tp_outputs_add(tp_outputs *outputs, const char *path, uint64_t size, tp_outp
     const char *copy = tp_arena_strdup(outputs->arena, path);
     if (!file || !copy)
         return tp_fail_memory(err);
-    *file = (tp_output){.context = outputs->context, .path = copy, .descriptor = -1, .size = size};
+    *file = (tp_output){.outputs = outputs, .path = copy, .descriptor = -1, .size = size};
     TP_TRY(claim_destination(outputs, copy, err));
     TP_TRY(TP_PUSH(outputs->arena, &outputs->files, err, file));
     TP_TRY(create_file(outputs, file, err));
@@ -243,11 +242,19 @@ static void start_writeback(tp_output *output, size_t size)
 {
 #if defined(__linux__)
     uint64_t before = atomic_fetch_add(&output->written, size);
-    if (!output->context->no_sync && (before + size) / WRITEBACK_BYTES != before / WRITEBACK_BYTES)
+    if (!output->outputs->context->no_sync && (before + size) / WRITEBACK_BYTES != before / WRITEBACK_BYTES)
         (void)sync_file_range(output->descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
 #else
     (void)output, (void)size;
 #endif
+}
+
+static int add_to_head(tp_output *output, uint64_t offset, const void *data, size_t size, tp_error *err)
+{
+    if (offset != output->head.size)
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: this format cannot be written in parts", output->path);
+    tp_buffer_add(&output->head, data, size);
+    return tp_buffer_check(&output->head, err);
 }
 
 int tp_output_write(tp_output *output, uint64_t offset, const void *data, size_t size, tp_error *err)
@@ -256,7 +263,9 @@ int tp_output_write(tp_output *output, uint64_t offset, const void *data, size_t
     while (size && known < offset + size &&
            !atomic_compare_exchange_weak(&output->size, &known, offset + size))
         continue;
-    if (output->context->dry_run)
+    if (output->outputs->is_plan)
+        return add_to_head(output, offset, data, size, err);
+    if (!output->outputs->makes_files)
         return 0;
     for (size_t done = 0; done < size;) {
         ssize_t put =
@@ -300,20 +309,30 @@ static int place_all(tp_outputs *outputs, tp_error *err)
     return 0;
 }
 
+static bool is_kept(const tp_outputs *outputs, const char *path)
+{
+    return is_input(outputs, path) || tp_map_find(&outputs->destinations, tp_string_of(path), NULL);
+}
+
+const char *tp_outputs_first_outdated(const tp_outputs *outputs)
+{
+    for (size_t i = 0; i < outputs->outdated.count; i++)
+        if (!is_kept(outputs, outputs->outdated.items[i]))
+            return outputs->outdated.items[i];
+    return NULL;
+}
+
 static void remove_outdated(const tp_outputs *outputs)
 {
     for (size_t i = 0; i < outputs->outdated.count; i++) {
         const char *path = outputs->outdated.items[i];
-        bool kept = is_input(outputs, path) || tp_map_find(&outputs->destinations, tp_string_of(path), NULL);
-        if (!kept && unlink(path) != 0 && errno != ENOENT)
+        if (!is_kept(outputs, path) && unlink(path) != 0 && errno != ENOENT)
             tp_warn(outputs->context, "%s: cannot remove this outdated file: %s", path, strerror(errno));
     }
 }
 
-int tp_outputs_commit(tp_outputs *outputs, tp_error *err)
+static int make_visible(tp_outputs *outputs, tp_error *err)
 {
-    if (outputs->context->dry_run)
-        return 0;
     if (!outputs->context->no_sync)
         TP_TRY(sync_contents(outputs, err));
     TP_TRY(tp_check_cancelled(outputs->context, err));
@@ -324,7 +343,14 @@ int tp_outputs_commit(tp_outputs *outputs, tp_error *err)
     outputs->committed = true;
     for (size_t i = 0; i < outputs->moves.count; i++)
         tp_staged_release(outputs->moves.items[i]);
-    remove_outdated(outputs);
+    return 0;
+}
+
+int tp_outputs_commit(tp_outputs *outputs, tp_error *err)
+{
+    TP_TRY(outputs->makes_files ? make_visible(outputs, err) : 0);
+    if (!outputs->context->dry_run)
+        remove_outdated(outputs);
     return 0;
 }
 
@@ -354,6 +380,11 @@ const char *tp_output_path(const tp_output *output)
 uint64_t tp_output_size(const tp_output *output)
 {
     return atomic_load(&output->size);
+}
+
+tp_string tp_output_head(const tp_output *output)
+{
+    return (tp_string){output->head.data, output->head.size};
 }
 
 const char *tp_output_temporary_path(const tp_output *output)

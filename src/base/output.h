@@ -15,6 +15,11 @@ typedef struct tp_output tp_output;
 /* When the arena is freed, everything that was not committed is removed. */
 int tp_outputs_new(tp_arena *arena, const tp_context *context, tp_outputs **outputs, tp_error *err);
 
+/* Makes these outputs a plan, for files that the caller then writes by other means. As in a dry run no file
+ * is made, but what is written from the start of each is kept, and the commit still removes what is outdated.
+ */
+void tp_outputs_only_plan(tp_outputs *outputs);
+
 /* Names an input, which no output may replace. Comes before the files are added. */
 int tp_outputs_protect(tp_outputs *outputs, const char *path, tp_error *err);
 
@@ -32,6 +37,9 @@ int tp_outputs_add_folder(tp_outputs *outputs, const char *path, tp_error *err);
 /* Has the commit remove a file that the new ones outdate, unless that is an input or one of them. */
 int tp_outputs_remove(tp_outputs *outputs, const char *path, tp_error *err);
 
+/* One of the files that the commit is going to remove, or NULL. */
+const char *tp_outputs_first_outdated(const tp_outputs *outputs);
+
 /* Syncs everything, then renames in the order of adding. If a step fails, the earlier ones are undone. */
 int tp_outputs_commit(tp_outputs *outputs, tp_error *err);
 
@@ -45,6 +53,9 @@ int tp_output_write(tp_output *output, uint64_t offset, const void *data, size_t
 
 const char *tp_output_path(const tp_output *output);
 uint64_t tp_output_size(const tp_output *output);
+
+/* What was written to a file of a plan. */
+tp_string tp_output_head(const tp_output *output);
 
 /* Where the bytes are until the commit: for reading them back, or for a library that must open the file by
  * name. NULL in a dry run. */

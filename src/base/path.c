@@ -68,9 +68,28 @@ bool tp_path_same_file(const char *a, const char *b)
     return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
+double tp_path_modified(const char *path)
+{
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return 0;
+#if defined(__APPLE__)
+    struct timespec time = info.st_mtimespec;
+#else
+    struct timespec time = info.st_mtim;
+#endif
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
 static int compare_names(const void *a, const void *b)
 {
     return tp_natural_compare(*(const char *const *)a, *(const char *const *)b);
+}
+
+void tp_path_sort(tp_names *names)
+{
+    if (names->count)
+        qsort((void *)names->items, names->count, sizeof(const char *), compare_names);
 }
 
 static int read_names(tp_arena *arena, const char *folder, DIR *listing, tp_names *names, tp_error *err)
@@ -95,8 +114,7 @@ int tp_path_list_all(tp_arena *arena, const char *folder, tp_names *names, tp_er
         return tp_fail_errno(err, "%s: cannot list the folder", folder);
     int status = read_names(arena, folder, listing, names, err);
     closedir(listing);
-    if (names->count)
-        qsort((void *)names->items, names->count, sizeof(const char *), compare_names);
+    tp_path_sort(names);
     return status;
 }
 
@@ -161,6 +179,21 @@ int tp_path_inside(tp_arena *arena, const char *folder, const char *relative, co
         return tp_fail_input(err,
                              "'%s' is a link to %s, outside the model's folder; put the file itself there",
                              relative, target);
+    return 0;
+}
+
+int tp_path_make_parents(tp_arena *arena, const char *path, tp_names *made, tp_error *err)
+{
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        const char *folder = tp_arena_copy(arena, path, (size_t)(slash - path));
+        if (!folder)
+            return tp_fail_memory(err);
+        if (tp_path_is_folder(folder))
+            continue;
+        TP_TRY(made ? TP_PUSH(arena, made, err, folder) : 0);
+        if (mkdir(folder, 0777) != 0 && !(errno == EEXIST && tp_path_is_folder(folder)))
+            return tp_fail_errno(err, "%s: cannot create the folder", folder);
+    }
     return 0;
 }
 

@@ -20,6 +20,10 @@ const char *tp_path_extension(const char *path);
 bool tp_path_exists(const char *path);
 bool tp_path_is_folder(const char *path);
 bool tp_path_same_file(const char *a, const char *b);
+double tp_path_modified(const char *path); /* seconds since 1970; 0 if there is no such file */
+
+/* Into natural order: "part2" before "part10". */
+void tp_path_sort(tp_names *names);
 
 /* The names in a folder, in natural order, hidden ones left out. */
 int tp_path_list(tp_arena *arena, const char *folder, tp_names *names, tp_error *err);
@@ -33,5 +37,8 @@ int tp_path_inside(tp_arena *arena, const char *folder, const char *relative, co
 
 /* Removes a file, or a folder with all that it holds. Links are not followed. */
 bool tp_path_remove_tree(const char *path);
+
+/* Makes the missing folders above `path`. They are added to `made`, which may be NULL. */
+int tp_path_make_parents(tp_arena *arena, const char *path, tp_names *made, tp_error *err);
 
 #endif

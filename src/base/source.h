@@ -16,6 +16,11 @@ struct tp_source {
     int (*read)(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err);
 };
 
+typedef struct tp_extent {
+    uint64_t offset;
+    uint64_t size;
+} tp_extent;
+
 /* Sources live until their arena is freed. */
 int tp_source_open(tp_arena *arena, const char *path, const tp_source **source, tp_error *err);
 

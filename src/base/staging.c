@@ -101,6 +101,16 @@ int tp_staged_create(tp_staged *staged, tp_error *err)
     return fail_busy(staged, err);
 }
 
+int tp_staged_clear(tp_arena *arena, const char *path, tp_error *err)
+{
+    tp_staged staged;
+    tp_error ignored;
+    TP_TRY(tp_staged_init(arena, &staged, path, false, err));
+    if (clear_leftover(&staged, &ignored) == 0)
+        settle_backup(&staged);
+    return 0;
+}
+
 /* Replaces a folder with no moment at which it is missing, where the system can. */
 static bool exchange_folders(const tp_staged *staged)
 {

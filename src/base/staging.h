@@ -27,6 +27,9 @@ void tp_staged_undo(tp_staged *staged);
 /* Removes whatever is still hidden, and unlocks. */
 void tp_staged_release(tp_staged *staged);
 
+/* Clears what a killed run left beside `path`, unless a living one holds it. */
+int tp_staged_clear(tp_arena *arena, const char *path, tp_error *err);
+
 /* Makes the entries of a folder durable. */
 int tp_sync_folder(const char *folder, tp_error *err);
 

@@ -1,6 +1,7 @@
 #include "cli/convert.h"
 
 #include "cli/print.h"
+#include "cli/scale.h"
 #include "cli/terminal.h"
 #include "tensor/tensor.h"
 
@@ -41,6 +42,7 @@ int cli_convert(cli_call *call, const char *source, const char *destination, tp_
     tp_open_options open = {.key = cli_value(call, "key")};
     tp_save_options save = {.format = cli_value(call, "to"), .crc = cli_flag(call, "crc")};
     cli_table plan = {.arena = call->arena, .alignment = "lllllll"};
+    TP_TRY(cli_read_scale_options(call, err));
     TP_TRY(cli_size(call, "max-shard-size", &save.max_shard_size, err));
     if (cli_value(call, "dtype"))
         TP_TRY(tp_type_parse(cli_value(call, "dtype"), &options.type, err));
@@ -78,6 +80,8 @@ static const cli_option options[] = {
     {"set", 0, "KEY=VALUE", "set a variable of the recipe; repeatable"},
     {"reverse", 0, NULL, "apply the recipe from side b to side a"},
     {"max-shard-size", 0, "SIZE", "split the output into shards, such as 5GB"},
+    CLI_PART_OPTIONS,
+    CLI_STREAM_OPTION,
     {"key", 0, "KEY", "where the weights are in a training checkpoint"},
     {"crc", 0, NULL, "append MindSpore's checksum"},
     {0},

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "cli/print.h"
+#include "cli/scale.h"
 #include "tensor/metadata.h"
 #include "tensor/tensor.h"
 #include "tensorpress/statistics.h"
@@ -202,7 +203,8 @@ static int run(cli_call *call, tp_error *err)
 {
     TP_TRY(cli_expect_operands(call, 1, 1, "one MODEL", err));
     inspection job = {.arena = call->arena};
-    tp_open_options options = {.key = cli_value(call, "key")};
+    tp_open_options options = {.key = cli_value(call, "key"), .index_only = !cli_flag(call, "stats")};
+    TP_TRY(cli_read_scale_options(call, err));
     TP_TRY(tp_model_open(&job.model, call->operands.items[0], &options, &call->context, err));
     int status = inspect(call, &job, err);
     tp_model_free(job.model);
@@ -212,6 +214,7 @@ static int run(cli_call *call, tp_error *err)
 static const cli_option options[] = {
     {"json", 0, NULL, "print JSON, with the metadata in full"},
     {"stats", 0, NULL, "read every tensor for its range, mean, deviation, zeros, NaN and infinities"},
+    CLI_STREAM_OPTION,
     {"key", 0, "KEY", "where the weights are in a training checkpoint"},
     {0},
 };

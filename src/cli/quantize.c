@@ -1,6 +1,7 @@
 #include "tensorpress/quantize.h"
 
 #include "base/text.h"
+#include "cli/scale.h"
 #include "cli/summary.h"
 #include "tensor/type.h"
 
@@ -92,6 +93,7 @@ static int run(cli_call *call, tp_error *err)
     tp_quantize_result *result;
     const char *out = NULL;
     TP_TRY(read_options(call, &options, err));
+    TP_TRY(cli_read_scale_options(call, err));
     TP_TRY(read_operands(call, &options, &out, err));
     TP_TRY(tp_quantize(call->operands.items[0], out, &options, &call->context, &result, err));
     return cli_print_summary(call, result, err);
@@ -114,6 +116,8 @@ static const cli_option options[] = {
     {"prune-layers", 0, "N,...", "drop these layers and renumber the rest"},
     {"keep-split", 0, NULL, "write one file for each file of a split GGUF"},
     {"max-shard-size", 0, "SIZE", "split the output into files of at most this size"},
+    CLI_PART_OPTIONS,
+    CLI_STREAM_OPTION,
     {"pre", 0, "NAME", "llama.cpp's name for the pre-tokenizer (default: from tokenizer.json)"},
     {"key", 0, "KEY", "where the weights are in a training checkpoint"},
     {"html", 0, "FILE", "write a page that shows each tensor's error"},

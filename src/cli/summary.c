@@ -68,16 +68,19 @@ static int print_plan(const summary *s, tp_error *err)
     return 0;
 }
 
-static void print_headline(const summary *s, bool dry_run)
+static void print_headline(const summary *s, const tp_context *context)
 {
     const tp_quantized_model *model = s->model;
     totals all = {0};
     for (size_t i = 0; i < model->tensor_count; i++)
         add_to(&all, tensor_at(s, i));
-    char files[48] = "", time[48] = "dry run, nothing written";
+    char files[48] = "", time[64] = "dry run, nothing written";
     if (model->file_count > 1)
         (void)snprintf(files, sizeof files, " in %zu files", model->file_count);
-    if (!dry_run)
+    if (!context->dry_run && context->part_count)
+        (void)snprintf(time, sizeof time, "part %u of %u in %.2f s", context->part, context->part_count,
+                       cli_elapsed());
+    else if (!context->dry_run)
         (void)snprintf(time, sizeof time, "%.2f s", cli_elapsed());
     cli_print("%s: %s, %s -> %s%s, %.2f bits per weight, %s", model->path, model->label,
               tp_size_text(model->source_bytes).text, tp_size_text(model->bytes).text, files,
@@ -166,7 +169,7 @@ static int print_model(const cli_call *call, const summary *s, tp_error *err)
         cli_print_blank_line();
     if (call->context.dry_run)
         TP_TRY(print_plan(s, err));
-    print_headline(s, call->context.dry_run);
+    print_headline(s, &call->context);
     TP_TRY(print_types(s, err));
     if (!call->context.dry_run)
         TP_TRY(print_notes(s, err));

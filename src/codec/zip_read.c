@@ -1,6 +1,7 @@
 #include "codec/zip.h"
 
 #include "base/checked.h"
+#include "base/fetcher.h"
 #include "base/limits.h"
 #include "base/reader.h"
 #include "base/text.h"
@@ -136,7 +137,8 @@ const tp_zip_member *tp_zip_find(const tp_zip *zip, const char *name)
 static int read_stored(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err)
 {
     const stored_member *member = (const stored_member *)source;
-    return tp_source_read(member->archive, member->offset + offset, dst, size, err);
+    return tp_source_read_within(member->archive, (tp_extent){member->offset, source->size},
+                                 member->offset + offset, dst, size, err);
 }
 
 /* The local header's own name and extra fields decide where the data starts. Its sizes are often zero. */

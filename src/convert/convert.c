@@ -172,10 +172,13 @@ static int convert(conversion *c, const char *source, const char *destination, t
     if (options->save && options->save->crc && strcmp(c->to.format->name, "mindspore") != 0)
         return tp_fail(err, TP_ERR_ARGUMENT, "--crc is for MindSpore checkpoints, but %s is %s", destination,
                        c->to.format->name);
+    bool is_sharded = c->to.format->allows_parts && options->save && options->save->max_shard_size;
+    TP_TRY(tp_parts_check(c->context, is_sharded, err));
     TP_TRY(tp_model_load(&c->arena, source, options->open, c->context, &c->source, err));
     TP_TRY(describe_result(c, err));
 
     TP_TRY(tp_writer_init(&c->writer, &c->arena, c->context, err));
+    tp_writer_allow_parts(&c->writer);
     TP_TRY(tp_writer_add_model(&c->writer, c->model, destination, options->save, err));
     if (c->to.folder)
         TP_TRY(tp_copy_side_files(&c->writer, c->source, c->to.folder, c->config, err));
@@ -200,6 +203,11 @@ int tp_convert(const char *source, const char *destination, const tp_convert_opt
                                         .files = tp_outputs_count(c.writer.outputs),
                                         .file_bytes = tp_outputs_bytes(c.writer.outputs),
                                         .overflows = overflows};
+    if (status == 0 && summary && c.writer.by_shard) {
+        summary->target_tensors = c.writer.written.tensors;
+        summary->files = c.writer.written.files;
+        summary->file_bytes = c.writer.written.bytes;
+    }
     tp_arena_free(&c.arena);
     return status;
 }

@@ -31,6 +31,14 @@ typedef struct tp_writer {
     const tp_context *context; /* never NULL */
     tp_outputs *outputs;
     tp_stream stream;
+
+    /* With --part or --resume */
+    bool by_shard, has_run;
+    double inputs_changed; /* when the latest of the local inputs did */
+    struct {
+        size_t files, tensors;
+        uint64_t bytes;
+    } written;
 } tp_writer;
 
 typedef struct tp_format {
@@ -42,6 +50,9 @@ typedef struct tp_format {
 
     /* Reads and writes its own kind of shards. Other formats are sharded around them, with a JSON index. */
     bool splits_itself;
+
+    /* Its files are a header and then tensors, with no checksums, so that a job can be done in parts. */
+    bool allows_parts;
 
     /* Confidence, 0 to 100, from the bytes. Claim a cut-off file too, so that `read` can say what is wrong.
      */
@@ -80,6 +91,11 @@ int tp_model_load(tp_arena *arena, const char *location, const tp_open_options *
 /* A job writes in three steps: init, one add for each model, commit. Freeing the arena first abandons it. */
 int tp_writer_init(tp_writer *writer, tp_arena *arena, const tp_context *context, tp_error *err);
 
+/* A job that honours the context's `part` and `resume` checks them before it opens anything, and has its
+ * writer allow them before it adds anything. */
+int tp_parts_check(const tp_context *context, bool is_sharded, tp_error *err);
+void tp_writer_allow_parts(tp_writer *writer);
+
 /* Keeps the model's files from being overwritten. tp_writer_add_model() does this itself. */
 int tp_writer_protect(tp_writer *writer, const tp_model *model, tp_error *err);
 
@@ -89,6 +105,9 @@ int tp_writer_add_model(tp_writer *writer, const tp_model *model, const char *pa
 
 /* Plans a copy of any file. */
 int tp_writer_copy_file(tp_writer *writer, const char *from, const char *to, tp_error *err);
+
+/* Streams the payloads now, for a job that has more to do before its commit. */
+int tp_writer_run(tp_writer *writer, tp_error *err);
 
 /* Streams the payloads, then makes every output visible. */
 int tp_writer_commit(tp_writer *writer, tp_error *err);

@@ -1,8 +1,6 @@
 /* From what the user named to a model: a download, a folder, an index of shards, or one file. */
 #include "format/format.h"
 
-#include <stdlib.h>
-
 #include "base/path.h"
 #include "format/folder.h"
 #include "format/shard_name.h"
@@ -22,11 +20,6 @@ static int read_file(tp_read_request *request, const char *path, tp_error *err)
     return tp_error_at(err, status, "%s", path);
 }
 
-static int compare_paths(const void *a, const void *b)
-{
-    return tp_natural_compare(*(const char *const *)a, *(const char *const *)b);
-}
-
 static int list_shards(const tp_model *model, const tp_json *weight_map, tp_names *paths, tp_error *err)
 {
     tp_map seen = {0};
@@ -41,12 +34,11 @@ static int list_shards(const tp_model *model, const tp_json *weight_map, tp_name
             continue;
         TP_TRY(tp_map_put(model->arena, &seen, tp_string_of(name), 0, err));
         TP_TRY(tp_path_inside(model->arena, model->folder, name, &path, err));
-        if (!tp_path_exists(path))
+        if (!tp_model_has_file(model, path))
             return tp_fail_input(err, "the shard %s is missing", name);
         TP_TRY(TP_PUSH(model->arena, paths, err, path));
     }
-    if (paths->count)
-        qsort((void *)paths->items, paths->count, sizeof(const char *), compare_paths);
+    tp_path_sort(paths);
     return 0;
 }
 
@@ -79,10 +71,20 @@ static int read_folder(tp_read_request *request, tp_error *err)
 {
     tp_model *model = request->model;
     tp_names paths;
-    TP_TRY(tp_folder_find_model(model->arena, model->folder, &paths, err));
+    TP_TRY(tp_folder_find_model(model, &paths, err));
     for (size_t i = 0; i < paths.count && !(model->format && model->format->splits_itself); i++)
         TP_TRY(read_file_or_index(request, paths.items[i], err));
     return 0;
+}
+
+static int reach_hub(const tp_read_request *request, tp_error *err)
+{
+    tp_model *model = request->model;
+    tp_hub_access access = request->options->index_only ? TP_HUB_PEEK : TP_HUB_DOWNLOAD;
+    if (request->context->stream)
+        access = TP_HUB_STREAM;
+    return tp_hub_open(model->arena, model->location, access, request->context, &model->path, &model->remote,
+                       err);
 }
 
 static int read_model(tp_model *model, const char *location, const tp_open_options *options,
@@ -94,7 +96,7 @@ static int read_model(tp_model *model, const char *location, const tp_open_optio
     if (!model->location)
         return tp_fail_memory(err);
     if (tp_starts_with(location, TP_HUB_PREFIX))
-        TP_TRY(tp_hub_fetch(model->arena, location, context, &model->path, err));
+        TP_TRY(reach_hub(&request, err));
 
     /* TensorFlow names a checkpoint by what its files' names start with. */
     const char *index = tp_arena_printf(model->arena, "%s.index", model->path);

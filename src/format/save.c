@@ -2,8 +2,13 @@
  */
 #include "format/format.h"
 
+#include <math.h>
+
 #include "base/path.h"
+#include "base/staging.h"
+#include "format/parts.h"
 #include "format/shard_name.h"
+#include "hub/hub.h"
 
 typedef TP_VECTOR(tp_model *) shard_list;
 
@@ -14,10 +19,22 @@ int tp_writer_init(tp_writer *writer, tp_arena *arena, const tp_context *context
     return tp_outputs_new(arena, context, &writer->outputs, err);
 }
 
+void tp_writer_allow_parts(tp_writer *writer)
+{
+    writer->by_shard = tp_context_works_by_shard(writer->context);
+    if (writer->by_shard)
+        tp_outputs_only_plan(writer->outputs);
+}
+
 int tp_writer_protect(tp_writer *writer, const tp_model *model, tp_error *err)
 {
-    for (size_t i = 0; i < model->inputs->count; i++)
+    /* The time of a download says nothing about its contents. */
+    bool times_count = writer->by_shard && !tp_starts_with(model->location, TP_HUB_PREFIX);
+    for (size_t i = 0; i < model->inputs->count; i++) {
         TP_TRY(tp_outputs_protect(writer->outputs, model->inputs->items[i], err));
+        if (times_count)
+            writer->inputs_changed = fmax(writer->inputs_changed, tp_path_modified(model->inputs->items[i]));
+    }
     return 0;
 }
 
@@ -33,9 +50,19 @@ int tp_writer_copy_file(tp_writer *writer, const char *from, const char *to, tp_
     return tp_stream_add(&writer->stream, entry, err);
 }
 
+int tp_writer_run(tp_writer *writer, tp_error *err)
+{
+    if (!writer->by_shard)
+        return tp_stream_run(&writer->stream, err);
+    if (writer->has_run)
+        return 0;
+    writer->has_run = true;
+    return tp_parts_write(writer, err);
+}
+
 int tp_writer_commit(tp_writer *writer, tp_error *err)
 {
-    TP_TRY(tp_stream_run(&writer->stream, err));
+    TP_TRY(tp_writer_run(writer, err));
     return tp_outputs_commit(writer->outputs, err);
 }
 
@@ -174,6 +201,11 @@ int tp_writer_add_model(tp_writer *writer, const tp_model *model, const char *pa
     tp_destination to;
     TP_TRY(tp_destination_resolve(writer->arena, path, options, &to, err));
     TP_TRY(tp_writer_protect(writer, model, err));
+    TP_TRY(writer->by_shard
+               ? tp_parts_check(writer->context, to.format->allows_parts && options->max_shard_size, err)
+               : 0);
+    if (to.folder && writer->by_shard && !writer->context->dry_run)
+        TP_TRY(tp_staged_clear(writer->arena, to.folder, err));
     if (to.folder && !tp_path_exists(to.folder))
         TP_TRY(tp_outputs_add_folder(writer->outputs, to.folder, err));
     if (to.folder || options->max_shard_size)
@@ -189,8 +221,10 @@ int tp_model_save(const tp_model *model, const char *path, const tp_save_options
     tp_arena arena = {0};
     tp_writer writer;
     int status = tp_writer_init(&writer, &arena, context, err);
-    if (status == 0)
+    if (status == 0) {
+        tp_writer_allow_parts(&writer);
         status = tp_writer_add_model(&writer, model, path, options, err);
+    }
     if (status == 0)
         status = tp_writer_commit(&writer, err);
     tp_arena_free(&arena);

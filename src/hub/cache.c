@@ -38,6 +38,17 @@ hub_file *hub_find_file(const hub_repository *repository, const char *path)
     return found ? &repository->files.items[index] : NULL;
 }
 
+const char *hub_blob_path(const hub_repository *repository, tp_arena *arena, const hub_file *file)
+{
+    return tp_arena_printf(arena, "%s/blobs/%s", repository->folder, file->hash);
+}
+
+bool hub_has_size(const char *path, uint64_t size)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode) && (uint64_t)info.st_size == size;
+}
+
 static const char *reference_path(const hub_repository *repository)
 {
     return tp_arena_printf(repository->arena, "%s/refs/%s", repository->folder, repository->revision);

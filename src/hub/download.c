@@ -35,24 +35,6 @@ typedef struct download {
     bool too_long;
 } download;
 
-static bool has_size(const char *path, uint64_t size)
-{
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISREG(info.st_mode) && (uint64_t)info.st_size == size;
-}
-
-static int make_parents(tp_arena *arena, const char *path, tp_error *err)
-{
-    for (const char *slash = path; (slash = strchr(slash + 1, '/')) != NULL;) {
-        const char *folder = tp_arena_copy(arena, path, (size_t)(slash - path));
-        if (!folder)
-            return tp_fail_memory(err);
-        if (mkdir(folder, 0777) != 0 && errno != EEXIST && !tp_path_is_folder(folder))
-            return tp_fail_errno(err, "cannot create the cache's folder %s", folder);
-    }
-    return 0;
-}
-
 static int lock_blob(download *d, tp_error *err)
 {
     const hub_repository *repository = d->repository;
@@ -60,7 +42,7 @@ static int lock_blob(download *d, tp_error *err)
                                        tp_path_name(repository->folder), d->file->hash);
     if (!path)
         return tp_fail_memory(err);
-    TP_TRY(make_parents(&d->arena, path, err));
+    TP_TRY(tp_path_make_parents(&d->arena, path, NULL, err));
     for (bool told = false;; told = true) {
         d->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
         if (d->lock < 0)
@@ -192,12 +174,12 @@ static int complete_partial(download *d, tp_error *err)
 
 static int download_blob(download *d, tp_error *err)
 {
-    TP_TRY(make_parents(&d->arena, d->partial, err));
+    TP_TRY(tp_path_make_parents(&d->arena, d->partial, NULL, err));
     d->descriptor = open(d->partial, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (d->descriptor < 0)
         return tp_fail_errno(err, "cannot create %s", d->partial);
     int status = complete_partial(d, err);
-    if (status < 0 && (d->too_long || has_size(d->partial, 0)))
+    if (status < 0 && (d->too_long || hub_has_size(d->partial, 0)))
         unlink(d->partial);
     TP_TRY(status);
     /* Synced even with no_sync: later runs trust a blob by its name and size. */
@@ -213,8 +195,8 @@ static int link_blob(download *d, tp_error *err)
         target = tp_arena_printf(&d->arena, "../%s", target);
     if (!target)
         return tp_fail_memory(err);
-    TP_TRY(make_parents(&d->arena, d->link, err));
-    if (has_size(d->link, d->file->size))
+    TP_TRY(tp_path_make_parents(&d->arena, d->link, NULL, err));
+    if (hub_has_size(d->link, d->file->size))
         return 0;
     unlink(d->link);
     /* On a file system without links, the snapshot holds the file itself. */
@@ -225,14 +207,14 @@ static int link_blob(download *d, tp_error *err)
 
 static int fetch_file(download *d, tp_error *err)
 {
-    d->blob = tp_arena_printf(&d->arena, "%s/blobs/%s", d->repository->folder, d->file->hash);
+    d->blob = hub_blob_path(d->repository, &d->arena, d->file);
     d->partial = d->blob ? tp_arena_printf(&d->arena, "%s.incomplete", d->blob) : NULL;
     d->link = tp_path_join(&d->arena, d->repository->snapshot, d->file->path);
     d->digest = EVP_MD_CTX_new();
     if (!d->partial || !d->link || !d->digest)
         return tp_fail_memory(err);
     TP_TRY(lock_blob(d, err));
-    if (has_size(d->blob, d->file->size) || has_size(d->link, d->file->size))
+    if (hub_has_size(d->blob, d->file->size) || hub_has_size(d->link, d->file->size))
         d->progress->total -= d->file->size;
     else
         TP_TRY(download_blob(d, err));
@@ -262,7 +244,7 @@ static int weigh(const hub_repository *repository, hub_file *file, tp_progress *
         return tp_fail_memory(repository->err);
     if (!file->hash)
         TP_TRY(hub_describe_file(repository, file));
-    file->wanted = !has_size(link, file->size);
+    file->wanted = !hub_has_size(link, file->size);
     if (file->wanted && !tp_add(progress->total, file->size, &progress->total))
         return tp_fail(repository->err, TP_ERR_IO, "the server gives it an impossible size");
     return 0;

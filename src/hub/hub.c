@@ -39,7 +39,8 @@ static int fetch_online(hub_repository *repository, const char *extension, const
     TP_TRY(status);
     TP_TRY(hub_fetch_model(repository, extension, path));
     /* Last, so that an interrupted update leaves the older commit in use. */
-    hub_record_revision(repository);
+    if (!repository->remote && repository->access != TP_HUB_PEEK)
+        hub_record_revision(repository);
     return 0;
 }
 
@@ -76,8 +77,14 @@ int tp_hub_fetch_format(tp_arena *arena, const char *location, const char *exten
     return tp_error_at(err, status, "%s", location);
 }
 
-int tp_hub_fetch(tp_arena *arena, const char *location, const tp_context *context, const char **path,
-                 tp_error *err)
+int tp_hub_open(tp_arena *arena, const char *location, tp_hub_access access, const tp_context *context,
+                const char **path, const tp_remote **remote, tp_error *err)
 {
-    return tp_hub_fetch_format(arena, location, NULL, context, path, err);
+    *remote = NULL;
+    if (access == TP_HUB_DOWNLOAD)
+        return tp_hub_fetch_format(arena, location, NULL, context, path, err);
+    hub_repository repository = {.arena = arena, .context = context, .err = err, .access = access};
+    int status = fetch(&repository, location, NULL, path);
+    *remote = repository.remote;
+    return tp_error_at(err, status, "%s", location);
 }

@@ -65,10 +65,8 @@ static int search(tp_arena *arena, tp_reader *reader, tp_pb_span span, message k
     return reader->status;
 }
 
-int hub_onnx_data_files(tp_arena *arena, const char *path, tp_names *locations, tp_error *err)
+int hub_onnx_data_files(tp_arena *arena, const tp_source *source, tp_names *locations, tp_error *err)
 {
-    const tp_source *source;
-    TP_TRY(tp_source_open(arena, path, &source, err));
     tp_reader reader;
     tp_reader_init(&reader, source, 0, err);
     int status = search(arena, &reader, (tp_pb_span){0, source->size}, MODEL, 0, locations);

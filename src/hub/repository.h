@@ -3,8 +3,10 @@
 #define TP_HUB_REPOSITORY_H
 
 #include "base/context.h"
+#include "base/fetcher.h"
 #include "base/http.h"
 #include "base/map.h"
+#include "hub/hub.h"
 
 enum {
     HUB_SHA1_DIGITS = 40,  /* a commit, or a file kept in Git */
@@ -16,12 +18,14 @@ typedef struct hub_file {
     const char *hash; /* names the blob; NULL until the hub has told us */
     uint64_t size;
     bool wanted;
+    bool is_side_file; /* of a checkpoint, such as its tokenizer */
 } hub_file;
 
 typedef struct hub_repository {
     tp_arena *arena;
     const tp_context *context;
     tp_error *err;
+    tp_hub_access access;
 
     /* From the name */
     const char *id; /* OWNER/NAME */
@@ -40,7 +44,9 @@ typedef struct hub_repository {
     const char *snapshot; /* FOLDER/snapshots/COMMIT */
     TP_VECTOR(hub_file) files;
     tp_map file_index;
-    tp_http *http; /* NULL while we work from the cache alone */
+    tp_http *http;     /* NULL while we work from the cache alone */
+    tp_remote *remote; /* NULL until a file is left on the server */
+    tp_fetcher *fetcher;
 } hub_repository;
 
 /* settings.c */
@@ -55,6 +61,9 @@ int hub_set_commit(hub_repository *repository, const char *commit);
 /* Passes over a path that would leave the snapshot. */
 int hub_add_file(hub_repository *repository, hub_file file);
 hub_file *hub_find_file(const hub_repository *repository, const char *path);
+const char *hub_blob_path(const hub_repository *repository, tp_arena *arena, const hub_file *file);
+/* Whether a file is there, and whole. */
+bool hub_has_size(const char *path, uint64_t size);
 /* The commit that the cache holds for the revision, or NULL. */
 const char *hub_cached_commit(const hub_repository *repository);
 /* Lists what the cache holds of the commit. */
@@ -73,6 +82,10 @@ int hub_request_file(const hub_repository *repository, const hub_file *file, tp_
 /* Brings every wanted file into the snapshot. */
 int hub_download_wanted(hub_repository *repository);
 
+/* stream.c */
+/* Adds the wanted weights that the cache lacks to `remote`, and wants them no more. */
+int hub_stream_wanted(hub_repository *repository);
+
 /* select.c */
 /* Decides which files make up the model, has them downloaded, and gives the path to open. */
 int hub_fetch_model(hub_repository *repository, const char *extension, const char **path);
@@ -80,6 +93,6 @@ int hub_fetch_model(hub_repository *repository, const char *extension, const cha
 /* onnx_data.c */
 /* The files that an ONNX model keeps its weights in. One that is damaged gives those found before the damage.
  */
-int hub_onnx_data_files(tp_arena *arena, const char *path, tp_names *locations, tp_error *err);
+int hub_onnx_data_files(tp_arena *arena, const tp_source *source, tp_names *locations, tp_error *err);
 
 #endif

@@ -143,7 +143,7 @@ static void want_side_files(hub_repository *repository, const hub_file *weights)
         hub_file *file = &repository->files.items[i];
         if (strncmp(file->path, weights->path, length) == 0 &&
             matches_any(side_files, TP_COUNT_OF(side_files), file->path + length))
-            file->wanted = true;
+            file->wanted = file->is_side_file = true;
     }
 }
 
@@ -151,8 +151,11 @@ static void want_side_files(hub_repository *repository, const hub_file *weights)
 static int want_named_files(hub_repository *repository, const hub_file *file, const char *path)
 {
     tp_names names = {0};
-    if (tp_ends_with_nocase(path, ".onnx"))
-        TP_TRY(hub_onnx_data_files(repository->arena, path, &names, repository->err));
+    if (tp_ends_with_nocase(path, ".onnx")) {
+        const tp_source *source = tp_remote_find(repository->remote, path);
+        TP_TRY(source ? 0 : tp_source_open(repository->arena, path, &source, repository->err));
+        TP_TRY(hub_onnx_data_files(repository->arena, source, &names, repository->err));
+    }
     for (size_t i = 0; i < names.count; i++)
         TP_TRY(want_beside(repository, file, names.items[i]));
 
@@ -170,6 +173,8 @@ static int want_named_files(hub_repository *repository, const hub_file *file, co
 static int download(hub_repository *repository)
 {
 #if TP_WITH_CURL
+    if (repository->http && repository->access != TP_HUB_DOWNLOAD)
+        TP_TRY(hub_stream_wanted(repository));
     if (repository->http)
         return hub_download_wanted(repository);
 #endif

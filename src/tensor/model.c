@@ -95,9 +95,16 @@ int tp_model_set_metadata(tp_model *model, const char *key, const tp_value *valu
     return data ? tp_metadata_set(&model->metadata, key, copy, err) : tp_fail_memory(err);
 }
 
+bool tp_model_has_file(const tp_model *model, const char *path)
+{
+    return tp_remote_find(model->remote, path) || tp_path_exists(path);
+}
+
 int tp_model_open_source(tp_model *model, const char *path, const tp_source **source, tp_error *err)
 {
-    TP_TRY(tp_source_open(model->arena, path, source, err));
+    *source = tp_remote_find(model->remote, path);
+    if (!*source)
+        TP_TRY(tp_source_open(model->arena, path, source, err));
     return TP_PUSH(model->arena, model->inputs, err, (*source)->name);
 }
 

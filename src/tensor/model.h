@@ -2,6 +2,7 @@
 #ifndef TP_TENSOR_MODEL_H
 #define TP_TENSOR_MODEL_H
 
+#include "base/remote.h"
 #include "tensor/metadata.h"
 #include "tensor/tensor.h"
 
@@ -17,6 +18,7 @@ struct tp_model {
     const char *path;               /* the local file or folder */
     const char *folder;             /* where config.json and its like are; NULL if made in memory */
     tp_names *inputs;               /* every file that was read, which no output may replace */
+    const tp_remote *remote;        /* those of its files that stay on a server, or NULL */
 };
 
 /* An empty model that lives as long as `arena`. */
@@ -28,6 +30,9 @@ int tp_model_derive(tp_arena *arena, const tp_model *parent, tp_model **model, t
 
 /* Fails if the name is taken. */
 int tp_model_add(tp_model *model, const tp_tensor *tensor, tp_error *err);
+
+/* Whether tp_model_open_source() would find the file. */
+bool tp_model_has_file(const tp_model *model, const char *path);
 
 /* Opens one of the model's files, for as long as the model lives, and notes it as an input. */
 int tp_model_open_source(tp_model *model, const char *path, const tp_source **source, tp_error *err);

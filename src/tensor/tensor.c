@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "base/fetcher.h"
 #include "kernel/kernels.h"
 
 int tp_tensor_blame(const tp_tensor *tensor, int status, tp_error *err)
@@ -72,8 +73,9 @@ static int read_stored(const tp_tensor *tensor, uint64_t first, size_t count, vo
 {
     (void)worker;
     const stored_range *range = tensor->state;
-    return tp_source_read(range->source, range->offset + tp_type_bytes(tensor->type, first), dst,
-                          tp_type_bytes(tensor->type, count), err);
+    return tp_source_read_within(range->source, (tp_extent){range->offset, tensor->bytes},
+                                 range->offset + tp_type_bytes(tensor->type, first), dst,
+                                 tp_type_bytes(tensor->type, count), err);
 }
 
 int tp_tensor_stored(tp_arena *arena, const char *name, tp_type type, const tp_shape *shape,

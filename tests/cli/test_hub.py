@@ -12,25 +12,17 @@ import numpy as np
 import pytest
 
 from support import assert_fails, command, gguf_file, inspect, run, safetensors_file
-from support.mock_hub import REPOSITORY, MockHub, alter, blob_name, cut, ignore_range, refuse, stall
+from support.mock_hub import REPOSITORY, alter, blob_name, cut, ignore_range, in_use, refuse, stall
 
 NAME = f"hf:{REPOSITORY}"
 WEIGHTS = "model.safetensors"
+DOWNLOAD = ("inspect", "--stats")  # the simplest command that needs the weights
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    hub = MockHub()
-    for variable in list(os.environ):
-        if variable.upper().startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or variable.lower().endswith(
-            "_proxy"
-        ):
-            monkeypatch.delenv(variable)
-    monkeypatch.setenv("HF_ENDPOINT", hub.url() + "/")
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    hub.folder = tmp_path / "home" / "hub" / "models--owner--model"
-    yield hub
-    hub.close()
+    with in_use(tmp_path / "home", monkeypatch) as hub:
+        yield hub
 
 
 @pytest.fixture
@@ -52,7 +44,7 @@ def model(hub, weights):
 
 
 def names(model=NAME, **options):
-    return [tensor["name"] for tensor in inspect(model, **options)["tensors"]]
+    return [tensor["name"] for tensor in inspect(model, "--stats", **options)["tensors"]]
 
 
 def cached(hub, path=WEIGHTS):
@@ -125,7 +117,7 @@ def test_shards_are_those_of_the_index(hub, weights):
 
 def test_torch_weights_serve_when_there_are_no_safetensors(hub):
     hub.publish(dict.fromkeys(["training_args.bin", "pytorch_model.bin", "model.gguf"], b"not a model"))
-    run("inspect", NAME, status=1)
+    run(*DOWNLOAD, NAME, status=1)
     assert hub.downloaded() == {"pytorch_model.bin"}
 
 
@@ -135,7 +127,7 @@ def test_a_file_or_folder_can_be_named(hub, weights):
     assert names(f"hf://{REPOSITORY}/lora.safetensors") == ["l"]
     assert WEIGHTS not in hub.downloaded()
     assert_fails(
-        "inspect", f"{NAME}/lora.safetensor", says=["repository lacks", "did you mean 'lora.safetensors'"]
+        *DOWNLOAD, f"{NAME}/lora.safetensor", says=["repository lacks", "did you mean 'lora.safetensors'"]
     )
 
 
@@ -152,7 +144,7 @@ def test_a_split_gguf_comes_whole_and_alone(hub, tmp_path):
 
 def test_several_models_are_listed_and_none_is_fetched(hub):
     hub.publish({"m-Q4_0.gguf": b"x", "m-Q8_0.gguf": b"y"})
-    assert_fails("inspect", NAME, says=[NAME, "2 models", "m-Q4_0.gguf", "m-Q8_0.gguf"])
+    assert_fails(*DOWNLOAD, NAME, says=[NAME, "2 models", "m-Q4_0.gguf", "m-Q8_0.gguf"])
     assert not hub.downloads
 
 
@@ -175,14 +167,14 @@ def test_onnx_brings_its_external_data(hub):
 
 def test_repository_without_weights(hub):
     hub.publish({"README.md": b"hello", "training_args.bin": b"x"})
-    assert_fails("inspect", NAME, says=[NAME, "lacks weights"])
+    assert_fails(*DOWNLOAD, NAME, says=[NAME, "lacks weights"])
 
 
 def test_shard_missing_from_the_repository(hub, weights):
     hub.publish(
         {f"{WEIGHTS}.index.json": index(a="a.safetensors", b="b.safetensors"), "a.safetensors": weights("a")}
     )
-    assert_fails("inspect", NAME, says=["b.safetensors", "repository lacks"])
+    assert_fails(*DOWNLOAD, NAME, says=["b.safetensors", "repository lacks"])
     assert "a.safetensors" not in hub.downloaded()
 
 
@@ -232,13 +224,13 @@ def test_place_of_the_cache(model, tmp_path, variables, place):
 
 def test_offline_makes_no_request(hub, model):
     offline = {"HF_HUB_OFFLINE": "TRUE"}
-    assert_fails("inspect", NAME, says=[NAME, "not in the cache", "HF_HUB_OFFLINE"], env=offline)
+    assert_fails(*DOWNLOAD, NAME, says=[NAME, "not in the cache", "HF_HUB_OFFLINE"], env=offline)
     assert not hub.requests
     names()
     hub.requests.clear()
     assert names(env=offline) == ["w"]
     assert_fails(
-        "inspect", f"{NAME}/other.gguf", says=["cache lacks", "other.gguf", "HF_HUB_OFFLINE"], env=offline
+        *DOWNLOAD, f"{NAME}/other.gguf", says=["cache lacks", "other.gguf", "HF_HUB_OFFLINE"], env=offline
     )
     assert not hub.requests
 
@@ -247,20 +239,20 @@ def test_offline_makes_no_request(hub, model):
 def test_the_cache_serves_when_the_hub_is_down(hub, model, fault):
     names()
     hub.faults["api"] = [fault]
-    assert "using the cached copy" in run("inspect", NAME).stderr
+    assert "using the cached copy" in run(*DOWNLOAD, NAME).stderr
 
 
 def test_unreachable_hub_with_nothing_cached(hub):
     hub.faults["api"] = [lambda handler, _: setattr(handler, "close_connection", True)] * 9
     hub.publish({})
-    assert_fails("inspect", NAME, says=[NAME, hub.url(), "connection"])
+    assert_fails(*DOWNLOAD, NAME, says=[NAME, hub.url(), "connection"])
 
 
 def test_a_failed_update_leaves_the_older_commit_in_use(hub, model, weights):
     names()
     hub.publish({WEIGHTS: weights("new")})
     hub.faults[WEIGHTS] = [refuse(403)]
-    assert_fails("inspect", NAME, says=[WEIGHTS, "403"])
+    assert_fails(*DOWNLOAD, NAME, says=[WEIGHTS, "403"])
     assert names(env={"HF_HUB_OFFLINE": "1"}) == ["w"]
 
 
@@ -271,7 +263,7 @@ def test_waits_for_another_downloader_and_takes_its_blob(hub, model):
     with open(lock, "w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         process = subprocess.Popen(
-            command("inspect", NAME), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+            command(*DOWNLOAD, NAME), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
         )
         assert b"waiting for another process" in process.stderr.readline()
         blob.write_bytes(model)
@@ -316,7 +308,7 @@ def test_waits_as_long_as_the_server_asks(hub, model):
 
 def test_gives_up_and_the_next_run_resumes(hub, model):
     hub.faults[WEIGHTS] = [cut(1000)] + [refuse(429)] * 6
-    message = assert_fails("inspect", NAME, says=[WEIGHTS, "too many requests", "again to resume"])
+    message = assert_fails(*DOWNLOAD, NAME, says=[WEIGHTS, "too many requests", "again to resume"])
     assert "secret" not in message
     hub.downloads.clear()
     assert names() == ["w"]
@@ -326,7 +318,7 @@ def test_gives_up_and_the_next_run_resumes(hub, model):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_download_resumes(hub, model, how):
     hub.faults[WEIGHTS] = [stall(1000)]
-    process = subprocess.Popen(command("inspect", NAME), stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command(*DOWNLOAD, NAME), stderr=subprocess.DEVNULL)
     wait_until(lambda: partial(hub, model).exists() and partial(hub, model).stat().st_size == 1000)
     process.send_signal(how)
     assert process.wait(timeout=20) != 0
@@ -355,7 +347,7 @@ def test_a_bad_leftover_is_replaced(hub, model, size):
 )
 def test_wrong_contents_never_enter_the_cache(hub, model, path, change, words):
     hub.faults[path] = [alter(change)] * 2
-    assert_fails("inspect", NAME, says=[path, words])
+    assert_fails(*DOWNLOAD, NAME, says=[path, words])
     assert not list(hub.folder.glob(f"snapshots/*/{path}"))
     assert not (hub.folder / "blobs" / blob_name(path, hub.commits[hub.revisions["main"]][path])).exists()
 
@@ -364,7 +356,7 @@ def test_a_range_that_leaves_a_gap(hub, model):
     hub.faults[WEIGHTS] = [
         lambda handler, body: handler.reply(206, body[9:], {"Content-Range": "bytes 9-99/100"})
     ]
-    assert_fails("inspect", NAME, says=[WEIGHTS, "range"])
+    assert_fails(*DOWNLOAD, NAME, says=[WEIGHTS, "range"])
 
 
 def test_a_cache_that_cannot_grow(model):
@@ -372,19 +364,19 @@ def test_a_cache_that_cannot_grow(model):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
-    assert_fails("inspect", NAME, says=[WEIGHTS, "cannot write"], preexec_fn=limit)
+    assert_fails(*DOWNLOAD, NAME, says=[WEIGHTS, "cannot write"], preexec_fn=limit)
     assert names() == ["w"]
 
 
 def test_redirect_loop(hub, model):
     hub.faults[WEIGHTS] = [lambda handler, _: handler.reply(302, b"", {"Location": handler.path})] * 20
-    assert_fails("inspect", NAME, says="redirects more than")
+    assert_fails(*DOWNLOAD, NAME, says="redirects more than")
 
 
 def test_redirect_to_a_local_file(hub, model, tmp_path):
     (tmp_path / "local").write_bytes(model)
     hub.faults[WEIGHTS] = [refuse(302, {"Location": (tmp_path / "local").as_uri()})]
-    assert_fails("inspect", NAME, says="not HTTP")
+    assert_fails(*DOWNLOAD, NAME, says="not HTTP")
 
 
 # Access
@@ -401,29 +393,29 @@ def test_the_token_goes_to_the_hub_alone(hub, model, tmp_path, source):
 
 
 def test_a_token_of_two_lines_is_not_sent_or_shown(hub, model):
-    assert "first" not in assert_fails("inspect", NAME, says="HF_TOKEN", env={"HF_TOKEN": "first\nsecond"})
+    assert "first" not in assert_fails(*DOWNLOAD, NAME, says="HF_TOKEN", env={"HF_TOKEN": "first\nsecond"})
     assert not hub.requests
 
 
 def test_gated_repository(hub, model):
     hub.token, hub.gated = "test-token", True
-    assert_fails("inspect", NAME, says=["gated", f"{hub.url()}/{REPOSITORY}", "HF_TOKEN"])
-    assert_fails("inspect", NAME, says=["gated", "your token"], env={"HF_TOKEN": "another"})
+    assert_fails(*DOWNLOAD, NAME, says=["gated", f"{hub.url()}/{REPOSITORY}", "HF_TOKEN"])
+    assert_fails(*DOWNLOAD, NAME, says=["gated", "your token"], env={"HF_TOKEN": "another"})
     assert names(env={"HF_TOKEN": hub.token}) == ["w"]
 
 
 def test_missing_repository_or_revision(model, tmp_path):
     assert_fails(
-        "inspect", "hf:owner/typo", says=["hf:owner/typo", "not found", "HF_TOKEN"], untouched=tmp_path
+        *DOWNLOAD, "hf:owner/typo", says=["hf:owner/typo", "not found", "HF_TOKEN"], untouched=tmp_path
     )
-    assert_fails("inspect", f"{NAME}@v9", says=["no branch", "v9"], untouched=tmp_path)
+    assert_fails(*DOWNLOAD, f"{NAME}@v9", says=["no branch", "v9"], untouched=tmp_path)
 
 
 @pytest.mark.parametrize(
     "name", ["hf:", "hf:a b/c", "hf:../x", "hf:a--b/c", f"{NAME}@", f"{NAME}@..", f"{NAME}/../x"]
 )
 def test_malformed_name(hub, name):
-    assert_fails("inspect", name, says="hf:OWNER/NAME", status=2)
+    assert_fails(*DOWNLOAD, name, says="hf:OWNER/NAME", status=2)
     assert not hub.requests
 
 
@@ -431,9 +423,9 @@ def test_paths_from_the_server_stay_in_the_snapshot(hub, weights, tmp_path):
     outside = ["../../../../out.safetensors", str(tmp_path / "out.safetensors")]
     for path in outside:
         hub.publish({path: weights()})
-        assert_fails("inspect", NAME, says="repository lacks")
+        assert_fails(*DOWNLOAD, NAME, says="repository lacks")
         hub.publish({path: weights(), f"{WEIGHTS}.index.json": index(w=path)})
-        assert_fails("inspect", NAME, says=[path, "outside"])
+        assert_fails(*DOWNLOAD, NAME, says=[path, "outside"])
     hub.faults["api"] = [alter(lambda _: json.dumps({"sha": "../../../out"}).encode())]
-    assert_fails("inspect", NAME, says="does not answer as")
+    assert_fails(*DOWNLOAD, NAME, says="does not answer as")
     assert not list(tmp_path.rglob("out*"))

@@ -5,8 +5,10 @@ redirect to a second server that stands for the storage network, and file lists 
 """
 
 import contextlib
+import functools
 import hashlib
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -24,10 +26,17 @@ class Request(NamedTuple):
     headers: dict
 
 
+@functools.lru_cache(64)
 def blob_name(path, data):
     if path.endswith(SMALL_FILES):
         return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
     return hashlib.sha256(data).hexdigest()
+
+
+def span(header, size):
+    """The start and end that a Range header, or None, asks for."""
+    first, last = (header or "bytes=0-")[6:].split("-")
+    return int(first), min(int(last or size) + 1, size)
 
 
 class MockHub:
@@ -58,13 +67,20 @@ class MockHub:
 
     def publish(self, files, revision="main"):
         """Makes {path: bytes} the head of `revision`, and returns the commit."""
-        commit = hashlib.sha1(repr(files).encode()).hexdigest()
+        commit = hashlib.sha1(
+            repr({path: blob_name(path, data) for path, data in files.items()}).encode()
+        ).hexdigest()
         self.commits[commit] = files
         self.revisions |= {revision: commit, commit: commit}
         return commit
 
     def downloaded(self):
         return {path for path, _ in self.downloads}
+
+    def bytes_asked(self, path):
+        size = len(self.commits[self.revisions["main"]][path])
+        spans = [span(header, size) for asked, header in self.downloads if asked == path]
+        return sum(end - start for start, end in spans)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -90,11 +106,13 @@ class Handler(BaseHTTPRequestHandler):
         self.close_connection = stop_after is not None
 
     def reply_with_range(self, body, headers=None, stop_after=None):
-        start = int(self.headers.get("Range", "bytes=0-")[6:].split("-")[0])
-        if start and start >= len(body):
+        if "Range" not in self.headers:
+            return self.reply(200, body, headers, stop_after)
+        start, end = span(self.headers["Range"], len(body))
+        if start >= len(body):
             return self.reply(416)
-        part = {"Content-Range": f"bytes {start}-{len(body) - 1}/{len(body)}"} if start else {}
-        self.reply(206 if start else 200, body[start:], part | (headers or {}), stop_after)
+        part = {"Content-Range": f"bytes {start}-{end - 1}/{len(body)}"}
+        self.reply(206, body[start:end], part | (headers or {}), stop_after)
 
     def deliver(self, key, body, headers=None):
         faults = self.server.hub.faults.get(key)
@@ -164,6 +182,20 @@ class Handler(BaseHTTPRequestHandler):
             hub.downloads.append((path, self.headers.get("Range")))
         tag = blob_name(path, data) if self.server.name == "hub" else "the-storage's-own"
         self.deliver(path, data, {"ETag": f'W/"{tag}"', "X-Repo-Commit": commit})
+
+
+@contextlib.contextmanager
+def in_use(home, monkeypatch):
+    """A MockHub that the environment points to, with its cache in the folder `home`."""
+    for variable in list(os.environ):
+        name = variable.upper()
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.endswith("_PROXY"):
+            monkeypatch.delenv(variable)
+    with contextlib.closing(MockHub()) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url() + "/")
+        monkeypatch.setenv("HF_HOME", str(home))
+        hub.folder = home / "hub" / "models--owner--model"
+        yield hub
 
 
 def refuse(status, headers=None):

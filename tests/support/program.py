@@ -64,6 +64,13 @@ def tree_state(folder):
     return {str(path.relative_to(folder)): state(path) for path in Path(folder).rglob("*")}
 
 
+def contents(folder):
+    """The bytes of every file under `folder`, hidden ones too."""
+    return {
+        str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
+    }
+
+
 def assert_fails(*arguments, says, untouched=None, status=1, **options):
     """Runs tensorpress, expects a clean refusal, and returns the message.
 

@@ -80,6 +80,7 @@ const tp_format tp_format_gguf = {
     .name = "gguf",
     .extensions = "gguf",
     .splits_itself = true,
+    .allows_parts = true,
     .probe = probe,
     .read = tp_gguf_read,
     .write = write_model,

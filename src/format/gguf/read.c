@@ -262,7 +262,7 @@ static int add_shards(const char *given, split_place place, tp_model *model, tp_
         const tp_source *source;
         if (!path)
             return tp_fail_memory(err);
-        if (!tp_path_exists(path))
+        if (!tp_model_has_file(model, path))
             return tp_fail_input(err, "the shard %s is missing", tp_path_name(path));
         TP_TRY(tp_model_open_source(model, path, &source, err));
         TP_TRY(tp_source_refuse_impostor(source, err));

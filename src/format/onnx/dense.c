@@ -63,7 +63,7 @@ static int open_data_file(tp_model *model, tp_onnx *onnx, tp_string location, co
         const char *folder = tp_path_parent(model->arena, onnx->source->name), *path;
         TP_TRY(folder ? tp_path_inside(model->arena, folder, file.location, &path, err)
                       : tp_fail_memory(err));
-        if (!tp_path_exists(path))
+        if (!tp_model_has_file(model, path))
             return tp_fail_input(err, "the external data '%s' is missing; put it at %s", file.location, path);
         TP_TRY(tp_model_open_source(model, path, &file.source, err));
         TP_TRY(TP_PUSH(model->arena, &onnx->files, err, file));

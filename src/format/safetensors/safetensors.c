@@ -32,6 +32,7 @@ const tp_format tp_format_safetensors = {
     .name = "safetensors",
     .extensions = "safetensors",
     .folder_file = "model.safetensors",
+    .allows_parts = true,
     .probe = probe,
     .read = tp_safetensors_read,
     .write = tp_safetensors_write,

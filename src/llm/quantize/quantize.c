@@ -64,6 +64,11 @@ static int begin_job(tp_quantize_job *job, tp_error *err)
 {
     const tp_quantize_options *options = job->options;
     TP_TRY(check_options(options, err));
+    TP_TRY(tp_parts_check(job->context, options->max_shard_size || options->keep_split, err));
+    if (options->html && tp_context_works_by_shard(job->context))
+        return tp_fail(err, TP_ERR_ARGUMENT,
+                       "--html needs every tensor, so it does not go with --part or --resume; use 'compare "
+                       "--html' afterwards");
     TP_TRY(list_variants(job, err));
     TP_TRY(tp_overrides_parse(job->arena, options, &job->overrides, err));
     if (!options->imatrix)
@@ -151,12 +156,13 @@ static int run_job(tp_quantize_job *job, tp_model *source, const char *out, tp_q
         TP_TRY(plan_variant(job, &job->variants.items[i], out, err));
 
     TP_TRY(tp_writer_init(&writer, job->arena, job->context, err));
+    tp_writer_allow_parts(&writer);
     TP_TRY(protect_inputs(job, &writer, err));
     if (job->options->html)
         TP_TRY(begin_page(job, &writer, out, err));
     for (size_t i = 0; i < job->variants.count; i++)
         TP_TRY(add_files(job, &job->variants.items[i], &writer, err));
-    TP_TRY(tp_stream_run(&writer.stream, err));
+    TP_TRY(tp_writer_run(&writer, err));
 
     if (job->page)
         TP_TRY(tp_report_write(job->page, err));

@@ -14,7 +14,7 @@ NEEDED = {"model.safetensors", "config.json", "tokenizer.json", "tokenizer_confi
 
 
 def tensors(cache, **variables):
-    listed = inspect(f"hf:{REPOSITORY}", env={"HF_HUB_CACHE": cache, **variables})["tensors"]
+    listed = inspect(f"hf:{REPOSITORY}", "--stats", env={"HF_HUB_CACHE": cache, **variables})["tensors"]
     return {tensor["name"]: tensor["shape"] for tensor in listed}
 
 
