@@ -20,7 +20,14 @@ SIZES = {
     "1 GB": ONE_GIGABYTE,
     "63 MB": ONE_GIGABYTE | {"width": 512, "hidden": 1536, "heads": 8, "kv_heads": 1, "vocabulary": 8000},
 }
-TEN_GIGABYTES = {"layers": 24, "width": 4096, "hidden": 14336, "heads": 32, "kv_heads": 8, "vocabulary": 32000}
+TEN_GIGABYTES = {
+    "layers": 24,
+    "width": 4096,
+    "hidden": 14336,
+    "heads": 32,
+    "kv_heads": 8,
+    "vocabulary": 32000,
+}
 
 PLAIN = ["Q8_0", "Q4_0"]
 SEARCHED = [
@@ -74,7 +81,12 @@ class Case:
         self.preset, _, weighted = case.partition("+")
         self.name, self.model, self.out = f"{case}, {size}", model_of(scratch, size), scratch / "out.gguf"
         self.imatrix = imatrix_of(self.model) if weighted else None
-        self.arguments = [*(["--imatrix", self.imatrix] if weighted else []), self.model, self.out, self.preset]
+        self.arguments = [
+            *(["--imatrix", self.imatrix] if weighted else []),
+            self.model,
+            self.out,
+            self.preset,
+        ]
 
     def time(self, runs, argv, **options):
         return best_of(runs, argv, outputs=[self.out], warm=[self.model], **options)

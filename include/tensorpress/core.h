@@ -64,7 +64,7 @@ typedef struct tp_context {
 /* The version of the library in use, which can be newer than TP_VERSION. */
 const char *tp_version(void);
 
-/* The kernels in use: "c", "avx2" or "avx512". The variable TENSORPRESS_CPU caps the choice. */
+/* The kernels in use: "c", "avx2", "avx512" or "neon". The variable TENSORPRESS_CPU caps the choice. */
 const char *tp_kernel_level(void);
 
 #endif

@@ -32,7 +32,8 @@ static bool claims(const cli_call *call)
         return is_onnx_file(words[0]);
     tp_names paths;
     tp_error ignored;
-    return tp_folder_find_model(call->arena, words[0], &paths, &ignored) == 0 && is_onnx_file(paths.items[0]);
+    return tp_folder_find_model(call->arena, NULL, words[0], &paths, &ignored) == 0 &&
+           is_onnx_file(paths.items[0]);
 }
 
 int cli_read_onnx_options(const cli_call *call, const char *type, tp_quantize_onnx_options *options,

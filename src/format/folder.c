@@ -119,12 +119,11 @@ static int check_complete(tp_arena *arena, const char *folder, const tp_names *n
                    : tp_fail_memory(err);
 }
 
-int tp_folder_find_model(const tp_model *model, tp_names *paths, tp_error *err)
+int tp_folder_find_model(tp_arena *arena, const tp_remote *remote, const char *folder, tp_names *paths,
+                         tp_error *err)
 {
-    tp_arena *arena = model->arena;
-    const char *folder = model->folder;
     bool usual = false;
-    TP_TRY(tp_remote_list(model->remote, arena, folder, paths, err));
+    TP_TRY(tp_remote_list(remote, arena, folder, paths, err));
     bool empty = paths->count == 0;
     keep_candidates(paths, &usual);
     if (paths->count == 0)

@@ -2,10 +2,11 @@
 #ifndef TP_FORMAT_FOLDER_H
 #define TP_FORMAT_FOLDER_H
 
-#include "tensor/model.h"
+#include "base/remote.h"
 
 /* Gives the paths of one index, one file or one whole set of shards. Fails if the folder holds no model, an
  * incomplete one, or several with nothing to choose by. */
-int tp_folder_find_model(const tp_model *model, tp_names *paths, tp_error *err);
+int tp_folder_find_model(tp_arena *arena, const tp_remote *remote, const char *folder, tp_names *paths,
+                         tp_error *err);
 
 #endif

@@ -71,7 +71,7 @@ static int read_folder(tp_read_request *request, tp_error *err)
 {
     tp_model *model = request->model;
     tp_names paths;
-    TP_TRY(tp_folder_find_model(model, &paths, err));
+    TP_TRY(tp_folder_find_model(model->arena, model->remote, model->folder, &paths, err));
     for (size_t i = 0; i < paths.count && !(model->format && model->format->splits_itself); i++)
         TP_TRY(read_file_or_index(request, paths.items[i], err));
     return 0;

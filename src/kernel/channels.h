@@ -44,7 +44,7 @@ typedef struct tp_channel_kernels {
     bool (*clamp_to_half)(float *values, size_t count);
 } tp_channel_kernels;
 
-extern const tp_channel_kernels tp_channels_c, tp_channels_avx2, tp_channels_avx512;
+extern const tp_channel_kernels tp_channels_c, tp_channels_avx2, tp_channels_avx512, tp_channels_neon;
 
 const tp_channel_kernels *tp_channels_for(tp_cpu_level level);
 

@@ -42,7 +42,8 @@ typedef struct tp_statistics_kernels {
     tp_value_sums (*measure_values)(const float *x, size_t count, double pivot);
 } tp_statistics_kernels;
 
-extern const tp_statistics_kernels tp_statistics_c, tp_statistics_avx2, tp_statistics_avx512, tp_statistics_neon;
+extern const tp_statistics_kernels tp_statistics_c, tp_statistics_avx2, tp_statistics_avx512,
+    tp_statistics_neon;
 
 const tp_statistics_kernels *tp_statistics_for(tp_cpu_level level);
 

@@ -50,7 +50,7 @@ def errors(exact, approximate):
     return {item["name"]: 10 ** (-item["snr_db"] / 20) for item in found["tensors"] if not item["equal"]}
 
 
-@pytest.mark.parametrize(("mode", "bound"), zip(MODES, ERRORS))
+@pytest.mark.parametrize(("mode", "bound"), list(zip(MODES, ERRORS)))
 def test_compare_pairs_the_weights(model, out, mode, bound):
     run("quantize", model, out, *mode)
     found = errors(model, out)
@@ -58,7 +58,7 @@ def test_compare_pairs_the_weights(model, out, mode, bound):
     assert 0 < found["table"] < 0.01
 
 
-@pytest.mark.parametrize(("mode", "bound"), zip(MODES[:4], ERRORS))
+@pytest.mark.parametrize(("mode", "bound"), list(zip(MODES[:4], ERRORS)))
 def test_weights_wider_than_a_panel(tmp_path, out, mode, bound):
     nodes = [node("MatMul", "xa", "y"), node("Gemm", "xb", "z", transB=1)]
     weights = [tensor("a", random(70, 8203)), tensor("b", random(8203, 70))]

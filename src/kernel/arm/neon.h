@@ -62,7 +62,8 @@ INLINE vu v_truncate(vf a)
 INLINE vf v_lookup(const float table[16], vu index)
 {
     const uint8_t *bytes = (const uint8_t *)table;
-    uint8x16x4_t entries = {{vld1q_u8(bytes), vld1q_u8(bytes + 16), vld1q_u8(bytes + 32), vld1q_u8(bytes + 48)}};
+    uint8x16x4_t entries = {
+        {vld1q_u8(bytes), vld1q_u8(bytes + 16), vld1q_u8(bytes + 32), vld1q_u8(bytes + 48)}};
     return (vf)vqtbl4q_u8(entries, (uint8x16_t)((index & 15) * 0x04040404 + 0x03020100));
 }
 

@@ -113,7 +113,9 @@ def assert_no_more_error(source, pairs, importance):
         )
         shares[name] = ours / theirs
     worst = max(shares, key=shares.get)
-    print(f"share of llama-quantize's error: mean {np.mean([*shares.values()]):.3f}, worst {shares[worst]:.3f}")
+    print(
+        f"share of llama-quantize's error: mean {np.mean([*shares.values()]):.3f}, worst {shares[worst]:.3f}"
+    )
     assert all(share <= 1 for share in shares.values()), worst
 
 

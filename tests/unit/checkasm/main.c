@@ -23,15 +23,23 @@ int main(int argc, char **argv)
     }
     printf("Levels up to %s\n", tp_cpu_level_name(level_count - 1));
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(check_decoders),       cmocka_unit_test(check_encoders),
-        cmocka_unit_test(check_transposes),     cmocka_unit_test(check_squared_error),
-        cmocka_unit_test(check_max_magnitude),  cmocka_unit_test(check_half_conversions),
-        cmocka_unit_test(check_f8_round_trips), cmocka_unit_test(check_integer_decoders),
-        cmocka_unit_test(check_known_blocks),   cmocka_unit_test(check_error_budgets),
-        cmocka_unit_test(check_importance),     cmocka_unit_test(check_cuts_between_blocks),
-        cmocka_unit_test(check_legacy_blocks),  cmocka_unit_test(check_unstorable_values),
+        cmocka_unit_test(check_decoders),
+        cmocka_unit_test(check_encoders),
+        cmocka_unit_test(check_transposes),
+        cmocka_unit_test(check_squared_error),
+        cmocka_unit_test(check_max_magnitude),
+        cmocka_unit_test(check_half_conversions),
+        cmocka_unit_test(check_f8_round_trips),
+        cmocka_unit_test(check_integer_decoders),
+        cmocka_unit_test(check_known_blocks),
+        cmocka_unit_test(check_error_budgets),
+        cmocka_unit_test(check_importance),
+        cmocka_unit_test(check_cuts_between_blocks),
+        cmocka_unit_test(check_legacy_blocks),
+        cmocka_unit_test(check_unstorable_values),
         cmocka_unit_test(check_statistics),
-        cmocka_unit_test(check_strip_encoders), cmocka_unit_test(check_strip_error_budgets),
+        cmocka_unit_test(check_strip_encoders),
+        cmocka_unit_test(check_strip_error_budgets),
         cmocka_unit_test(check_clamp_to_half),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
