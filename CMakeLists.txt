@@ -68,6 +68,8 @@ tp_generate_list(command_list.h "^const cli_command (cli_command_[a-z0-9_]+) =" 
 add_executable(tensorpress ${program_sources})
 target_link_libraries(tensorpress PRIVATE tensorpress_library)
 
+add_subdirectory(plugins/tensorflow)
+
 include(cmake/SharedLibrary.cmake)
 include(cmake/Install.cmake)
 include(cmake/Package.cmake)

@@ -1,0 +1,95 @@
+/* The C API's call for this, TF_GetInputTensorFromVariable, was left out of PyPI's builds of TensorFlow 2.19 to
+ * 2.21. There the C++ function that does the same is called instead. Its symbol spells out its signature and the
+ * release of Abseil, so no build whose conventions are unknown can match. */
+#include "variable.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Room for a tensorflow::Tensor, which takes 32 bytes. */
+typedef struct cxx_tensor {
+    uintptr_t words[16];
+} cxx_tensor;
+
+/* An absl::Status is one word, which C++ returns through a hidden pointer. C does that for a large struct. */
+typedef struct cxx_status {
+    uintptr_t words[8];
+} cxx_status;
+
+typedef void (*copy_fn)(TF_OpKernelContext *context, TF_Tensor *from, TF_Tensor *to);
+
+static void (*c_read)(TF_OpKernelContext *context, int index, bool lock_held, bool is_variant, bool sparse,
+                      copy_fn copy, TF_Tensor **tensor, TF_Status *status);
+
+static struct {
+    cxx_status (*read)(TF_OpKernelContext *context, int index, bool lock_held, bool sparse, cxx_tensor *tensor);
+    void (*construct)(cxx_tensor *tensor);
+    void (*destroy)(cxx_tensor *tensor);
+    TF_Tensor *(*wrap)(const cxx_tensor *tensor, TF_Status *status);
+} cxx;
+
+/* ISO C has no cast from dlsym's result to a function's address. */
+static bool find(void *library, const char *symbol, void *function)
+{
+    void *address = dlsym(library, symbol);
+    memcpy(function, (const void *)&address, sizeof address);
+    return address != NULL;
+}
+
+static bool find_cxx(void *library, const char *abseil)
+{
+    char read[192], wrap[128];
+    snprintf(read, sizeof read,
+             "_ZN10tensorflow26GetInputTensorFromVariableIN5Eigen16ThreadPoolDeviceEfEEN4absl12lts_%s6StatusE"
+             "PNS_15OpKernelContextEibbPNS_6TensorE",
+             abseil);
+    snprintf(wrap, sizeof wrap, "_ZN10tensorflow19TF_TensorFromTensorERKNS_6TensorEPN4absl12lts_%s6StatusE", abseil);
+    return find(library, "_ZN10tensorflow6TensorC1Ev", (void *)&cxx.construct) &&
+           find(library, "_ZN10tensorflow6TensorD1Ev", (void *)&cxx.destroy) &&
+           find(library, wrap, (void *)&cxx.wrap) && find(library, read, (void *)&cxx.read);
+}
+
+void kp_find_variable_access(void)
+{
+    static const char *const abseils[] = {"20230802", "20250127", "20250814", NULL};
+    void *library = dlopen("libtensorflow_cc.so.2", RTLD_LAZY | RTLD_NOLOAD);
+    if (find(library ? library : RTLD_DEFAULT, "TF_GetInputTensorFromVariable", (void *)&c_read))
+        return;
+    for (const char *const *abseil = abseils; *abseil; abseil++)
+        if (find_cxx(library ? library : RTLD_DEFAULT, *abseil))
+            return;
+}
+
+/* TensorFlow asks for this when a variable that shares its buffer is first read by rows. Values that own memory
+ * cannot be copied as bytes. */
+static void copy_variable(TF_OpKernelContext *context, TF_Tensor *from, TF_Tensor *to)
+{
+    (void)context;
+    if (TF_DataTypeSize(TF_TensorType(from)) && TF_TensorByteSize(from))
+        memcpy(TF_TensorData(to), TF_TensorData(from), TF_TensorByteSize(from));
+    TF_DeleteTensor(from);
+    TF_DeleteTensor(to);
+}
+
+TF_Tensor *kp_read_variable(TF_OpKernelContext *context, int index, TF_Status *status)
+{
+    /* Unless a read is declared sparse, it copies a table that any ResourceGather has touched. */
+    const bool lock_held = false, is_variant = false, sparse = true;
+    TF_Tensor *tensor = NULL;
+    if (c_read) {
+        c_read(context, index, lock_held, is_variant, sparse, copy_variable, &tensor, status);
+    } else if (cxx.read) {
+        cxx_tensor value;
+        cxx.construct(&value);
+        cxx_status result = cxx.read(context, index, lock_held, sparse, &value);
+        memcpy(status, result.words, sizeof *result.words); /* a TF_Status is an absl::Status, and now owns it */
+        tensor = TF_GetCode(status) == TF_OK ? cxx.wrap(&value, status) : NULL;
+        cxx.destroy(&value);
+    } else {
+        TF_SetStatus(status, TF_UNIMPLEMENTED,
+                     "this TensorFlow lacks TF_GetInputTensorFromVariable, so a plug-in cannot read a resource "
+                     "variable; optimize the model with --target stock");
+    }
+    return tensor;
+}
