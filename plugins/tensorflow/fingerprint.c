@@ -61,7 +61,8 @@ static uint64_t up_to_64(const uint8_t *s, size_t n)
     if (n <= 32)
         return z;
     uint64_t e = u64_at(s + 16) * m, f = u64_at(s + 24), g = (y + u64_at(s + n - 32)) * m;
-    return mix(rotate(e + f, 43) + rotate(g, 30) + (z + u64_at(s + n - 24)) * m, e + rotate(f + a, 18) + g, m);
+    return mix(rotate(e + f, 43) + rotate(g, 30) + (z + u64_at(s + n - 24)) * m, e + rotate(f + a, 18) + g,
+               m);
 }
 
 static pair mix_32_bytes(const uint8_t *s, uint64_t a, uint64_t b)
@@ -98,5 +99,7 @@ static uint64_t over_64(const uint8_t *s, size_t n)
 
 uint64_t kp_fingerprint(const uint8_t *bytes, size_t length)
 {
-    return length <= 16 ? up_to_16(bytes, length) : length <= 64 ? up_to_64(bytes, length) : over_64(bytes, length);
+    return length <= 16   ? up_to_16(bytes, length)
+           : length <= 64 ? up_to_64(bytes, length)
+                          : over_64(bytes, length);
 }

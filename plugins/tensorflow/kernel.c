@@ -63,13 +63,14 @@ void *kp_output(kp_call *call, int index, TF_DataType type, const int64_t *dims,
             kp_fail(call, TF_INVALID_ARGUMENT, "the size of the output is negative or too large");
     if (kp_failed(call))
         return NULL;
-    TF_Tensor *tensor = TF_AllocateOutput(call->context, index, type, dims, rank, (size_t)bytes, call->status);
+    TF_Tensor *tensor =
+        TF_AllocateOutput(call->context, index, type, dims, rank, (size_t)bytes, call->status);
     hold(call, tensor);
     return tensor ? TF_TensorData(tensor) : NULL;
 }
 
-/* A TF_TString, whose accessors are not in the framework library. The two low bits of its first byte tell which
- * form it has, and the other bits of the first field are its length. */
+/* A TF_TString, whose accessors are not in the framework library. The two low bits of its first byte tell
+ * which form it has, and the other bits of the first field are its length. */
 typedef union element {
     struct {
         uint8_t size;
@@ -88,7 +89,8 @@ typedef union element {
     } view;
 } element;
 
-_Static_assert(sizeof(element) == 24 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the layout of TF_TString");
+_Static_assert(sizeof(element) == 24 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "the layout of TF_TString");
 
 kp_string kp_string_at(const void *strings, int64_t index)
 {

@@ -1,4 +1,5 @@
-/* One call of a kernel: its tensors and its failure. The first failure sticks, and later requests give NULL. */
+/* One call of a kernel: its tensors and its failure. The first failure sticks, and later requests give NULL.
+ */
 #ifndef KP_KERNEL_H
 #define KP_KERNEL_H
 

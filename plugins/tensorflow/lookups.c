@@ -21,7 +21,8 @@ static table table_input(kp_call *call, int index)
     const TF_Tensor *tensor = kp_input(call, index, "the table", 2);
     if (tensor && TF_TensorType(tensor) != TF_FLOAT)
         kp_fail(call, TF_INVALID_ARGUMENT, "the table must be float32");
-    return kp_failed(call) ? (table){0} : (table){TF_TensorData(tensor), TF_Dim(tensor, 0), TF_Dim(tensor, 1)};
+    return kp_failed(call) ? (table){0}
+                           : (table){TF_TensorData(tensor), TF_Dim(tensor, 0), TF_Dim(tensor, 1)};
 }
 
 static bool is_inside(kp_call *call, const char *what, int64_t value, int64_t limit)
@@ -65,7 +66,8 @@ void kp_sparse_embedding(kp_call *call)
 }
 
 /* Hashing all `count` keys first lets the reads of their rows, which mostly miss the cache, overlap. */
-static bool copy_hashed_rows(kp_call *call, const void *keys, int64_t first, int64_t count, table t, float *out)
+static bool copy_hashed_rows(kp_call *call, const void *keys, int64_t first, int64_t count, table t,
+                             float *out)
 {
     int64_t ids[ROWS_AHEAD];
     size_t row_bytes = (size_t)t.width * sizeof *out;
@@ -95,7 +97,8 @@ void kp_hashed_embedding(kp_call *call)
         return;
     const void *keys = TF_TensorData(feature);
     for (int64_t first = 0; first < batch; first += ROWS_AHEAD)
-        if (!copy_hashed_rows(call, keys, first, batch - first < ROWS_AHEAD ? batch - first : ROWS_AHEAD, t, out))
+        if (!copy_hashed_rows(call, keys, first, batch - first < ROWS_AHEAD ? batch - first : ROWS_AHEAD, t,
+                              out))
             return;
 }
 
@@ -117,7 +120,8 @@ static bags bags_input(kp_call *call)
         kp_fail(call, TF_INVALID_ARGUMENT, "indices must have a row for each id, and a column for each axis");
         return (bags){0};
     }
-    return (bags){TF_TensorData(ids), TF_TensorData(indices), count, rank, *(const int64_t *)TF_TensorData(shape)};
+    return (bags){TF_TensorData(ids), TF_TensorData(indices), count, rank,
+                  *(const int64_t *)TF_TensorData(shape)};
 }
 
 /* A row's first vector is copied, since adding it to +0 would lose a -0. */

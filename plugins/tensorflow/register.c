@@ -90,8 +90,8 @@ static void register_op(const fused_op *op, TF_Status *status)
     TF_OpDefinitionBuilderSetShapeInferenceFunction(builder, TF_ShapeInferenceContextSetUnknownShape);
     TF_RegisterOpDefinition(builder, status);
     if (TF_GetCode(status) == TF_OK)
-        TF_RegisterKernelBuilder(op->name, TF_NewKernelBuilder(op->name, "CPU", read_attributes, op->compute, free),
-                                 status);
+        TF_RegisterKernelBuilder(
+            op->name, TF_NewKernelBuilder(op->name, "CPU", read_attributes, op->compute, free), status);
 }
 
 /* tf.load_op_library and TF_LoadLibrary call no entry point; they only load the library. */

@@ -1,5 +1,5 @@
-/* The part of TensorFlow's C API that the plug-in calls. TensorFlow's own ops.h is not valid C, and its kernels.h
- * can be included by only one file of a library. */
+/* The part of TensorFlow's C API that the plug-in calls. TensorFlow's own ops.h is not valid C, and its
+ * kernels.h can be included by only one file of a library. */
 #ifndef KP_TENSORFLOW_H
 #define KP_TENSORFLOW_H
 

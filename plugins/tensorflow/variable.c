@@ -1,6 +1,6 @@
-/* The C API's call for this, TF_GetInputTensorFromVariable, was left out of PyPI's builds of TensorFlow 2.19 to
- * 2.21. There the C++ function that does the same is called instead. Its symbol spells out its signature and the
- * release of Abseil, so no build whose conventions are unknown can match. */
+/* The C API's call for this, TF_GetInputTensorFromVariable, was left out of PyPI's builds of TensorFlow 2.19
+ * to 2.21. There the C++ function that does the same is called instead. Its symbol spells out its signature
+ * and the release of Abseil, so no build whose conventions are unknown can match. */
 #include "variable.h"
 
 #include <dlfcn.h>
@@ -23,7 +23,8 @@ static void (*c_read)(TF_OpKernelContext *context, int index, bool lock_held, bo
                       copy_fn copy, TF_Tensor **tensor, TF_Status *status);
 
 static struct {
-    cxx_status (*read)(TF_OpKernelContext *context, int index, bool lock_held, bool sparse, cxx_tensor *tensor);
+    cxx_status (*read)(TF_OpKernelContext *context, int index, bool lock_held, bool sparse,
+                       cxx_tensor *tensor);
     void (*construct)(cxx_tensor *tensor);
     void (*destroy)(cxx_tensor *tensor);
     TF_Tensor *(*wrap)(const cxx_tensor *tensor, TF_Status *status);
@@ -44,7 +45,8 @@ static bool find_cxx(void *library, const char *abseil)
              "_ZN10tensorflow26GetInputTensorFromVariableIN5Eigen16ThreadPoolDeviceEfEEN4absl12lts_%s6StatusE"
              "PNS_15OpKernelContextEibbPNS_6TensorE",
              abseil);
-    snprintf(wrap, sizeof wrap, "_ZN10tensorflow19TF_TensorFromTensorERKNS_6TensorEPN4absl12lts_%s6StatusE", abseil);
+    snprintf(wrap, sizeof wrap, "_ZN10tensorflow19TF_TensorFromTensorERKNS_6TensorEPN4absl12lts_%s6StatusE",
+             abseil);
     return find(library, "_ZN10tensorflow6TensorC1Ev", (void *)&cxx.construct) &&
            find(library, "_ZN10tensorflow6TensorD1Ev", (void *)&cxx.destroy) &&
            find(library, wrap, (void *)&cxx.wrap) && find(library, read, (void *)&cxx.read);
@@ -61,8 +63,8 @@ void kp_find_variable_access(void)
             return;
 }
 
-/* TensorFlow asks for this when a variable that shares its buffer is first read by rows. Values that own memory
- * cannot be copied as bytes. */
+/* TensorFlow asks for this when a variable that shares its buffer is first read by rows. Values that own
+ * memory cannot be copied as bytes. */
 static void copy_variable(TF_OpKernelContext *context, TF_Tensor *from, TF_Tensor *to)
 {
     (void)context;
@@ -83,13 +85,15 @@ TF_Tensor *kp_read_variable(TF_OpKernelContext *context, int index, TF_Status *s
         cxx_tensor value;
         cxx.construct(&value);
         cxx_status result = cxx.read(context, index, lock_held, sparse, &value);
-        memcpy(status, result.words, sizeof *result.words); /* a TF_Status is an absl::Status, and now owns it */
+        memcpy(status, result.words,
+               sizeof *result.words); /* a TF_Status is an absl::Status, and now owns it */
         tensor = TF_GetCode(status) == TF_OK ? cxx.wrap(&value, status) : NULL;
         cxx.destroy(&value);
     } else {
-        TF_SetStatus(status, TF_UNIMPLEMENTED,
-                     "this TensorFlow lacks TF_GetInputTensorFromVariable, so a plug-in cannot read a resource "
-                     "variable; optimize the model with --target stock");
+        TF_SetStatus(
+            status, TF_UNIMPLEMENTED,
+            "this TensorFlow lacks TF_GetInputTensorFromVariable, so a plug-in cannot read a resource "
+            "variable; optimize the model with --target stock");
     }
     return tensor;
 }

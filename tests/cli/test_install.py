@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import run, safetensors_file, synthetic
+from support import run, safetensors_file, savedmodel_file, synthetic
 from support.program import PROGRAM, ROOT, run_tool
 
 
@@ -111,3 +111,26 @@ def test_llama_quantize_by_its_own_name(prefix, tmp_path):
     run_tool([prefix / "libexec/tensorpress/llama-quantize", "--pure", model, "15", "1"])
     run("quantize", model, tmp_path / "b.gguf", "Q4_K_M", "--pure")
     assert (tmp_path / "ggml-model-Q4_K.gguf").read_bytes() == (tmp_path / "b.gguf").read_bytes()
+
+
+def test_annc_opt_by_its_own_name(prefix, tmp_path):
+    model = savedmodel_file.recommender(tmp_path / "m")
+    run_tool(
+        [
+            prefix / "libexec/tensorpress/annc-opt",
+            "-I",
+            model,
+            "-O",
+            tmp_path / "out",
+            "lookup_embedding_hash",
+        ]
+    )
+    assert (
+        savedmodel_file.read_nodes(tmp_path / "out")["c0/f/rec_embed_kp_hash"].op == "KPLookupEmbeddingByHash"
+    )
+
+
+def test_the_plug_in_finds_the_tensorflow_that_loads_it(prefix, libraries):
+    needs = run_tool(["readelf", "-d", libraries / "tensorpress/libtensorpress_kp.so"]).stdout
+    assert "[libtensorflow_framework.so.2]" in needs and "PATH" not in needs
+    assert not list(prefix.rglob("libtensorflow*"))
