@@ -16,6 +16,7 @@ from .program import run
 
 TYPES = {"float32": 0, "float16": 1, "int32": 2, "uint8": 3, "int64": 4, "bool": 6, "int16": 7, "int8": 9}
 WORDS = {"SAME": 0, "VALID": 1, "NONE": 0, "RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3, "TANH": 4}
+FIRST_VERSIONS = {"BROADCAST_TO": 2}
 
 # The code, the type of the options, and their fields in order as name:struct format, where v is a vector.
 _ACT = "fused_activation_function:b"
@@ -167,7 +168,10 @@ class Graph:
         edges = [
             _ints([index[n] for n in side]) for side in (self.inputs, self.outputs or self.operators[-1][2])
         ]
-        codes = [{0: ("b", min(OPERATORS[n][0], 127)), 3: ("i", OPERATORS[n][0])} for n in names]
+        codes = [
+            {0: ("b", min(OPERATORS[n][0], 127)), 2: ("i", FIRST_VERSIONS.get(n, 1)), 3: ("i", OPERATORS[n][0])}
+            for n in names
+        ]
         subgraph = {0: tensors, 1: edges[0], 2: edges[1], 3: operators}
         return {0: ("I", 0 if is_circle else 3), 1: codes, 2: [subgraph], 4: buffers}
 

@@ -1,0 +1,74 @@
+"""Every operator against LiteRT: our float interpreter, and the integer models that we write."""
+
+import numpy as np
+import pytest
+from support import litert, run
+from support.circle_file import recorded_ranges
+from support.edge_operators import RECIPES, Case, expose
+
+HAVE_WINDOWS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "AVERAGE_POOL_2D", "MAX_POOL_2D"}
+INTEGER = """ADD SUB MUL MAXIMUM MINIMUM BATCH_MATMUL FULLY_CONNECTED CONCATENATION PACK UNPACK SPLIT SPLIT_V RESHAPE
+    SQUEEZE TRANSPOSE SLICE STRIDED_SLICE GATHER PAD PADV2 MEAN SUM RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR
+    SOFTMAX RELU RELU6 LOGISTIC TANH LEAKY_RELU""".split()
+JUMPY = {"ARG_MAX", "ARG_MIN", "ONE_HOT", "EMBEDDING_LOOKUP"}  # a rounded input may pick another index
+
+
+def seeds(name, usual):
+    return range(3 * usual if name in HAVE_WINDOWS else usual)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_interpreter_agrees(name, tmp_path):
+    for seed in seeds(name, 3):
+        case = Case(name, seed)
+        sample, outputs = case.sample(), case.graph.operators[-1][2]
+        wanted = litert.invoke(litert.interpreter(case.graph.save(tmp_path / "m.tflite"), False), sample)
+        places = [expose(case.graph, output, 48) for output in outputs]
+        model, out = case.graph.save(tmp_path / "m.tflite"), tmp_path / "out.tflite"
+        np.savez(tmp_path / "x.npz", *(values[None] for values in sample))
+        run("calibrate", "--input_model", model, "--output_model", out, "--input_data", tmp_path / "x.npz", "--no-sync")
+        ranges = recorded_ranges(out)
+        for output, chosen, values in zip(outputs, places, wanted, strict=True):
+            got = [*ranges[output], *(ranges[f"{output}@{i}"][0] for i in chosen)]
+            expected = [values.min(), values.max(), *values.ravel()[chosen]]
+            np.testing.assert_allclose(got, expected, rtol=2e-5, atol=2e-5, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+@pytest.mark.parametrize("name", RECIPES)
+def test_integer_model_runs(name, scheme, tmp_path):
+    for seed in seeds(name, 2):
+        case = Case(name, seed)
+        samples = [case.sample() for _ in range(6)]
+        model, out = case.graph.save(tmp_path / "m.tflite"), tmp_path / "out.tflite"
+        np.savez(tmp_path / "x.npz", *map(np.stack, zip(*samples)))
+        said = run("quantize", model, out, scheme, "--input_data", tmp_path / "x.npz", "--no-sync").stderr
+        floats = set(litert.float_operators(out))
+        assert (name in floats) == (f"{name} stays float32" in said)
+        if name in INTEGER or name in HAVE_WINDOWS:
+            assert floats == {"QUANTIZE", "DEQUANTIZE"}
+
+        def outputs(path, xnnpack):
+            runner = litert.interpreter(path, xnnpack)
+            return np.concatenate([y.ravel() for sample in samples for y in litert.invoke(runner, sample)])  # noqa: B023
+
+        wanted = outputs(model, False)
+        for xnnpack in (True, False):
+            error = np.abs(outputs(out, xnnpack) - wanted)
+            typical = np.median(error) if name in JUMPY else np.sqrt(np.mean(error**2))
+            assert typical <= 0.03 * np.abs(wanted).max(), f"seed {seed}, XNNPACK {xnnpack}"
+
+
+@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"])
+def test_weights_alone_run(name, tmp_path):
+    for seed in range(8):
+        case = Case(name, seed)
+        # An activation that clips would shrink the signal that the error is set against, but not the error.
+        case.graph.operators[-1][3]["fused_activation_function"] = "NONE"
+        model, out, sample = case.graph.save(tmp_path / "m.tflite"), tmp_path / "out.tflite", case.sample()
+        run("quantize", model, out, "int8", "--weights-only", "--no-sync")
+        assert litert.schema.TensorType.INT8 in [t.type for t in litert.read(out).subgraphs[0].tensors]
+        (wanted,) = litert.invoke(litert.interpreter(model, False), sample)
+        for xnnpack in (True, False):
+            (got,) = litert.invoke(litert.interpreter(out, xnnpack), sample)
+            assert litert.relative_error(got, wanted) < 0.02, (seed, xnnpack)
