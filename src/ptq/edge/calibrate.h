@@ -8,7 +8,8 @@
 typedef struct tp_calibration {
     const tp_net *net;
     tp_range *ranges; /* by tensor index; min is above max for a tensor that is no float activation */
-    /* For each node with weights, the mean of each channel of its data input. NULL unless asked for. */
+    /* For each node with weights, the mean of each channel of its data input. NULL unless asked for.
+     * Without the whole list, biases are not corrected. */
     double **means;
 } tp_calibration;
 

@@ -11,6 +11,7 @@
 #include "ptq/edge/noise.h"
 #include "ptq/edge/one.h"
 #include "ptq/edge/open.h"
+#include "ptq/edge/trial.h"
 #include "ptq/edge/weights.h"
 #include "report/result.h"
 
@@ -82,6 +83,11 @@ static int build_net(job *j, const tp_circle *circle)
     return tp_net_build(&j->net_arena, circle, j->context, &j->net, j->err);
 }
 
+static bool corrects_biases(const job *j)
+{
+    return j->options->action == TP_EDGE_LITERT && !j->options->no_bias_correction && !j->samples.is_random;
+}
+
 /* Runs the samples through `circle`. A dry run makes do with the first. */
 static int calibrate(job *j, const tp_circle *circle, tp_calibration *calibration)
 {
@@ -92,12 +98,11 @@ static int calibrate(job *j, const tp_circle *circle, tp_calibration *calibratio
     TP_TRY(tp_samples_open(&j->arena, options, j->exact, j->writer.outputs, j->context, &j->samples, j->err));
     tp_samples samples = j->samples;
     samples.count = j->writer.context->dry_run ? 1 : samples.count;
-    bool corrects = is_litert && !j->options->no_bias_correction && !samples.is_random;
     return tp_calibrate(&j->net_arena, j->net, &samples,
                         options->rule ? options->rule
                         : is_litert   ? &litert
                                       : &one,
-                        corrects, j->context, calibration, j->err);
+                        corrects_biases(j), j->context, calibration, j->err);
 }
 
 static int record_ranges(job *j)
@@ -202,15 +207,55 @@ static int quantize_for_one(job *j)
     return build_net(j, j->exact);
 }
 
+static int edit_for_litert(job *j, tp_edit *edit, const tp_calibration *calibration)
+{
+    for (size_t i = 0; i < edit->graph->tensors.count; i++)
+        edit->graph->tensors.items[i]->quantization = (tp_circle_quantization){0};
+    if (j->options->save_min_max)
+        TP_TRY(tp_calibration_store(calibration, edit, j->err));
+    tp_edge_config config = j->config;
+    config.layers = tp_arena_copy(&j->arena, config.layers, j->net->node_count * sizeof *config.layers);
+    return config.layers ? tp_litert_quantize(edit, calibration, &config, j->err) : tp_fail_memory(j->err);
+}
+
+/* Quantizes a copy of the model in silence, for a trial. */
+static int draft(job *j, const tp_calibration *calibration, tp_circle_operators *layers)
+{
+    tp_context silent = *tp_context_or_default(j->context);
+    tp_edit_changes changes = {0};
+    tp_circle *circle;
+    tp_edit edit;
+    silent.log = NULL;
+    TP_TRY(tp_circle_read(&j->arena, j->source, &circle, j->err));
+    TP_TRY(tp_edit_begin(&edit, circle, 0, &silent, &changes, j->err));
+    TP_TRY(tp_edit_widen_halves(&edit, j->err));
+    *layers = edit.graph->operators;
+    return blame_model(j, edit_for_litert(j, &edit, calibration));
+}
+
+/* Through a deep model the weights' mean errors pile up, and taking them out of the biases pays. In a small one
+ * it harms about as often as it helps, so there it has to prove itself. */
+static int judge_bias_correction(job *j, tp_calibration *calibration)
+{
+    if (!corrects_biases(j) || !tp_trial_is_cheap(j->net) || j->writer.context->dry_run)
+        return 0;
+    tp_calibration without = {calibration->net, calibration->ranges, NULL};
+    tp_circle_operators plain, corrected;
+    bool helps;
+    TP_TRY(draft(j, &without, &plain));
+    TP_TRY(draft(j, calibration, &corrected));
+    TP_TRY(tp_trial_run(&j->arena, j->net, &j->samples, &plain, &corrected, j->context, &helps, j->err));
+    if (!helps)
+        *calibration = without;
+    return 0;
+}
+
 static int quantize_for_litert(job *j)
 {
     tp_calibration calibration;
     TP_TRY(calibrate(j, j->exact, &calibration));
-    for (size_t i = 0; i < j->edit.graph->tensors.count; i++)
-        j->edit.graph->tensors.items[i]->quantization = (tp_circle_quantization){0};
-    if (j->options->save_min_max)
-        TP_TRY(tp_calibration_store(&calibration, &j->edit, j->err));
-    return finish_graph(j, tp_litert_quantize(&j->edit, &calibration, &j->config, j->err));
+    TP_TRY(judge_bias_correction(j, &calibration));
+    return finish_graph(j, edit_for_litert(j, &j->edit, &calibration));
 }
 
 static int quantize_in_one_go(job *j)

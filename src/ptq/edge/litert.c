@@ -239,7 +239,7 @@ static int quantize_weights(const quantizer *q, tp_circle_operator *op, size_t p
                           q->err));
     TP_TRY(tp_weights_make_room(q->edit, op, is_wide ? INT16_ACCUMULATOR_BITS : 32, grids, q->err));
     TP_TRY(tp_edit_encode_input(q->edit, op, TP_PTQ_WEIGHTS, TP_TYPE_I8, grids, TP_ENCODE_OWN, q->err));
-    if (q->calibration->means[position])
+    if (q->calibration->means && q->calibration->means[position])
         TP_TRY(correct_bias(q, op, position));
     return tp_weights_encode_bias(q->edit, op, is_wide ? TP_TYPE_I64 : TP_TYPE_I32, q->err);
 }
@@ -256,6 +256,8 @@ static double output_floor(const tp_circle_operator *op, tp_litert_rule rule)
         float scale = tp_range_of(input->quantization.scale.items, input->quantization.scale.count).max;
         step = rule == TP_LITERT_SUMS ? fmax(step, scale) : step * scale;
     }
+    if (op->code == TP_OP_RELU6 || op->code == TP_OP_RELU_N1_TO_1 || op->code == TP_OP_RELU_0_TO_1)
+        return TP_LITERT_CLAMP_FLOOR;
     return multiplies || rule == TP_LITERT_SUMS ? step / MAX_RESCALE : 0;
 }
 

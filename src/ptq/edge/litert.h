@@ -9,6 +9,9 @@
 int tp_litert_quantize(tp_edit *edit, const tp_calibration *calibration, tp_edge_config *config,
                        tp_error *err);
 
+/* Kernels count the steps up to an activation's limit, 6 at most, in an int32. */
+#define TP_LITERT_CLAMP_FLOOR (6.0 / (1 << 30))
+
 /* Where an operator's outputs get their grid from. */
 typedef enum tp_litert_rule {
     TP_LITERT_OWN,   /* their range */

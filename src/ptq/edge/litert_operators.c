@@ -74,6 +74,18 @@ static int int8_version(const tp_circle_operator *op)
     }
 }
 
+/* A kernel refuses a limit that lies too many steps away. The output saturates long before it, so it can go. */
+static int drop_far_limits(tp_edit *edit, tp_circle_operator *op, tp_error *err)
+{
+    int fused = tp_ptq_fused_activation(op);
+    const tp_circle_tensor *output = tp_ptq_first_output(op);
+    if ((fused != TP_FUSED_RELU6 && fused != TP_FUSED_RELU_N1_TO_1) || !tp_ptq_has_grid(output) ||
+        tp_edit_grid_of(output).scale >= TP_LITERT_CLAMP_FLOOR)
+        return 0;
+    return tp_edit_set_option(edit, op, op->options_type, (unsigned)tp_ptq_fused_slot(op),
+                              tp_fb_scalar(1, fused == TP_FUSED_RELU6 ? TP_FUSED_RELU : TP_FUSED_NONE), err);
+}
+
 int tp_litert_select_kernel(tp_edit *edit, tp_circle_operator *op, tp_type type, tp_error *err)
 {
     /* The type of the bias, or whether the scales are powers of two. */
@@ -89,6 +101,7 @@ int tp_litert_select_kernel(tp_edit *edit, tp_circle_operator *op, tp_type type,
     };
     int version = type == TP_TYPE_I16 ? tp_litert_find(op->code)->int16_version : int8_version(op);
     op->version = version > op->version ? version : op->version;
+    TP_TRY(drop_far_limits(edit, op, err));
     int value = tp_ptq_weighted_of(op) ? tp_circle_shared_type_code(TP_TYPE_I64) : false;
     for (size_t i = 0; type == TP_TYPE_I16 && i < TP_COUNT_OF(int16_options); i++)
         if (int16_options[i].code == op->code)

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "kernel/kernels.h"
+#include "ptq/edge/imitate.h"
 #include "report/result.h"
 
 enum {
@@ -13,9 +14,7 @@ enum {
 };
 
 typedef struct probe {
-    const tp_circle_operator *op; /* NULL for a layer that is not measured */
-    const tp_tensor **constants;  /* for each input; NULL where the float model's value serves */
-    size_t floats;                /* of all inputs and outputs */
+    tp_imitation imitation; /* without an operator for a layer that is not measured */
     tp_tally *tally;
     tp_error_sums sums[MEASURED_SAMPLES];
 } probe;
@@ -25,7 +24,7 @@ typedef struct meter {
     const tp_samples *samples;
     probe *probes; /* for each node */
     size_t count;  /* of samples */
-    size_t floats; /* the most of any probe */
+    size_t floats; /* the most that any probe needs for its inputs and outputs */
     const tp_context *context;
 } meter;
 
@@ -37,41 +36,21 @@ typedef struct pass {
     float *memory;
 } pass;
 
-static int round_inputs(pass *p, const probe *layer, const tp_net_call *exact, float **room, tp_error *err)
-{
-    for (size_t i = 0; i < tp_max(exact->node->in_count, TP_NET_MIN_INPUTS); i++) {
-        const tp_circle_tensor *tensor = tp_circle_input(layer->op, i);
-        p->call.in[i] = exact->in[i];
-        if (!tp_ptq_has_grid(tensor))
-            continue;
-        size_t count = tensor->data ? layer->constants[i]->count : exact->node->in[i]->count;
-        if (tensor->data)
-            TP_TRY(tp_tensor_read_floats(layer->constants[i], 0, count, *room, p->worker, err));
-        else
-            tp_grid_snap(tp_edit_grid_of(tensor), tensor->type, exact->in[i], *room, count);
-        p->call.in[i] = *room;
-        *room += count;
-    }
-    return 0;
-}
-
 static int observe(void *user, const tp_net_call *exact, tp_error *err)
 {
     pass *p = user;
     const tp_net_node *node = p->call.node = exact->node;
     probe *layer = &p->meter->probes[node->position];
-    float *room = p->memory;
-    if (!layer->op)
+    if (!layer->imitation.op)
         return 0;
-    TP_TRY(round_inputs(p, layer, exact, &room, err));
+    float *room = p->memory;
+    for (size_t i = 0; i < tp_max(node->in_count, TP_NET_MIN_INPUTS); i++)
+        p->call.in[i] = exact->in[i];
     for (size_t i = 0; i < node->out_count; room += node->out[i++]->count)
         p->call.out[i] = room;
-    tp_net_execute(&p->call, true);
+    TP_TRY(tp_imitation_run(&layer->imitation, &p->call, room, p->worker, err));
     for (size_t i = 0; i < node->out_count; i++) {
-        const tp_circle_tensor *tensor = layer->op->outputs.items[i];
         size_t count = node->out[i]->count;
-        if (tp_ptq_has_grid(tensor))
-            tp_grid_snap(tp_edit_grid_of(tensor), tensor->type, p->call.out[i], p->call.out[i], count);
         tp_kernels_get()->squared_error(exact->out[i], p->call.out[i], NULL, count, &layer->sums[p->index]);
         if (layer->tally)
             tp_tally_observe(layer->tally, exact->out[i], p->call.out[i], count, p->worker);
@@ -93,20 +72,7 @@ static int measure_sample(void *job, uint64_t index, tp_worker *worker, tp_error
 static int plan_probe(tp_arena *arena, const tp_net_node *node, const tp_circle_operator *op,
                       tp_report *report, probe *layer, tp_error *err)
 {
-    layer->op = op;
-    layer->constants = TP_NEW_ARRAY(arena, const tp_tensor *, op->inputs.count);
-    if (!layer->constants)
-        return tp_fail_memory(err);
-    for (size_t i = 0; i < op->inputs.count; i++) {
-        const tp_circle_tensor *tensor = op->inputs.items[i];
-        if (!tp_ptq_has_grid(tensor))
-            continue;
-        if (tensor->data)
-            TP_TRY(tp_circle_dequantize(arena, tensor, &layer->constants[i], err));
-        layer->floats += tensor->data ? tensor->data->count : node->in[i]->count;
-    }
-    for (size_t i = 0; i < node->out_count; i++)
-        layer->floats += node->out[i]->count;
+    TP_TRY(tp_imitation_plan(arena, node, op, &layer->imitation, err));
     tp_label operation = tp_circle_operator_name(op);
     tp_report_row row = {"Layers",    tp_ptq_layer_name(node->op), node->out[0]->shape,
                          TP_TYPE_F32, op->outputs.items[0]->type,  operation.text};
@@ -143,11 +109,14 @@ int tp_measure_layers(tp_arena *arena, const tp_net *net, const tp_samples *samp
     for (size_t i = 0; i < net->node_count; i++) {
         if (tp_ptq_has_grid(tp_ptq_first_output(quantized->items[i])))
             TP_TRY(plan_probe(arena, &net->nodes[i], quantized->items[i], report, &m.probes[i], err));
-        m.floats = tp_max(m.floats, m.probes[i].floats);
+        size_t floats = m.probes[i].imitation.floats;
+        for (size_t k = 0; k < net->nodes[i].out_count; k++)
+            floats += net->nodes[i].out[k]->count;
+        m.floats = tp_max(m.floats, floats);
     }
     TP_TRY(tp_parallel_for(context, m.count, measure_sample, &m, err));
     for (size_t i = 0; i < net->node_count; i++) {
-        const tp_circle_operator *op = m.probes[i].op;
+        const tp_circle_operator *op = m.probes[i].imitation.op;
         if (!op)
             continue;
         tp_edge_layer layer = {tp_ptq_layer_name(net->nodes[i].op),

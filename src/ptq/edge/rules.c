@@ -2,11 +2,11 @@
 
 #include "base/checked.h"
 
-int tp_ptq_fused_activation(const tp_circle_operator *op)
+int tp_ptq_fused_slot(const tp_circle_operator *op)
 {
     static const struct {
         int code;
-        unsigned slot;
+        int slot;
     } slots[] = {
         {TP_OP_CONV_2D, 3},
         {TP_OP_DEPTHWISE_CONV_2D, 4},
@@ -24,8 +24,14 @@ int tp_ptq_fused_activation(const tp_circle_operator *op)
     };
     for (size_t i = 0; i < TP_COUNT_OF(slots); i++)
         if (slots[i].code == op->code)
-            return (int)tp_fb_signed(op->options, slots[i].slot, TP_FUSED_NONE);
-    return TP_FUSED_NONE;
+            return slots[i].slot;
+    return -1;
+}
+
+int tp_ptq_fused_activation(const tp_circle_operator *op)
+{
+    int slot = tp_ptq_fused_slot(op);
+    return slot < 0 ? TP_FUSED_NONE : (int)tp_fb_signed(op->options, (unsigned)slot, TP_FUSED_NONE);
 }
 
 const char *tp_ptq_layer_name(const tp_circle_operator *op)

@@ -12,6 +12,9 @@ enum {
     TP_FUSED_TANH,
 };
 
+/* Where its options hold the fused activation, or -1. */
+int tp_ptq_fused_slot(const tp_circle_operator *op);
+
 int tp_ptq_fused_activation(const tp_circle_operator *op);
 
 /* A layer goes by the name of its first output. */

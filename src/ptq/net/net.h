@@ -80,6 +80,11 @@ typedef int (*tp_net_observer)(void *user, const tp_net_call *call, tp_error *er
 
 int tp_net_run(tp_net_session *session, tp_net_observer observe, void *user, tp_error *err);
 
+/* The same, but `step` stands in for the running of each node, folded ones included. */
+typedef int (*tp_net_step)(void *user, tp_net_call *call, tp_error *err);
+
+int tp_net_walk(tp_net_session *session, tp_net_step step, void *user, tp_error *err);
+
 /* Runs one node on any data of the right shapes, with or without its fused activation. */
 void tp_net_execute(tp_net_call *call, bool activate);
 

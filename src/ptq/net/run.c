@@ -90,7 +90,7 @@ static int find_inputs(tp_net_session *session, const tp_net_node *node, tp_erro
     return 0;
 }
 
-int tp_net_run(tp_net_session *session, tp_net_observer observe, void *user, tp_error *err)
+int tp_net_walk(tp_net_session *session, tp_net_step step, void *user, tp_error *err)
 {
     const tp_net *net = session->net;
     tp_net_call *call = &session->call;
@@ -99,11 +99,27 @@ int tp_net_run(tp_net_session *session, tp_net_observer observe, void *user, tp_
         TP_TRY(find_inputs(session, node, err));
         for (size_t i = 0; i < node->out_count; i++)
             call->out[i] = tp_net_data(session, node->out[i]);
-        if (!node->is_folded)
-            tp_net_execute(call, true);
-        if (call->problem)
-            return tp_ptq_blame(node->op, tp_fail_input(err, "%s", call->problem), err);
-        TP_TRY(observe(user, call, err));
+        TP_TRY(step(user, call, err));
     }
     return 0;
+}
+
+typedef struct observer {
+    tp_net_observer observe;
+    void *user;
+} observer;
+
+static int run_and_observe(void *user, tp_net_call *call, tp_error *err)
+{
+    const observer *o = user;
+    if (!call->node->is_folded)
+        tp_net_execute(call, true);
+    if (call->problem)
+        return tp_ptq_blame(call->node->op, tp_fail_input(err, "%s", call->problem), err);
+    return o->observe(o->user, call, err);
+}
+
+int tp_net_run(tp_net_session *session, tp_net_observer observe, void *user, tp_error *err)
+{
+    return tp_net_walk(session, run_and_observe, &(observer){observe, user}, err);
 }
