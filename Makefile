@@ -2,10 +2,12 @@
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD ?= build
 PREFIX ?= /usr/local
+FUZZ_SECONDS ?= 600
+SUITES = tests/cli $(if $(filter Linux,$(shell uname)),tests/faults)
 export JOBS BUILD CMAKE_FLAGS THOROUGH
 export TENSORPRESS = $(abspath $(BUILD))/tensorpress
 
-.PHONY: all demo test lint format conformance aarch64 bench install package clean
+.PHONY: all demo test lint format conformance aarch64 fuzz bench install package clean
 .NOTPARALLEL:
 
 all:
@@ -19,7 +21,7 @@ test:
 	@scripts/setup build test
 	@scripts/build -DTP_TESTS=ON
 	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure
-	scripts/env test pytest -n $(JOBS) tests/cli
+	TENSORPRESS_SEEDS=$(abspath $(BUILD))/seeds scripts/env test pytest -n $(JOBS) --dist worksteal $(SUITES)
 
 lint:
 	@scripts/setup build test lint
@@ -37,6 +39,11 @@ aarch64:
 	@scripts/setup build test aarch64
 	@scripts/build -DTP_TESTS=ON --target tensorpress checkasm
 	scripts/aarch64
+
+fuzz:
+	@scripts/setup build test fuzz
+	@test -d $(BUILD)/seeds || $(MAKE) test
+	scripts/fuzz --seconds $(FUZZ_SECONDS) --only '$(ONLY)'
 
 bench: all
 	@scripts/setup test conformance

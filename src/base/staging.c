@@ -72,7 +72,11 @@ static int create_exclusively(const tp_staged *staged)
         return open(staged->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (mkdir(staged->temporary, 0777) != 0)
         return -1;
-    return open(staged->temporary, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int descriptor = open(staged->temporary, O_RDONLY | O_DIRECTORY | O_CLOEXEC), cause = errno;
+    if (descriptor < 0)
+        rmdir(staged->temporary);
+    errno = cause;
+    return descriptor;
 }
 
 /* A run killed in mid-commit may have left the old destination under its backup name. */

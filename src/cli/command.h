@@ -23,6 +23,7 @@ typedef struct cli_call {
     TP_VECTOR(cli_given) given;
     tp_context context; /* with the common options, the progress bar and Ctrl-C */
     bool quiet;
+    bool has_written; /* the outputs are in place, and only their summary can still fail */
 } cli_call;
 
 typedef struct cli_command {

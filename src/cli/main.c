@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
+#include "base/context.h"
 #include "base/limits.h"
 #include "cli/alias.h"
 #include "cli/help.h"
@@ -51,6 +52,10 @@ static int run(const cli_command *command, cli_call *call, tp_error *err)
     allow_many_files();
     cli_terminal_attach(call);
     int status = command->run(call, err);
+    if (status < 0 && call->has_written && !call->context.dry_run) {
+        tp_warn(&call->context, "the output is complete, but not this summary: %s", err->message);
+        status = 0;
+    }
     if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
         return tp_fail_errno(err, "cannot write to standard output");
     return status;

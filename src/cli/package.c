@@ -71,7 +71,7 @@ static int print_next_steps(const cli_call *call, const tp_package_result *resul
     return 0;
 }
 
-static int report_packaging(const cli_call *call, const tp_package_result *result, tp_error *err)
+static int report_packaging(cli_call *call, const tp_package_result *result, tp_error *err)
 {
     int exit_status = 0;
     for (size_t i = 0; i < tp_package_count(result); i++) {
@@ -89,6 +89,7 @@ static int report_packaging(const cli_call *call, const tp_package_result *resul
             print_lines("", item->notes);
         }
     }
+    call->has_written = exit_status == 0;
     if (!call->quiet && !call->context.dry_run && tp_package_server_command(result))
         TP_TRY(print_next_steps(call, result, err));
     return exit_status;

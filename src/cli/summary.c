@@ -176,9 +176,10 @@ static int print_model(const cli_call *call, const summary *s, tp_error *err)
     return print_worst(s, err);
 }
 
-int cli_print_summary(const cli_call *call, tp_quantize_result *result, tp_error *err)
+int cli_print_summary(cli_call *call, tp_quantize_result *result, tp_error *err)
 {
     int status = 0;
+    call->has_written = true;
     for (size_t i = 0; !call->quiet && status == 0 && i < tp_quantize_result_count(result); i++)
         status =
             print_model(call, &(summary){call->arena, result, i, tp_quantize_result_model(result, i)}, err);

@@ -7,6 +7,6 @@
 
 /* Prints sizes, bits per weight, time, notes and the tensors with the largest error; in a dry run, every
  * tensor's type as well. Frees `result`. */
-int cli_print_summary(const cli_call *call, tp_quantize_result *result, tp_error *err);
+int cli_print_summary(cli_call *call, tp_quantize_result *result, tp_error *err);
 
 #endif

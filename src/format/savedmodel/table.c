@@ -50,8 +50,10 @@ static int take_block(parser *p, tp_pb_span *span, uint64_t least, tp_pb_span *b
         offset < least || size < 4 || size > room || !tp_range_fits(offset, size + TRAILER_BYTES, room))
         return fail_damaged(p, span->begin, "a block is out of place");
     *block = (tp_pb_span){offset, offset + size};
+#ifndef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION /* no mutation would get past it */
     if (block_checksum(p->bytes, *block) != tp_load_le(p->bytes + block->end + 1, 4))
         return fail_damaged(p, offset, "a block does not match its checksum");
+#endif
     if (p->bytes[block->end])
         return tp_fail(p->err, TP_ERR_UNSUPPORTED, "the index is compressed; save it again with TensorFlow");
     return 0;

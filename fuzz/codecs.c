@@ -1,0 +1,105 @@
+/* Gives the input to every codec, in memory. What a codec can write must read back as it was. */
+#include "codec/flatbuffer.h"
+#include "codec/json_writer.h"
+#include "codec/lzf.h"
+#include "codec/pbtxt.h"
+#include "codec/pickle.h"
+#include "codec/zip.h"
+#include "compare/verify/golden.h"
+#include "format/circle/schema.h"
+#include "format/onnx/schema.h"
+#include "format/savedmodel/schema.h"
+#include "fuzz.h"
+
+enum {
+    MOST_EXPANDED = 1 << 16
+};
+
+static tp_error err;
+
+static tp_string kept(tp_arena *arena, tp_buffer *buffer)
+{
+    tp_string text = {tp_arena_copy(arena, buffer->data, buffer->size), buffer->size};
+    tp_buffer_free(buffer);
+    return text;
+}
+
+static bool is_same(tp_string a, tp_string b)
+{
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+/* The text as we would write it; NULL data if it is no JSON. */
+static tp_string rewrite_json(tp_arena *arena, tp_string text)
+{
+    const tp_json *root;
+    tp_golden golden = {0};
+    tp_json_writer writer = {0};
+    if (tp_json_parse(arena, tp_arena_copy(arena, text.data, text.size), text.size, &root, &err) < 0)
+        return (tp_string){0};
+    (void)tp_golden_parse(arena, root->kind == TP_JSON_OBJECT && root->size ? tp_json_at(root, 0) : root,
+                          &golden, &err);
+    tp_json_put_value(&writer, root);
+    return kept(arena, &writer.text);
+}
+
+static tp_string rewrite_pbtxt(tp_arena *arena, tp_string text)
+{
+    tp_message *message;
+    tp_buffer out = {0};
+    int status = tp_pbtxt_parse(arena, text, tp_tf_model_schema, TP_PBTXT_KEEP_UNKNOWN, &message, &err);
+    status = status < 0 ? status : tp_pbtxt_print(&out, message, &err);
+    tp_string written = kept(arena, &out);
+    return status < 0 ? (tp_string){0} : written;
+}
+
+static void check_rewriting(tp_arena *arena, tp_string input, tp_string (*rewrite)(tp_arena *, tp_string))
+{
+    tp_string once = rewrite(arena, input), twice = once.data ? rewrite(arena, once) : once;
+    fuzz_require(!once.data || (twice.data && is_same(once, twice)), "text that we write reads back");
+}
+
+static void check_protobuf(tp_arena *arena, const tp_source *source)
+{
+    tp_message *message;
+    if (tp_message_parse(arena, source, (tp_pb_span){0, source->size}, tp_onnx_model_schema, &message,
+                         &err) == 0)
+        fuzz_require(tp_message_size(message) <= source->size, "an unedited message does not grow");
+}
+
+static void check_flatbuffer(tp_arena *arena, const tp_source *source)
+{
+    const tp_fb_table *root;
+    (void)tp_fb_read(arena, source, &tp_circle_schema, &root, &err);
+}
+
+static void check_zip(tp_arena *arena, const tp_source *source, void *room)
+{
+    tp_zip *zip;
+    const tp_source *member;
+    if (tp_zip_open(arena, source, &zip, &err) < 0)
+        return;
+    for (size_t i = 0; i < zip->members.count; i++) {
+        if (tp_zip_open_member(zip, &zip->members.items[i], &member, &err) < 0 ||
+            member->size > MOST_EXPANDED)
+            continue;
+        (void)tp_source_read(member, member->size / 2, room, member->size / 2, &err);
+        (void)tp_source_read(member, 0, room, member->size, &err);
+    }
+}
+
+void fuzz_codecs(tp_string input)
+{
+    static uint8_t room[MOST_EXPANDED];
+    tp_arena arena = {0};
+    tp_pickle_result pickle;
+    const tp_source *source = tp_source_of_memory(&arena, "input", input.data, input.size);
+    check_rewriting(&arena, input, rewrite_json);
+    check_rewriting(&arena, input, rewrite_pbtxt);
+    check_protobuf(&arena, source);
+    check_flatbuffer(&arena, source);
+    check_zip(&arena, source, room);
+    (void)tp_pickle_parse(&arena, source, 0, &pickle, &err);
+    (void)tp_lzf_expand((const uint8_t *)input.data, input.size, room, sizeof room);
+    tp_arena_free(&arena);
+}

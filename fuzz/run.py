@@ -1,0 +1,109 @@
+"""Runs the fuzz targets, and prints the executions and the coverage of each. `make fuzz` calls it."""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from support import ROOT, hf_folder, legacy_ggml, llama_variants, onnx_file, seeds
+from support.circle_file import Graph
+from support.synthetic import llama_gguf
+
+FAILURES = ROOT / "fuzz" / "failures"
+LIMITS = [f"-max_len={seeds.LARGEST}", "-timeout=30", "-malloc_limit_mb=1024", "-handle_xfsz=0"]
+
+
+def make_companions(folder):
+    """The sound files that some targets need beside the fuzzed ones."""
+    hf_folder.write_llama(folder / "hf", vocab=300)
+    hf_folder.write_tokenizer(folder / "hf")
+    onnx_file.linear(folder / "m.onnx")
+    llama_gguf(folder / "m.gguf", layers=1, width=32, hidden=32, vocabulary=260)
+
+
+def add_small_seeds(companions, top):
+    """For the targets whose usual test files are too large to mutate quickly."""
+    model = companions / "m.gguf"
+    seeds.keep(top, "gguf", model.read_bytes())
+    for write in (llama_variants.write_imatrix, llama_variants.write_legacy_imatrix):
+        write(companions / "imatrix", llama_variants.importance_for(model))
+        seeds.keep(top, "imatrix", (companions / "imatrix").read_bytes())
+    tensors = legacy_ggml.tensors(width=64, hidden=64, layers=1, tokens=8)
+    for container in ("ggml", "ggmf", "ggjt"):
+        seeds.keep(top, "ggml", legacy_ggml.encode(tensors, container, tokens=legacy_ggml.vocabulary()[:8]))
+    graph = Graph()
+    graph.add(
+        "FULLY_CONNECTED", [graph.input("x", [1, 4]), graph.constant("w", np.eye(4)), None], {"y": [1, 4]}
+    )
+    np.save(companions / "samples.npy", np.ones((2, 1, 4), "f4"))
+    beside = {
+        "config.json": b'{"layers": [{"name": "y", "dtype": "int16", "granularity": "channel"}]}',
+        "samples": (companions / "samples.npy").read_bytes(),
+    }
+    seeds.keep(top, "circle", graph.save(companions / "m.circle").read_bytes() + seeds.bundle(beside))
+
+
+def run_target(target, options, scratch):
+    top = options.build
+    corpus, work, log = top / "corpus" / target, scratch / target, top / f"{target}.log"
+    for folder in (corpus, work, top / "findings"):
+        folder.mkdir(parents=True, exist_ok=True)
+    known = [options.seeds / target, *FAILURES.glob(target)]
+    length = f"-max_total_time={options.seconds}" if options.seconds else "-runs=0"
+    argv = [
+        top / "fuzz" / "fuzz",
+        *LIMITS,
+        length,
+        f"-artifact_prefix={top}/findings/{target}-",
+        corpus,
+        *known,
+    ]
+    variables = {
+        "FUZZ_TARGET": target,
+        "FUZZ_WORK": str(work),
+        "FUZZ_COMPANIONS": str(scratch / "companions"),
+    }
+    with log.open("wb") as file:
+        status = subprocess.run(argv, env=os.environ | variables, stderr=file, check=False).returncode
+    text = log.read_text(errors="replace")
+    figures = re.search(r"^#(\d+)\s+DONE\s+cov: (\d+)", text, re.M)
+    if status or not figures:
+        print(f"{target}: FAILED; {log} ends with:\n{text[-6000:]}", flush=True)
+        return False
+    print(f"{target:12} {int(figures[1]):>11,} executions {int(figures[2]):>7,} edges", flush=True)
+    return True
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a build folder with TP_FUZZ")
+    parser.add_argument("seeds", type=Path, help="the folder that the tests filled")
+    parser.add_argument(
+        "--seconds", type=int, default=600, help="for each target; 0 replays the known inputs"
+    )
+    parser.add_argument("--only", default="", help="a regular expression for the targets' names")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    options.build, options.seeds = options.build.resolve(), options.seeds.resolve()
+    listed = subprocess.check_output([options.build / "fuzz" / "fuzz"], text=True).split()
+    targets = [name for name in listed if re.search(options.only, name)]
+    scratch = Path(tempfile.mkdtemp(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None))
+    try:
+        make_companions(scratch / "companions")
+        add_small_seeds(scratch / "companions", options.seeds)
+        with ThreadPoolExecutor(options.jobs) as pool:
+            passed = list(pool.map(lambda target: run_target(target, options, scratch), targets))
+    finally:
+        shutil.rmtree(scratch)
+    sys.exit(not (passed and all(passed)))
+
+
+if __name__ == "__main__":
+    main()

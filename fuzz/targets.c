@@ -1,0 +1,226 @@
+/* Each target runs, through the public API, the jobs that a user would run on such a file. The input's size
+ * picks among the variants of a job, so that one run stays short. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/checked.h"
+#include "base/path.h"
+#include "fuzz.h"
+#include "tensorpress/compare.h"
+#include "tensorpress/convert.h"
+#include "tensorpress/edge.h"
+#include "tensorpress/optimize.h"
+#include "tensorpress/package.h"
+#include "tensorpress/quantize.h"
+#include "tensorpress/quantize_dir.h"
+#include "tensorpress/statistics.h"
+
+#define PICK(choices, input) (choices)[(input).size % TP_COUNT_OF(choices)]
+
+enum {
+    MOST_WORK_BYTES = 4 << 20
+};
+
+static bool is_small(void *user, const char *stage, uint64_t done, uint64_t total)
+{
+    (void)user, (void)stage;
+    return done <= MOST_WORK_BYTES && total <= MOST_WORK_BYTES;
+}
+
+static const tp_context context = {.threads = 1, .no_sync = true, .progress = is_small};
+static tp_error err;
+
+static bool succeeded(int status)
+{
+    fuzz_require(status == 0 || (err.message[0] && !strchr(err.message, '\033')), "an error is safe text");
+    return status == 0;
+}
+
+static bool inspect(const char *path)
+{
+    tp_model *model;
+    const char *details;
+    if (!succeeded(tp_model_open(&model, path, NULL, &context, &err)))
+        return false;
+    tp_statistics *statistics = calloc(tp_model_tensor_count(model) + 1, sizeof *statistics);
+    succeeded(tp_model_details(model, &details, &err));
+    succeeded(tp_model_statistics(model, &context, statistics, &err));
+    free(statistics);
+    tp_model_free(model);
+    return true;
+}
+
+static void require_readable(int status, const char *output)
+{
+    fuzz_require(!succeeded(status) || inspect(output), err.message);
+}
+
+static void compare(const char *a, const char *b)
+{
+    tp_comparison *comparison;
+    if (succeeded(tp_compare(a, b, NULL, &context, &comparison, &err)))
+        tp_comparison_free(comparison);
+}
+
+/* False if there is no such model to go on with. */
+static bool convert(const char *path, tp_string input)
+{
+    static const char *const outputs[] = {"out/m.safetensors", "out/m.pt", "out/m.ckpt", "out/m.npz",
+                                          "out/m/"};
+    static const tp_type types[] = {TP_TYPE_NONE, TP_TYPE_BF16, TP_TYPE_F32};
+    if (!inspect(path))
+        return false;
+    tp_convert_options options = {.type = PICK(types, input)};
+    if (succeeded(tp_convert(path, PICK(outputs, input), &options, &context, NULL, &err)))
+        compare(path, PICK(outputs, input));
+    return true;
+}
+
+static void quantize(const char *path, const char *imatrix, tp_string input)
+{
+    static const char *const types[] = {"Q4_K_M", "F16", "Q8_0", "COPY", "IQ4_XS", "Q3_K_S", NULL};
+    tp_quantize_options options = {.type = PICK(types, input), .imatrix = imatrix, .allow_requantize = true};
+    options.target_bpw = options.type ? 0 : 9;
+    require_readable(tp_quantize(path, "out/q.gguf", &options, &context, NULL, &err), "out/q.gguf");
+}
+
+static void checkpoint(tp_string input)
+{
+    convert("in", input);
+}
+
+static void gguf(tp_string input)
+{
+    if (convert("in", input))
+        quantize("in", NULL, input);
+}
+
+static void ggml(tp_string input)
+{
+    tp_quantize_dir_options options = {.models_path = ".", .to_gguf = input.size % 2};
+    if (convert("in/ggml-model-f16.bin", input))
+        succeeded(tp_quantize_dir((const char *[]){"in"}, 1, &options, &context, &err));
+}
+
+static void imatrix(tp_string input)
+{
+    quantize("sound/m.gguf", "in/imatrix", input);
+}
+
+/* Brings in sound files where the input has none of that name. */
+static void complete_hugging_face(void)
+{
+    mkdir("in", 0777);
+    (void)!link("sound/hf/config.json", "in/config.json");
+    (void)!link("sound/hf/model.safetensors", "in/model.safetensors");
+}
+
+static void huggingface(tp_string input)
+{
+    complete_hugging_face();
+    (void)!link("sound/hf/tokenizer.json", "in/tokenizer.json");
+    quantize("in", NULL, input);
+}
+
+static void tokenizer(tp_string input)
+{
+    (void)input;
+    complete_hugging_face();
+    tp_quantize_options options = {.type = "F16"};
+    require_readable(tp_quantize("in", "out/q.gguf", &options, &context, NULL, &err), "out/q.gguf");
+}
+
+static void recipe(tp_string input)
+{
+    (void)input;
+    tp_convert_options options = {.recipe = "in/recipe.json"};
+    if (!succeeded(tp_convert("in/in.safetensors", "out/b.safetensors", &options, &context, NULL, &err)))
+        return;
+    options.reverse = true;
+    succeeded(tp_convert("out/b.safetensors", "out/a.safetensors", &options, &context, NULL, &err));
+}
+
+static void check_repository(const char *repository)
+{
+    tp_package_result *result;
+    if (succeeded(tp_package_check(repository, &context, &result, &err)))
+        tp_package_result_free(result);
+}
+
+static void onnx(tp_string input)
+{
+    static const tp_quantize_onnx_options modes[] = {
+        {.type = "int8"}, {.type = "int8", .weights_only = true}, {.type = "int4"}, {.type = "fp16"}};
+    tp_package_options options = {.repository = "out/repository", .warmup = true, .no_zip = input.size % 3};
+    tp_package_result *result;
+    if (!convert("in/m.onnx", input))
+        return;
+    if (succeeded(tp_package("in/m.onnx", &options, &context, &result, &err)))
+        tp_package_result_free(result);
+    check_repository("out/repository");
+    if (succeeded(tp_quantize_onnx("in/m.onnx", "out/q.onnx", &PICK(modes, input), &context, NULL, &err)))
+        compare("in/m.onnx", "out/q.onnx");
+}
+
+static void triton(tp_string input)
+{
+    (void)input;
+    tp_package_options options = {.repository = "in", .model_version = 2, .no_zip = true};
+    tp_package_result *result;
+    mkdir("in/m/1", 0777);
+    (void)!link("sound/m.onnx", "in/m/1/model.onnx");
+    check_repository("in");
+    if (succeeded(tp_package("sound/m.onnx", &options, &context, &result, &err)))
+        tp_package_result_free(result);
+}
+
+static void circle(tp_string input)
+{
+    static const tp_edge_options actions[] = {{.action = TP_EDGE_ONE, .type = TP_TYPE_U8},
+                                              {.action = TP_EDGE_ONE, .type = TP_TYPE_I16},
+                                              {.action = TP_EDGE_LITERT, .type = TP_TYPE_I8},
+                                              {.action = TP_EDGE_LITERT, .type = TP_TYPE_I16},
+                                              {.action = TP_EDGE_WEIGHTS_ONLY, .type = TP_TYPE_I4},
+                                              {.action = TP_EDGE_WITH_RANGES, .type = TP_TYPE_U8},
+                                              {.action = TP_EDGE_ROUND_WEIGHTS, .type = TP_TYPE_U8}};
+    if (!convert("in/m", input))
+        return;
+    succeeded(tp_convert("in/m", "out/m.tflite", NULL, &context, NULL, &err));
+    tp_edge_options options = PICK(actions, input);
+    options.config = tp_path_exists("in/config.json") ? "in/config.json" : NULL;
+    options.calibration.data = tp_path_exists("in/samples") ? "in/samples" : NULL;
+    require_readable(tp_edge_quantize("in/m", "out/q", &options, &context, NULL, &err), "out/q");
+}
+
+static void savedmodel(tp_string input)
+{
+    static const char *const passes[] = {"lookup_embedding_hash", "softmax", "layout_matmul"};
+    static const tp_optimize_options modes[] = {{.target = TP_TARGET_STOCK},
+                                                {.target = TP_TARGET_KUNPENG},
+                                                {TP_TARGET_KUNPENG, passes, TP_COUNT_OF(passes)},
+                                                {.target = TP_TARGET_STOCK}};
+    if (convert("in", input))
+        require_readable(tp_optimize("in", "out/saved", &PICK(modes, input), &context, NULL, &err),
+                         "out/saved");
+}
+
+const fuzz_target fuzz_targets[] = {
+    {"codecs", NULL, fuzz_codecs},
+    {"safetensors", "model.safetensors", checkpoint},
+    {"torch", "model.pt", checkpoint},
+    {"mindspore", "model.ckpt", checkpoint},
+    {"numpy", "model.npz", checkpoint},
+    {"gguf", "model.gguf", gguf},
+    {"ggml", "ggml-model-f16.bin", ggml},
+    {"imatrix", "imatrix", imatrix},
+    {"huggingface", "config.json", huggingface},
+    {"tokenizer", "tokenizer.json", tokenizer},
+    {"recipe", "recipe.json", recipe},
+    {"onnx", "m.onnx", onnx},
+    {"triton", "m/config.pbtxt", triton},
+    {"circle", "m", circle},
+    {"savedmodel", "saved_model.pb", savedmodel},
+    {0},
+};
