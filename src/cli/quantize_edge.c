@@ -83,17 +83,31 @@ static const struct {
     {"quantize_weights", TP_EDGE_WEIGHTS_ONLY},
 };
 
+/* The action of ONE's that the call asks for and we lack, or NULL. */
+static const char *missing_action(const cli_call *call)
+{
+    static const char *const actions[] = {"requantize", "force_quantparam", "copy_quantparam", "fake_quantize",
+                                          "quantize_onnx_fq_model"};
+    for (size_t i = 0; i < TP_COUNT_OF(actions); i++)
+        if (cli_flag(call, actions[i]))
+            return actions[i];
+    return NULL;
+}
+
 static bool names_stage(const cli_call *call)
 {
     for (size_t i = 0; i < TP_COUNT_OF(stages); i++)
         if (cli_flag(call, stages[i].option))
             return true;
-    return false;
+    return missing_action(call) != NULL;
 }
 
 static int choose_stage(const cli_call *call, tp_edge_action *action, tp_error *err)
 {
     const char *chosen = NULL;
+    if (missing_action(call))
+        return cli_fail_usage(err, "--%s is not supported; that action needs ONE's circle-quantizer",
+                              missing_action(call));
     for (size_t i = 0; i < TP_COUNT_OF(stages); i++) {
         const char *from = cli_value(call, stages[i].option);
         if (from && chosen)
@@ -133,6 +147,11 @@ static const cli_option stage_options[] = {
     {"quantize_weights", 0, "float32", "int4, int8 or int16 weights, and the rest float"},
     SHARED_OPTIONS("DTYPE"),
     CLI_ONE_IDLE_OPTIONS,
+    {"requantize", 0, NULL, "not supported"},
+    {"force_quantparam", 0, NULL, "not supported"},
+    {"copy_quantparam", 0, NULL, "not supported"},
+    {"fake_quantize", 0, NULL, "not supported"},
+    {"quantize_onnx_fq_model", 0, NULL, "not supported"},
     {0},
 };
 

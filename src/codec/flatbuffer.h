@@ -55,13 +55,13 @@ typedef struct tp_fb_field {
 } tp_fb_field;
 
 /* A foreign field may be a number or a reference, and nothing tells which. So its table is carried as it was,
- * together with all the bytes up to the end of any vector that it might refer to. */
+ * together with all the bytes up to the end of anything that it might refer to. */
 typedef struct tp_fb_foreign {
     const tp_source *source;
     uint64_t start;
     uint64_t size;
     uint16_t table_size;
-    bool has_tables; /* it refers to tables, which cannot be carried like that */
+    bool is_tangled; /* the search for that end was given up, so the table cannot be carried */
 } tp_fb_foreign;
 
 struct tp_fb_table {

@@ -11,6 +11,8 @@ enum {
     /* Tables and vectors may be shared, so a small file could otherwise unfold into an enormous tree. */
     MAX_UNFOLDING = 8,
     UNFOLDING_SLACK = 1 << 20,
+    MAX_FOREIGN_DEPTH = 32,
+    MAX_FOREIGN_STEPS = 1 << 20,
 };
 
 typedef struct parser {
@@ -20,11 +22,12 @@ typedef struct parser {
     tp_reader vtables; /* they are shared and far away, so they get a window of their own */
     uint64_t budget;
     uint64_t table_count;
+    uint64_t foreign_steps;
     tp_error *err;
 } parser;
 
 typedef struct table_view {
-    uint64_t start;
+    uint64_t start, vtable;
     uint16_t size;
     unsigned slot_count;
     uint16_t offsets[MAX_SLOTS];
@@ -76,6 +79,7 @@ static bool view_table(parser *p, uint64_t start, table_view *view)
         return false;
     uint64_t vtable_size = sizes & 0xffff;
     view->start = start;
+    view->vtable = vtable;
     view->size = (uint16_t)(sizes >> 16);
     if (vtable_size < 4 || vtable_size % 2 || vtable_size > 4 + sizeof view->offsets || view->size < 4 ||
         !tp_range_fits(vtable, vtable_size, p->source->size))
@@ -84,22 +88,53 @@ static bool view_table(parser *p, uint64_t start, table_view *view)
     return tp_reader_read(&p->vtables, view->offsets, vtable_size - 4) == 0;
 }
 
-/* Widens `foreign` over whatever the field at `position` would refer to if it were a reference. */
-static void cover_target(parser *p, uint64_t position, tp_fb_foreign *foreign)
+static void cover(parser *p, uint64_t end, tp_fb_foreign *foreign)
 {
-    uint64_t target, count, element, size = p->source->size;
-    if (position % 4 || !follow(p, position, &target) || !load(&p->data, target, 4, &count) ||
-        !tp_range_fits(target + 4, count, size))
-        return;
-    uint64_t end = tp_min(target + 4 + count * sizeof(uint64_t) + 1, size);
-    foreign->size = tp_max(foreign->size, end - foreign->start);
-    table_view view;
-    foreign->has_tables |= count > 0 && follow(p, target + 4, &element) &&
-                           element >= target + 4 + 4 * count && view_table(p, element, &view) &&
-                           follow(p, target + 4 * count, &element) && view_table(p, element, &view);
+    foreign->size = tp_max(foreign->size, tp_min(end, p->source->size) - foreign->start);
 }
 
-static int note_foreign(parser *p, const table_view *view, tp_fb_table *table, bool is_union_member)
+static void cover_target(parser *p, uint64_t position, unsigned depth, tp_fb_foreign *foreign);
+
+/* Builders work from the back, so whatever a table refers to lies after it, vtables included. */
+static void cover_as_table(parser *p, uint64_t start, unsigned depth, tp_fb_foreign *foreign)
+{
+    table_view view;
+    if (!view_table(p, start, &view) || view.vtable < foreign->start)
+        return;
+    for (unsigned slot = 0; slot < view.slot_count; slot++)
+        if (view.offsets[slot] >= view.size)
+            return;
+    cover(p, tp_max(start + view.size, view.vtable + 4 + 2 * (uint64_t)view.slot_count), foreign);
+    for (unsigned slot = 0; slot < view.slot_count; slot++)
+        if (view.offsets[slot])
+            cover_target(p, start + view.offsets[slot], depth + 1, foreign);
+}
+
+/* Its elements may be of any width, or references themselves. */
+static void cover_as_vector(parser *p, uint64_t start, unsigned depth, tp_fb_foreign *foreign)
+{
+    uint64_t count, target;
+    if (!load(&p->data, start, 4, &count) || !tp_range_fits(start + 4, count, p->source->size))
+        return;
+    cover(p, start + 4 + count * sizeof(uint64_t) + 1, foreign);
+    uint64_t end = start + 4 + 4 * count;
+    for (uint64_t at = start + 4; at < end && !foreign->is_tangled && follow(p, at, &target) && target >= end;
+         at += 4)
+        cover_target(p, at, depth + 1, foreign);
+}
+
+/* Widens `foreign` over whatever the field at `position` would refer to if it were a reference. */
+static void cover_target(parser *p, uint64_t position, unsigned depth, tp_fb_foreign *foreign)
+{
+    uint64_t target;
+    if (foreign->is_tangled || position % 4 || !follow(p, position, &target))
+        return;
+    foreign->is_tangled = depth > MAX_FOREIGN_DEPTH || ++p->foreign_steps > MAX_FOREIGN_STEPS;
+    cover_as_table(p, target, depth, foreign);
+    cover_as_vector(p, target, depth, foreign);
+}
+
+static int note_foreign(parser *p, const table_view *view, tp_fb_table *table)
 {
     tp_fb_foreign *foreign = TP_NEW(p->arena, tp_fb_foreign);
     if (!foreign)
@@ -112,16 +147,13 @@ static int note_foreign(parser *p, const table_view *view, tp_fb_table *table, b
             continue;
         if (view->offsets[slot] >= view->size)
             return fail_damaged(p, "table", view->start);
-        cover_target(p, view->start + view->offsets[slot], foreign);
+        cover_target(p, view->start + view->offsets[slot], 0, foreign);
     }
-    /* Members of unions are small records, whose numbers often happen to point at a neighbour. */
-    foreign->has_tables &= !is_union_member;
     table->foreign = foreign;
     return 0;
 }
 
-static int read_table(parser *p, uint64_t start, const tp_fb_schema *schema, bool is_union_member,
-                      const tp_fb_table **result);
+static int read_table(parser *p, uint64_t start, const tp_fb_schema *schema, const tp_fb_table **result);
 
 static int read_tables(parser *p, uint64_t first, const tp_fb_schema *schema, tp_fb_field *field)
 {
@@ -132,7 +164,7 @@ static int read_tables(parser *p, uint64_t first, const tp_fb_schema *schema, tp
     for (uint64_t i = 0, target; i < field->count; i++) {
         if (!follow(p, first + 4 * i, &target))
             return fail_damaged(p, "reference", first + 4 * i);
-        TP_TRY(read_table(p, target, schema, false, &tables[i]));
+        TP_TRY(read_table(p, target, schema, &tables[i]));
     }
     return 0;
 }
@@ -167,16 +199,15 @@ static int read_field(parser *p, uint64_t position, const tp_fb_child *child, tp
     if (!follow(p, position, &target))
         return fail_damaged(p, "reference", position);
     if (field->kind == TP_FB_TABLE)
-        return read_table(p, target, child->schemas, false, &field->table);
+        return read_table(p, target, child->schemas, &field->table);
     if (field->kind != TP_FB_UNION)
         return read_vector(p, target, child, field);
     uint64_t type = tp_fb_unsigned(table, slot - 1);
     field->kind = TP_FB_TABLE;
-    return read_table(p, target, type < child->count ? &child->schemas[type] : &unknown, true, &field->table);
+    return read_table(p, target, type < child->count ? &child->schemas[type] : &unknown, &field->table);
 }
 
-static int read_table(parser *p, uint64_t start, const tp_fb_schema *schema, bool is_union_member,
-                      const tp_fb_table **result)
+static int read_table(parser *p, uint64_t start, const tp_fb_schema *schema, const tp_fb_table **result)
 {
     table_view view;
     if (!view_table(p, start, &view))
@@ -203,7 +234,7 @@ static int read_table(parser *p, uint64_t start, const tp_fb_schema *schema, boo
         if (kind == TP_FB_TABLE || kind == TP_FB_TABLES || kind == TP_FB_UNION)
             child++;
     }
-    return has_foreign ? note_foreign(p, &view, table, is_union_member) : 0;
+    return has_foreign ? note_foreign(p, &view, table) : 0;
 }
 
 int tp_fb_read(tp_arena *arena, const tp_source *source, const tp_fb_schema *schema, const tp_fb_table **root,
@@ -216,7 +247,7 @@ int tp_fb_read(tp_arena *arena, const tp_source *source, const tp_fb_schema *sch
     uint64_t start;
     if (!follow(&p, 0, &start))
         return fail_damaged(&p, "root", 0);
-    TP_TRY(read_table(&p, start, schema, false, root));
+    TP_TRY(read_table(&p, start, schema, root));
     TP_TRY(p.vtables.status);
     return p.data.status;
 }

@@ -80,7 +80,7 @@ static int plan_table(builder *b, const tp_fb_table *table, table_plan *plan)
             tp_round_up(plan->size - 4, BYTES_ALIGNMENT) + 4 + foreign->start % BYTES_ALIGNMENT;
         plan->size = plan->foreign_at + foreign->size;
         b->foreign_bytes += foreign->size;
-        if (foreign->has_tables || b->foreign_bytes > MAX_FOREIGN_BYTES ||
+        if (foreign->is_tangled || b->foreign_bytes > MAX_FOREIGN_BYTES ||
             plan->foreign_at + foreign->table_size > UINT16_MAX)
             return tp_fail(b->err, TP_ERR_UNSUPPORTED,
                            "%s: it has fields of a newer schema that cannot be carried over safely",

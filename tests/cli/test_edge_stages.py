@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from support import assert_fails, inspect, run
 from support.circle_file import Graph, dump, save_samples
+from support.edge_operators import Case
+from support.program import PROGRAM, run_tool
 
 F = np.float32
 ROUND, FINISH, ALONE = "--quantize_dequantize_weights", "--quantize_with_minmax", "--quantize_weights"
@@ -192,6 +194,55 @@ def test_neighbouring_int16_layers_need_no_conversion_between_them(tmp_path):
     assert grid_of(tensors["t2_Quantize"]) == (1 / 128, 128)
 
 
+@pytest.mark.parametrize(("usual", "own"), [("uint8", "int16"), ("int16", "uint8")])
+@pytest.mark.parametrize(
+    "name",
+    """CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV AVERAGE_POOL_2D MAX_POOL_2D ADD MUL MEAN RELU PRELU
+    PAD SLICE SQUEEZE RESIZE_BILINEAR BATCH_MATMUL CONCATENATION PACK SPLIT SPLIT_V UNPACK GATHER
+    STRIDED_SLICE""".split(),
+)
+def test_a_layer_of_another_type(tmp_path, name, usual, own):
+    case, grain = Case(name, 0), {"uint8": "layer", "int16": "channel"}
+    layers = [{"name": "y", "dtype": own, "granularity": grain[own]}]
+    tensors = quantized(tmp_path, case.graph, case.sample(), words=(usual, grain[usual]), layers=layers)
+    floats = dump(tmp_path / "ranges.circle")
+
+    def recorded(tensor, dtype):
+        return grid(floats[tensor]["min"][0], floats[tensor]["max"][0], dtype)
+
+    joins, moves = name in ("CONCATENATION", "PACK"), name.startswith(("SPLIT", "UNPACK", "GATHER", "STRIDED"))
+    assert grid_of(tensors["x0"]) == recorded("x0", usual)
+    assert grid_of(tensors["x0_Quantize"]) == recorded("y" if joins else "x0", own)
+    assert grid_of(tensors["y"]) == recorded("x0" if moves else "y", own)
+    assert grid_of(tensors["y_Quantize"]) == recorded("y", usual)
+    for key in filter(None, case.graph.operators[0][1]):
+        got, (_, dtype, values) = tensors[key], case.graph.tensors[key]
+        if values is not None and dtype == F:
+            shape = [-1 if axis == got["quantized_dimension"] else 1 for axis in range(values.ndim)]
+            scale, zero = got["scale"].reshape(shape), got["zero_point"].reshape(shape)
+            assert got["weights"].dtype in (own, {"uint8": "int32", "int16": "int64"}[own])
+            assert np.all(np.abs((got["weights"] - zero) * scale - values) <= 0.51 * scale + 1e-6)
+        elif values is not None:
+            assert list(got) == ["weights"] and np.array_equal(got["weights"], values)
+
+
+def test_one_hot_lends_its_grid(tmp_path):
+    graph = chain()
+    graph.add("CAST", ["x"], {"i": [4]}, "int32", in_data_type=0, out_data_type=2)
+    values = [graph.constant(name, value) for name, value in (("depth", 3), ("on", 5.0), ("off", -1.0))]
+    graph.add("ONE_HOT", ["i", *values], {"y": [4, 3]}, axis=-1)
+    tensors = quantized(tmp_path, graph, X)
+    assert {grid_of(tensors[name]) for name in ("y", "on", "off")} == {grid(-1, 5)}
+    assert (tensors["on"]["weights"], tensors["off"]["weights"], tensors["i"]) == (255, 0, {})
+
+
+def test_a_constant_without_a_rule(tmp_path):
+    graph = chain()
+    graph.add("ADD", ["x", graph.add("SIN", [graph.constant("c", np.ones(4))], {"s": [4]})], {"y": [4]})
+    words = [FINISH, "float32", "uint8", "layer", calibrated(tmp_path, graph, X), tmp_path / "q.circle"]
+    assert_fails("quantize", *words, says=["SIN", "'c'", "no rule"], untouched=tmp_path)
+
+
 def test_one_output_stands_for_its_operator(tmp_path):
     graph = chain()
     graph.add("SPLIT", [graph.constant("axis", 0), "x"], {"a": [2], "b": [2]}, num_splits=2)
@@ -297,3 +348,34 @@ def test_dump_names(tmp_path):
     graph.add("NEG", ["a/b"], {"a_b": [4]})
     model = graph.save(tmp_path / "m.circle")
     assert_fails("dump", model, "--tensors_to_hdf5", tmp_path / "t.h5", says=["'a/b'", "'a_b'"], untouched=tmp_path)
+
+
+def test_the_programs_of_one_by_their_own_names(tmp_path):
+    def call(name, *words):
+        (tmp_path / name).unlink(missing_ok=True)
+        (tmp_path / name).symlink_to(PROGRAM)
+        return run_tool([tmp_path / name, *words], cwd=tmp_path)
+
+    model, data = dense([[1.0, 2], [3, -4]], [1.0, 2]).save(tmp_path / "m.circle"), tmp_path / "d.h5"
+    save_samples(data, [[F([[n, -1]])] for n in range(5)])
+    words = ["float32", "uint8", "channel"]
+    call("circle-quantizer", "--verbose", ROUND, *words, model, "1.circle")
+    call("record-minmax", "--input_model", "1.circle", "--output_model", "2.circle", "--input_data", data)
+    call("circle-quantizer", FINISH, *words, "2.circle", "3.circle")
+    call("circle-tensordump", "3.circle", "--tensors_to_hdf5", "3.h5")
+    assert "w: uint8 [2, 2]" in call("circle-tensordump", "--tensors", "3.circle").stdout
+
+    run("quantize", model, tmp_path / "q.circle", "uint8", "--granularity", "channel", "--input_data", data)
+    run("dump", tmp_path / "q.circle", "--tensors_to_hdf5", tmp_path / "q.h5")
+    run("compare", tmp_path / "3.h5", tmp_path / "q.h5", "--rtol", 0, "--atol", 0)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["--requantize", "int8", "uint8"], ["--force_quantparam", "t0", "2", "0"], ["--copy_quantparam", "x", "t0"],
+     ["--fake_quantize"], ["--quantize_onnx_fq_model"]],
+)  # fmt: skip
+def test_the_other_actions_of_one_are_refused_by_name(tmp_path, words):
+    model = chain("NEG").save(tmp_path / "m.circle")
+    says = [words[0], "ONE's circle-quantizer"]
+    assert_fails("quantize", *words, model, tmp_path / "q.circle", says=says, status=2, untouched=tmp_path)

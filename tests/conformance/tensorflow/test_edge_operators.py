@@ -17,6 +17,11 @@ def seeds(name, usual):
     return range(3 * usual if name in HAVE_WINDOWS else usual)
 
 
+def all_outputs(path, samples, xnnpack):
+    runner = litert.interpreter(path, xnnpack)
+    return np.concatenate([y.ravel() for sample in samples for y in litert.invoke(runner, sample)])
+
+
 @pytest.mark.parametrize("name", RECIPES)
 def test_interpreter_agrees(name, tmp_path):
     for seed in seeds(name, 3):
@@ -47,14 +52,9 @@ def test_integer_model_runs(name, scheme, tmp_path):
         assert (name in floats) == (f"{name} stays float32" in said)
         if name in INTEGER or name in HAVE_WINDOWS:
             assert floats == {"QUANTIZE", "DEQUANTIZE"}
-
-        def outputs(path, xnnpack):
-            runner = litert.interpreter(path, xnnpack)
-            return np.concatenate([y.ravel() for sample in samples for y in litert.invoke(runner, sample)])  # noqa: B023
-
-        wanted = outputs(model, False)
+        wanted = all_outputs(model, samples, False)
         for xnnpack in (True, False):
-            error = np.abs(outputs(out, xnnpack) - wanted)
+            error = np.abs(all_outputs(out, samples, xnnpack) - wanted)
             typical = np.median(error) if name in JUMPY else np.sqrt(np.mean(error**2))
             assert typical <= 0.03 * np.abs(wanted).max(), f"seed {seed}, XNNPACK {xnnpack}"
 
@@ -65,10 +65,11 @@ def test_weights_alone_run(name, tmp_path):
         case = Case(name, seed)
         # An activation that clips would shrink the signal that the error is set against, but not the error.
         case.graph.operators[-1][3]["fused_activation_function"] = "NONE"
-        model, out, sample = case.graph.save(tmp_path / "m.tflite"), tmp_path / "out.tflite", case.sample()
+        model, out = case.graph.save(tmp_path / "m.tflite"), tmp_path / "out.tflite"
+        samples = [case.sample() for _ in range(6)]
         run("quantize", model, out, "int8", "--weights-only", "--no-sync")
         assert litert.schema.TensorType.INT8 in [t.type for t in litert.read(out).subgraphs[0].tensors]
-        (wanted,) = litert.invoke(litert.interpreter(model, False), sample)
+        wanted = all_outputs(model, samples, False)
         for xnnpack in (True, False):
-            (got,) = litert.invoke(litert.interpreter(out, xnnpack), sample)
+            got = all_outputs(out, samples, xnnpack)
             assert litert.relative_error(got, wanted) < 0.02, (seed, xnnpack)
