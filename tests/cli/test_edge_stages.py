@@ -176,6 +176,15 @@ def test_instance_norm_keeps_its_gains_exactly(tmp_path, dtype, stored, zeros):
     np.testing.assert_array_equal(tensors["gamma"]["scale"], np.abs(gamma))
 
 
+def test_rms_norm(tmp_path):
+    x, gamma, graph = np.random.default_rng(0).normal(size=[2, 5, 3]), F([0.7, -0.2, 2]), Graph()
+    graph.add("RMS_NORM", [graph.input("x", x.shape), graph.constant("gamma", gamma)], {"y": x.shape}, epsilon=0.01)
+    tensors = quantized(tmp_path, graph, [x], "--save_min_max")
+    y = x / np.sqrt(np.mean(x**2, -1, keepdims=True) + 0.01) * gamma
+    np.testing.assert_allclose([tensors["y"]["min"][0], tensors["y"]["max"][0]], [y.min(), y.max()], atol=1e-5)
+    np.testing.assert_array_equal(tensors["gamma"]["scale"], np.abs(gamma))
+
+
 def test_each_reader_gets_its_own_copy_of_a_constant(tmp_path):
     graph = dense(np.eye(4) * 3, np.ones(4))
     graph.add("FULLY_CONNECTED", ["y", "w", "b"], {"z": [1, 4]})

@@ -167,13 +167,21 @@ class Case:
         ]
         if self.number(0, 1):
             index[2], begin[2], end[2], steps[2], masks["shrink_axis_mask"] = 1, 1, 2, 1, 4
+        if self.number(0, 1):
+            index[0], masks["ellipsis_mask"] = ..., 1
+        elif self.number(0, 1):
+            index[0], masks["new_axis_mask"] = None, 1
         self.move(shape, lambda x: x[tuple(index)], begin, end, steps, **masks)
 
     def gather(self):
         shape = self.shape(smallest=2)
         axis = self.number(0, len(shape) - 1)
         indexes = self.rng.integers(0, shape[axis], self.shape(1, 2))
-        self.move(shape, lambda x: x.take(indexes, axis), indexes, axis=axis)
+        if axis and self.number(0, 1):
+            batched = np.stack([self.rng.permutation(indexes) for _ in range(shape[0])])
+            self.move(shape, lambda x: x.take(indexes, axis), batched, axis=axis, batch_dims=1)
+        else:
+            self.move(shape, lambda x: x.take(indexes, axis), indexes, axis=axis)
 
     def pad(self):
         shape = self.shape(smallest=3)
@@ -184,6 +192,7 @@ class Case:
     def reduce(self):
         shape, keeps = self.shape(2, 4, 2), self.number(0, 1)
         axes = self.rng.permutation(len(shape))[: self.number(1, len(shape) - 1)]
+        axes -= len(shape) * self.number(0, 1)
         self.move(shape, lambda x: x.sum(tuple(axes), keepdims=keeps), axes, keep_dims=keeps)
 
     def arg_extreme(self):
@@ -216,6 +225,15 @@ class Case:
         shape = self.shape()
         self.add([self.signs(shape) for _ in range(2 - (self.name == "LOGICAL_NOT"))], shape, dtype="bool")
 
+    def reduce_signs(self):
+        shape = [*self.shape(1, 3, 3), 2]
+        self.add([self.signs(shape), self.constant([-1])], shape[:-1], dtype="bool", keep_dims=0)
+
+    def range(self):
+        start, step, count = self.number(-3, 3), self.rng.choice([0.5, -0.75]), self.number(2, 9)
+        bounds = [self.constant(float(value)) for value in (start, start + step * (count - 0.5), step)]
+        self.graph.add("ADD", [self.input([count]), self.graph.add("RANGE", bounds, {"r": [count]})], {"y": [count]})
+
     def indexed(self):
         indexes = self.graph.add("ARG_MAX", [self.input([6, 4]), self.constant([1])], {"i": [6]}, "int32", output_type=2)
         if self.name == "ONE_HOT":
@@ -245,6 +263,7 @@ RECIPES = {
     **dict.fromkeys(["SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"], Case.blocks),
     **dict.fromkeys(["SELECT", "SELECT_V2"], Case.select),
     **dict.fromkeys(["LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT"], Case.logical),
+    **dict.fromkeys(["REDUCE_ALL", "REDUCE_ANY"], Case.reduce_signs),
     **dict.fromkeys(["ONE_HOT", "EMBEDDING_LOOKUP"], Case.indexed),
     "SOFTMAX": lambda c: c.unary(beta=c.rng.uniform(0.5, 2)),
     "LEAKY_RELU": lambda c: c.unary(alpha=c.rng.uniform(0.1, 0.5)),
@@ -260,6 +279,7 @@ RECIPES = {
     "STRIDED_SLICE": Case.strided_slice,
     "GATHER": Case.gather,
     "FILL": Case.fill,
+    "RANGE": Case.range,
     "RESHAPE": lambda c: c.move([*c.shape(1, 3), 2], lambda x: x.reshape(2, -1), [2, -1]),
     "SQUEEZE": lambda c: c.move([1, *c.shape(2, 2), 1], lambda x: x[0], squeeze_dims=[0]),
     "EXPAND_DIMS": lambda c: c.move(c.shape(1, 3), lambda x: x[:, None], 1),

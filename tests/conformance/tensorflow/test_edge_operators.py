@@ -13,8 +13,10 @@ INTEGER = """ADD SUB MUL MAXIMUM MINIMUM BATCH_MATMUL FULLY_CONNECTED CONCATENAT
 JUMPY = {"ARG_MAX", "ARG_MIN", "ONE_HOT", "EMBEDDING_LOOKUP"}  # a rounded input may pick another index
 
 
-def seeds(name, usual):
-    return range(3 * usual if name in HAVE_WINDOWS else usual)
+@pytest.fixture(params=[range(3), pytest.param(range(3, 15), marks=pytest.mark.thorough)], ids=["few", "many"])
+def seeds(request, name):
+    factor = 3 if name in HAVE_WINDOWS or name in ("STRIDED_SLICE", "GATHER") else 1
+    return range(factor * request.param.start, factor * request.param.stop)
 
 
 def all_outputs(path, samples, xnnpack):
@@ -23,8 +25,8 @@ def all_outputs(path, samples, xnnpack):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_interpreter_agrees(name, tmp_path):
-    for seed in seeds(name, 3):
+def test_interpreter_agrees(name, seeds, tmp_path):
+    for seed in seeds:
         case = Case(name, seed)
         sample, outputs = case.sample(), case.graph.operators[-1][2]
         wanted = litert.invoke(litert.interpreter(case.graph.save(tmp_path / "m.tflite"), False), sample)
@@ -41,8 +43,8 @@ def test_interpreter_agrees(name, tmp_path):
 
 @pytest.mark.parametrize("scheme", ["int8", "int16x8"])
 @pytest.mark.parametrize("name", RECIPES)
-def test_integer_model_runs(name, scheme, tmp_path):
-    for seed in seeds(name, 2):
+def test_integer_model_runs(name, scheme, seeds, tmp_path):
+    for seed in seeds:
         case = Case(name, seed)
         samples = [case.sample() for _ in range(6)]
         model, out = case.graph.save(tmp_path / "m.tflite"), tmp_path / "out.tflite"
