@@ -86,8 +86,8 @@ static const struct {
 /* The action of ONE's that the call asks for and we lack, or NULL. */
 static const char *missing_action(const cli_call *call)
 {
-    static const char *const actions[] = {"requantize", "force_quantparam", "copy_quantparam", "fake_quantize",
-                                          "quantize_onnx_fq_model"};
+    static const char *const actions[] = {"requantize", "force_quantparam", "copy_quantparam",
+                                          "fake_quantize", "quantize_onnx_fq_model"};
     for (size_t i = 0; i < TP_COUNT_OF(actions); i++)
         if (cli_flag(call, actions[i]))
             return actions[i];

@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 import pytest
+
 from support import assert_fails, run
 from support.circle_file import Graph, recorded_ranges, save_samples
 from support.measure import measure
@@ -21,7 +22,15 @@ def model(tmp_path):
 
 
 def words(model, data):
-    return ["calibrate", "--input_model", model, "--output_model", model.with_name("out.circle"), "--input_data", data]
+    return [
+        "calibrate",
+        "--input_model",
+        model,
+        "--output_model",
+        model.with_name("out.circle"),
+        "--input_data",
+        data,
+    ]
 
 
 def ranges(model, data, *options, **settings):
@@ -48,7 +57,11 @@ def write(form, folder, samples):
         lines = []
         for n, sample in enumerate(samples):
             parts = [x.tobytes() for x in sample]
-            files = {f"{n}.{i}": p for i, p in enumerate(parts)} if form == "list" else {f"all {n}": b"".join(parts)}
+            files = (
+                {f"{n}.{i}": p for i, p in enumerate(parts)}
+                if form == "list"
+                else {f"all {n}": b"".join(parts)}
+            )
             for name, content in files.items():
                 (folder / name).write_bytes(content)
             lines.append(" ".join(files) + " \r\n")
@@ -78,7 +91,9 @@ def many(tmp_path):
 def test_percentiles(many, low, high):
     model, data, samples = many
     got = ranges(model, data, "--min_percentile", low, "--max_percentile", high)["x"]
-    assert got == pytest.approx([np.percentile(samples.min(1), low), np.percentile(samples.max(1), high)], rel=1e-4)
+    assert got == pytest.approx(
+        [np.percentile(samples.min(1), low), np.percentile(samples.max(1), high)], rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("batch", [16, 300])
@@ -128,7 +143,9 @@ def test_unsupported_operators_are_all_listed(tmp_path):
     graph.add("LSTM", [graph.input("x", [4])], {"a": [4]})
     graph.add("CUSTOM", ["a"], {"b": [4]})
     model = graph.save(tmp_path / "m.circle")
-    assert_fails(*words(model, tmp_path / "absent.h5"), says=["LSTM", "'a'", "CUSTOM", "'b'"], untouched=tmp_path)
+    assert_fails(
+        *words(model, tmp_path / "absent.h5"), says=["LSTM", "'a'", "CUSTOM", "'b'"], untouched=tmp_path
+    )
 
 
 def test_half_precision_weights_are_widened(tmp_path):
@@ -142,7 +159,11 @@ def test_half_precision_weights_are_widened(tmp_path):
 def test_the_output_does_not_depend_on_the_threads(many):
     model, data, _ = many
     graph = Graph()
-    graph.add("FULLY_CONNECTED", [graph.input("x", [1, 5]), graph.constant("w", np.sin(np.arange(35)).reshape(7, 5))], {"y": [1, 7]})
+    graph.add(
+        "FULLY_CONNECTED",
+        [graph.input("x", [1, 5]), graph.constant("w", np.sin(np.arange(35)).reshape(7, 5))],
+        {"y": [1, 7]},
+    )
     outputs = [model.with_name(f"{threads}.tflite") for threads in (1, 3)]
     for out in outputs:
         run("quantize", graph.save(model), out, "int8", "--input_data", data, "--threads", out.stem)

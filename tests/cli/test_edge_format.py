@@ -17,7 +17,9 @@ def small():
 
 def quantized(folder, name, *words):
     np.save(folder / "x.npy", np.float32([[-1, 0, 1.55]]))
-    run("quantize", small().save(folder / "m.circle"), folder / name, *words, "--input_data", folder / "x.npy")
+    run(
+        "quantize", small().save(folder / "m.circle"), folder / name, *words, "--input_data", folder / "x.npy"
+    )
     return folder / name
 
 
@@ -26,7 +28,10 @@ def test_inspect(tmp_path):
     shown = inspect(model)
     details = shown.get("details", shown)
     assert shown["format"] == "tflite"
-    assert [(t["name"], t["type"], t["shape"]) for t in shown["tensors"]] == [("w", "I8", [2, 3]), ("b", "I32", [2])]
+    assert [(t["name"], t["type"], t["shape"]) for t in shown["tensors"]] == [
+        ("w", "I8", [2, 3]),
+        ("b", "I32", [2]),
+    ]
     assert details["inputs"] == [
         {"name": "x", "type": "I8", "shape": [1, 3], "scale": pytest.approx(0.01), "zero_point": -28}
     ]
@@ -43,7 +48,10 @@ def test_compare_sees_real_values(tmp_path):
 
 
 def test_there_and_back(tmp_path):
-    paths = [small().save(tmp_path / "0.circle"), *(tmp_path / name for name in ("1.tflite", "2.circle", "3.tflite"))]
+    paths = [
+        small().save(tmp_path / "0.circle"),
+        *(tmp_path / name for name in ("1.tflite", "2.circle", "3.tflite")),
+    ]
     for source, target in zip(paths, paths[1:]):
         run("convert", source, target)
     assert [path.read_bytes()[4:8] for path in paths[2:]] == [b"CIR0", b"TFL3"]
@@ -89,7 +97,9 @@ def test_wrong_tables(tmp_path, path, value, says):
         place = place[key]
     place[path[-1]] = value
     (tmp_path / "m.tflite").write_bytes(flatbuffer(root, b"TFL3"))
-    message = assert_fails("quantize", tmp_path / "m.tflite", tmp_path / "q.tflite", "int8", says=says, untouched=tmp_path)
+    message = assert_fails(
+        "quantize", tmp_path / "m.tflite", tmp_path / "q.tflite", "int8", says=says, untouched=tmp_path
+    )
     assert "m.tflite" in message and "damaged" in message
 
 

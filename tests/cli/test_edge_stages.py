@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+
 from support import assert_fails, inspect, run
 from support.circle_file import Graph, dump, save_samples
 from support.edge_operators import Case
@@ -41,7 +42,16 @@ def quantized(folder, graph, sample, *options, words=("uint8", "channel"), layer
     if layers:
         (folder / "config.json").write_text(json.dumps({"layers": layers}))
         options += ("--config", folder / "config.json")
-    run("quantize", FINISH, "float32", *words, calibrated(folder, graph, sample), folder / "q.circle", *options, "--no-sync")
+    run(
+        "quantize",
+        FINISH,
+        "float32",
+        *words,
+        calibrated(folder, graph, sample),
+        folder / "q.circle",
+        *options,
+        "--no-sync",
+    )
     return dump(folder / "q.circle")
 
 
@@ -59,7 +69,9 @@ def dense(weights, bias=None):
     graph = Graph()
     units, depth = np.shape(weights)
     inputs = [graph.input("x", [1, depth]), graph.constant("w", weights)]
-    graph.add("FULLY_CONNECTED", [*inputs, None if bias is None else graph.constant("b", bias)], {"y": [1, units]})
+    graph.add(
+        "FULLY_CONNECTED", [*inputs, None if bias is None else graph.constant("b", bias)], {"y": [1, units]}
+    )
     return graph
 
 
@@ -84,7 +96,15 @@ def test_weights_and_bias_to_the_bit(tmp_path, words):
     graph.add("DEPTHWISE_CONV_2D", inputs, {"y": [1, 1, 1, 13]}, padding="VALID", stride_w=1, stride_h=1)
     model, one, two, three = graph.save(tmp_path / "m.circle"), *(tmp_path / f"{n}.circle" for n in "123")
     run("quantize", ROUND, "float32", *words, model, one)
-    run("calibrate", "--input_model", one, "--output_model", two, "--input_data", save_samples(tmp_path / "d.h5", [[x]]))
+    run(
+        "calibrate",
+        "--input_model",
+        one,
+        "--output_model",
+        two,
+        "--input_data",
+        save_samples(tmp_path / "d.h5", [[x]]),
+    )
     run("quantize", two, three, FINISH, "float32", *words)
     first, last = dump(one)["w"], dump(three)
 
@@ -98,7 +118,10 @@ def test_weights_and_bias_to_the_bit(tmp_path, words):
     np.testing.assert_array_equal([last["w"]["scale"], last["w"]["zero_point"]], [scale, zero])
     np.testing.assert_array_equal(last["b"]["scale"], bias_scale)
     np.testing.assert_array_equal(last["b"]["weights"], away(b * F(1 / np.float64(bias_scale))))
-    assert (first["quantized_dimension"], last["w"]["quantized_dimension"]) == (0, 3 * (words[1] == "channel"))
+    assert (first["quantized_dimension"], last["w"]["quantized_dimension"]) == (
+        0,
+        3 * (words[1] == "channel"),
+    )
     assert last["b"]["weights"].dtype == ("int32" if words[0] == "uint8" else "int64")
     assert not any("min" in tensor for tensor in last.values())
 
@@ -139,12 +162,16 @@ def test_concatenation_lends_its_grid_to_inputs_that_nothing_else_reads(tmp_path
 
 def test_fused_concatenation_lends_nothing(tmp_path):
     graph = chain()
-    graph.add("CONCATENATION", ["x", graph.constant("c", [-20.0, 1])], {"y": [6]}, fused_activation_function="RELU")
+    graph.add(
+        "CONCATENATION", ["x", graph.constant("c", [-20.0, 1])], {"y": [6]}, fused_activation_function="RELU"
+    )
     tensors = quantized(tmp_path, graph, X)
     assert [grid_of(tensors[name]) for name in "xcy"] == [grid(-7, 8), grid(-20, 1), grid(0, 8)]
 
 
-@pytest.mark.parametrize(("value", "expected", "stored"), [(30, (-7, 30), 255), (np.finfo(F).min, (-7, 8), 0)])
+@pytest.mark.parametrize(
+    ("value", "expected", "stored"), [(30, (-7, 30), 255), (np.finfo(F).min, (-7, 8), 0)]
+)
 def test_pad_value(tmp_path, value, expected, stored):
     graph = chain()
     graph.add("PADV2", ["x", graph.constant("amounts", [[1, 1]]), graph.constant("c", F(value))], {"y": [6]})
@@ -163,7 +190,9 @@ def test_max_pool(tmp_path, options, expected):
     assert (tensors["y"]["min"], tensors["y"]["max"]) == expected
 
 
-@pytest.mark.parametrize(("dtype", "stored", "zeros"), [("uint8", [1, 0, 1], [0, 1, 0]), ("int16", [1, -1, 1], [0, 0, 0])])
+@pytest.mark.parametrize(
+    ("dtype", "stored", "zeros"), [("uint8", [1, 0, 1], [0, 1, 0]), ("int16", [1, -1, 1], [0, 0, 0])]
+)
 def test_instance_norm_keeps_its_gains_exactly(tmp_path, dtype, stored, zeros):
     x, gamma, beta = np.random.default_rng(0).normal(size=[2, 3, 4, 3]), F([0.7, -0.2, 0]), F([1, 2, 3])
     graph = Graph()
@@ -171,17 +200,23 @@ def test_instance_norm_keeps_its_gains_exactly(tmp_path, dtype, stored, zeros):
     graph.add("INSTANCE_NORM", inputs, {"y": x.shape}, epsilon=0.01)
     tensors = quantized(tmp_path, graph, [x], "--save_min_max", words=(dtype, "channel"))
     y = (x - x.mean((1, 2), keepdims=True)) / np.sqrt(x.var((1, 2), keepdims=True) + 0.01) * gamma + beta
-    np.testing.assert_allclose([tensors["y"]["min"][0], tensors["y"]["max"][0]], [y.min(), y.max()], atol=1e-5)
+    np.testing.assert_allclose(
+        [tensors["y"]["min"][0], tensors["y"]["max"][0]], [y.min(), y.max()], atol=1e-5
+    )
     assert [tensors["gamma"][key].tolist() for key in ("weights", "zero_point")] == [stored, zeros]
     np.testing.assert_array_equal(tensors["gamma"]["scale"], np.abs(gamma))
 
 
 def test_rms_norm(tmp_path):
     x, gamma, graph = np.random.default_rng(0).normal(size=[2, 5, 3]), F([0.7, -0.2, 2]), Graph()
-    graph.add("RMS_NORM", [graph.input("x", x.shape), graph.constant("gamma", gamma)], {"y": x.shape}, epsilon=0.01)
+    graph.add(
+        "RMS_NORM", [graph.input("x", x.shape), graph.constant("gamma", gamma)], {"y": x.shape}, epsilon=0.01
+    )
     tensors = quantized(tmp_path, graph, [x], "--save_min_max")
     y = x / np.sqrt(np.mean(x**2, -1, keepdims=True) + 0.01) * gamma
-    np.testing.assert_allclose([tensors["y"]["min"][0], tensors["y"]["max"][0]], [y.min(), y.max()], atol=1e-5)
+    np.testing.assert_allclose(
+        [tensors["y"]["min"][0], tensors["y"]["max"][0]], [y.min(), y.max()], atol=1e-5
+    )
     np.testing.assert_array_equal(tensors["gamma"]["scale"], np.abs(gamma))
 
 
@@ -192,7 +227,9 @@ def test_each_reader_gets_its_own_copy_of_a_constant(tmp_path):
     copy = next(name for name in tensors if name.startswith("b_"))
     assert len(tensors) == 7
     for bias, source in (("b", "x"), (copy, "y")):
-        np.testing.assert_array_equal(tensors[bias]["scale"], tensors[source]["scale"] * tensors["w"]["scale"])
+        np.testing.assert_array_equal(
+            tensors[bias]["scale"], tensors[source]["scale"] * tensors["w"]["scale"]
+        )
 
 
 def test_neighbouring_int16_layers_need_no_conversion_between_them(tmp_path):
@@ -206,9 +243,31 @@ def test_neighbouring_int16_layers_need_no_conversion_between_them(tmp_path):
 @pytest.mark.parametrize(("usual", "own"), [("uint8", "int16"), ("int16", "uint8")])
 @pytest.mark.parametrize(
     "name",
-    """CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV AVERAGE_POOL_2D MAX_POOL_2D ADD MUL MEAN RELU PRELU
-    PAD SLICE SQUEEZE RESIZE_BILINEAR BATCH_MATMUL CONCATENATION PACK SPLIT SPLIT_V UNPACK GATHER
-    STRIDED_SLICE""".split(),
+    [
+        "CONV_2D",
+        "DEPTHWISE_CONV_2D",
+        "FULLY_CONNECTED",
+        "TRANSPOSE_CONV",
+        "AVERAGE_POOL_2D",
+        "MAX_POOL_2D",
+        "ADD",
+        "MUL",
+        "MEAN",
+        "RELU",
+        "PRELU",
+        "PAD",
+        "SLICE",
+        "SQUEEZE",
+        "RESIZE_BILINEAR",
+        "BATCH_MATMUL",
+        "CONCATENATION",
+        "PACK",
+        "SPLIT",
+        "SPLIT_V",
+        "UNPACK",
+        "GATHER",
+        "STRIDED_SLICE",
+    ],
 )
 def test_a_layer_of_another_type(tmp_path, name, usual, own):
     case, grain = Case(name, 0), {"uint8": "layer", "int16": "channel"}
@@ -219,7 +278,10 @@ def test_a_layer_of_another_type(tmp_path, name, usual, own):
     def recorded(tensor, dtype):
         return grid(floats[tensor]["min"][0], floats[tensor]["max"][0], dtype)
 
-    joins, moves = name in ("CONCATENATION", "PACK"), name.startswith(("SPLIT", "UNPACK", "GATHER", "STRIDED"))
+    joins, moves = (
+        name in ("CONCATENATION", "PACK"),
+        name.startswith(("SPLIT", "UNPACK", "GATHER", "STRIDED")),
+    )
     assert grid_of(tensors["x0"]) == recorded("x0", usual)
     assert grid_of(tensors["x0_Quantize"]) == recorded("y" if joins else "x0", own)
     assert grid_of(tensors["y"]) == recorded("x0" if moves else "y", own)
@@ -263,7 +325,9 @@ def test_one_output_stands_for_its_operator(tmp_path):
 
 def test_float_edges(tmp_path):
     layers = [{"name": "t0", "dtype": "int16", "granularity": "channel"}]
-    quantized(tmp_path, chain("NEG", "ABS"), X, "--input_type", "float32", "--output_type=float32", layers=layers)
+    quantized(
+        tmp_path, chain("NEG", "ABS"), X, "--input_type", "float32", "--output_type=float32", layers=layers
+    )
     details = json.dumps(inspect(tmp_path / "q.circle"))
     assert '{"name": "x", "type": "F32"' in details and '{"name": "t1_Dequantize", "type": "F32"' in details
     assert '"QUANTIZE": 2' in details
@@ -286,7 +350,9 @@ def test_layers_are_reported_worst_first(tmp_path, scheme):
     graph.add("MUL", ["t0", graph.constant("c", [1e-3, 1, 1, 1])], {"<b>frail": [4]})
     np.save(tmp_path / "x.npy", F([[1000, 1, 2, 1.5]]))
     model, page = graph.save(tmp_path / "m.circle"), tmp_path / "page.html"
-    said = run("quantize", model, tmp_path / "q.circle", scheme, "--input_data", tmp_path / "x.npy", "--html", page).stdout
+    said = run(
+        "quantize", model, tmp_path / "q.circle", scheme, "--input_data", tmp_path / "x.npy", "--html", page
+    ).stdout
     rows = [line.split() for line in said.split("worst first:\n")[1].splitlines()]
     assert [row[-1] for row in rows] == ["<b>frail", "t0"]
     exact = np.array([1000, 1, 2, 1.5])
@@ -331,7 +397,9 @@ def test_stages_out_of_order(tmp_path):
         ([ROUND, "float32", "uint8", "channel", model, model], "input"),
     ]:
         assert_fails("quantize", *words, says=says, untouched=tmp_path, status=None)
-    assert_fails("calibrate", "--input_model", three, "--output_model", out, says="already", untouched=tmp_path)
+    assert_fails(
+        "calibrate", "--input_model", three, "--output_model", out, says="already", untouched=tmp_path
+    )
 
 
 @pytest.mark.parametrize(
@@ -342,12 +410,22 @@ def test_stages_out_of_order(tmp_path):
 )  # fmt: skip
 def test_wrong_usage(tmp_path, words):
     model = chain("NEG").save(tmp_path / "m.circle")
-    assert_fails("quantize", *words, model, tmp_path / "q.circle", says="--help", status=2, untouched=tmp_path)
+    assert_fails(
+        "quantize", *words, model, tmp_path / "q.circle", says="--help", status=2, untouched=tmp_path
+    )
 
 
 def test_weights_with_nan(tmp_path):
     model = dense([[1, np.nan]]).save(tmp_path / "m.tflite")
-    assert_fails("quantize", model, tmp_path / "q.tflite", "int8", "--weights-only", says=["'w'", "NaN"], untouched=tmp_path)
+    assert_fails(
+        "quantize",
+        model,
+        tmp_path / "q.tflite",
+        "int8",
+        "--weights-only",
+        says=["'w'", "NaN"],
+        untouched=tmp_path,
+    )
 
 
 def test_dump_names(tmp_path):
@@ -356,7 +434,9 @@ def test_dump_names(tmp_path):
     assert dump(graph.save(tmp_path / "m.circle")) == {"x": {}, "a_b": {}}
     graph.add("NEG", ["a/b"], {"a_b": [4]})
     model = graph.save(tmp_path / "m.circle")
-    assert_fails("dump", model, "--tensors_to_hdf5", tmp_path / "t.h5", says=["'a/b'", "'a_b'"], untouched=tmp_path)
+    assert_fails(
+        "dump", model, "--tensors_to_hdf5", tmp_path / "t.h5", says=["'a/b'", "'a_b'"], untouched=tmp_path
+    )
 
 
 def test_the_programs_of_one_by_their_own_names(tmp_path):

@@ -169,7 +169,11 @@ class Graph:
             _ints([index[n] for n in side]) for side in (self.inputs, self.outputs or self.operators[-1][2])
         ]
         codes = [
-            {0: ("b", min(OPERATORS[n][0], 127)), 2: ("i", FIRST_VERSIONS.get(n, 1)), 3: ("i", OPERATORS[n][0])}
+            {
+                0: ("b", min(OPERATORS[n][0], 127)),
+                2: ("i", FIRST_VERSIONS.get(n, 1)),
+                3: ("i", OPERATORS[n][0]),
+            }
             for n in names
         ]
         subgraph = {0: tensors, 1: edges[0], 2: edges[1], 3: operators}

@@ -5,10 +5,34 @@ import numpy as np
 from .circle_file import Graph
 
 POSITIVE = {"SQRT", "RSQRT", "LOG", "POW", "DIV", "FLOOR_DIV", "FLOOR_MOD"}
-UNARY = """RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 LOGISTIC TANH HARD_SWISH ELU NEG ABS SQUARE SQRT RSQRT EXP LOG SIN
-    COS SIGN FLOOR CEIL ROUND ZEROS_LIKE LOG_SOFTMAX L2_NORMALIZATION""".split()
-BINARY = "DIV POW FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM SQUARED_DIFFERENCE".split()
-COMPARISONS = "LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL".split()
+UNARY = [
+    "RELU",
+    "RELU6",
+    "RELU_0_TO_1",
+    "RELU_N1_TO_1",
+    "LOGISTIC",
+    "TANH",
+    "HARD_SWISH",
+    "ELU",
+    "NEG",
+    "ABS",
+    "SQUARE",
+    "SQRT",
+    "RSQRT",
+    "EXP",
+    "LOG",
+    "SIN",
+    "COS",
+    "SIGN",
+    "FLOOR",
+    "CEIL",
+    "ROUND",
+    "ZEROS_LIKE",
+    "LOG_SOFTMAX",
+    "L2_NORMALIZATION",
+]
+BINARY = ["DIV", "POW", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"]
+COMPARISONS = ["LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL"]
 
 
 class Case:
@@ -20,7 +44,9 @@ class Case:
 
     def sample(self):
         low = 0.5 if self.name in POSITIVE else -3
-        return [self.rng.uniform(low, 3, self.graph.tensors[name][0]).astype("f") for name in self.graph.inputs]
+        return [
+            self.rng.uniform(low, 3, self.graph.tensors[name][0]).astype("f") for name in self.graph.inputs
+        ]
 
     def number(self, low, high):
         return int(self.rng.integers(low, high + 1))
@@ -55,7 +81,9 @@ class Case:
 
     def binary(self, **options):
         whole = self.shape(smallest=2)
-        parts = [[self.rng.choice([1, n, n]) for n in whole[self.number(0, i * len(whole)) :]] for i in (0, 1)]
+        parts = [
+            [self.rng.choice([1, n, n]) for n in whole[self.number(0, i * len(whole)) :]] for i in (0, 1)
+        ]
         self.rng.shuffle(parts)
         self.add([self.input(part) for part in parts], np.broadcast_shapes(*parts), **options)
 
@@ -102,7 +130,9 @@ class Case:
     def pool(self):
         shape = self.image(3)
         taps, out, options = self.window(shape, False)
-        self.add([self.input(shape)], [*out, shape[3]], filter_height=taps[0], filter_width=taps[1], **options)
+        self.add(
+            [self.input(shape)], [*out, shape[3]], filter_height=taps[0], filter_width=taps[1], **options
+        )
 
     def dense(self):
         shape, units, keeps = self.shape(2), self.number(1, 9), self.number(0, 1)
@@ -112,7 +142,12 @@ class Case:
         self.add(inputs, out, keep_num_dims=keeps, **self.activation())
 
     def matmul(self):
-        batch, (m, k, n), adj_x, adj_y = self.shape(1, 2), self.shape(3, 3), self.number(0, 1), self.number(0, 1)
+        batch, (m, k, n), adj_x, adj_y = (
+            self.shape(1, 2),
+            self.shape(3, 3),
+            self.number(0, 1),
+            self.number(0, 1),
+        )
         left = self.input(batch + ([k, m] if adj_x else [m, k]))
         right = (self.input if self.number(0, 1) else self.weights)(
             batch[self.number(0, 2) :] + ([n, k] if adj_y else [k, n])
@@ -137,14 +172,18 @@ class Case:
         if self.name == "UNPACK":
             self.add([x], *[zeros.take(0, axis).shape] * 2, num=2, axis=axis)
         elif self.name == "SPLIT":
-            self.add([self.constant(axis), x], *(part.shape for part in np.split(zeros, 3, axis)), num_splits=3)
+            self.add(
+                [self.constant(axis), x], *(part.shape for part in np.split(zeros, 3, axis)), num_splits=3
+            )
         else:
             parts = (part.shape for part in np.split(zeros, [1, 4], axis))
             self.add([x, self.constant([1, -1, 2]), self.constant(axis)], *parts, num_splits=3)
 
     def move(self, shape, result, *arguments, **options):
         """`result` does to an array what the operator does."""
-        self.add([self.input(shape), *map(self.constant, arguments)], result(np.zeros(shape)).shape, **options)
+        self.add(
+            [self.input(shape), *map(self.constant, arguments)], result(np.zeros(shape)).shape, **options
+        )
 
     def transpose(self):
         shape = self.shape(2)
@@ -159,10 +198,14 @@ class Case:
     def strided_slice(self):
         shape = self.shape(3, 4, 4)
         steps = [self.rng.choice([1, 2, -1, -2]) for _ in shape]
-        begin, end = ([-1 if (step < 0) == first else self.number(0, 1) for step in steps] for first in (1, 0))
+        begin, end = (
+            [-1 if (step < 0) == first else self.number(0, 1) for step in steps] for first in (1, 0)
+        )
         masks = {key: self.number(0, 3) for key in ("begin_mask", "end_mask")}
         index = [
-            slice(None if masks["begin_mask"] >> i & 1 else b, None if masks["end_mask"] >> i & 1 else e, step)
+            slice(
+                None if masks["begin_mask"] >> i & 1 else b, None if masks["end_mask"] >> i & 1 else e, step
+            )
             for i, (b, e, step) in enumerate(zip(begin, end, steps))
         ]
         if self.number(0, 1):
@@ -215,7 +258,9 @@ class Case:
         self.move(shape, lambda _: np.zeros(out), *arguments, **options)
 
     def signs(self, shape):
-        return self.graph.add("GREATER", [self.input(shape), self.constant(0.0)], {self.graph.inputs[-1] + "+": shape}, "bool")
+        return self.graph.add(
+            "GREATER", [self.input(shape), self.constant(0.0)], {self.graph.inputs[-1] + "+": shape}, "bool"
+        )
 
     def select(self):
         shape = self.shape()
@@ -232,10 +277,14 @@ class Case:
     def range(self):
         start, step, count = self.number(-3, 3), self.rng.choice([0.5, -0.75]), self.number(2, 9)
         bounds = [self.constant(float(value)) for value in (start, start + step * (count - 0.5), step)]
-        self.graph.add("ADD", [self.input([count]), self.graph.add("RANGE", bounds, {"r": [count]})], {"y": [count]})
+        self.graph.add(
+            "ADD", [self.input([count]), self.graph.add("RANGE", bounds, {"r": [count]})], {"y": [count]}
+        )
 
     def indexed(self):
-        indexes = self.graph.add("ARG_MAX", [self.input([6, 4]), self.constant([1])], {"i": [6]}, "int32", output_type=2)
+        indexes = self.graph.add(
+            "ARG_MAX", [self.input([6, 4]), self.constant([1])], {"i": [6]}, "int32", output_type=2
+        )
         if self.name == "ONE_HOT":
             self.add([indexes, *map(self.constant, (4, 2.5, -1.0))], [6, 4], axis=-1)
         else:
@@ -260,7 +309,9 @@ RECIPES = {
     **dict.fromkeys(["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"], Case.reduce),
     **dict.fromkeys(["ARG_MAX", "ARG_MIN"], Case.arg_extreme),
     **dict.fromkeys(["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"], Case.resize),
-    **dict.fromkeys(["SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"], Case.blocks),
+    **dict.fromkeys(
+        ["SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"], Case.blocks
+    ),
     **dict.fromkeys(["SELECT", "SELECT_V2"], Case.select),
     **dict.fromkeys(["LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT"], Case.logical),
     **dict.fromkeys(["REDUCE_ALL", "REDUCE_ANY"], Case.reduce_signs),

@@ -233,8 +233,8 @@ static int draft(job *j, const tp_calibration *calibration, tp_circle_operators 
     return blame_model(j, edit_for_litert(j, &edit, calibration));
 }
 
-/* Through a deep model the weights' mean errors pile up, and taking them out of the biases pays. In a small one
- * it harms about as often as it helps, so there it has to prove itself. */
+/* Through a deep model the weights' mean errors pile up, and taking them out of the biases pays. In a small
+ * one it harms about as often as it helps, so there it has to prove itself. */
 static int judge_bias_correction(job *j, tp_calibration *calibration)
 {
     if (!corrects_biases(j) || !tp_trial_is_cheap(j->net) || j->writer.context->dry_run)

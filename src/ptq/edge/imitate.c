@@ -39,7 +39,8 @@ int tp_imitation_run(const tp_imitation *layer, tp_net_call *call, float *room, 
     for (size_t i = 0; i < node->out_count; i++) {
         const tp_circle_tensor *tensor = layer->op->outputs.items[i];
         if (tp_ptq_has_grid(tensor))
-            tp_grid_snap(tp_edit_grid_of(tensor), tensor->type, call->out[i], call->out[i], node->out[i]->count);
+            tp_grid_snap(tp_edit_grid_of(tensor), tensor->type, call->out[i], call->out[i],
+                         node->out[i]->count);
     }
     return 0;
 }

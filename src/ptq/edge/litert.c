@@ -66,7 +66,7 @@ static const char *why_float(const tp_circle_operator *op, tp_type type, bool fi
         return "LiteRT has no such kernel";
     if (tp_ptq_weighted_of(op) && !tp_weights_are_constant(op))
         return "its weights or its bias are computed";
-    return finite ? NULL : "its values reach infinity";
+    return finite ? NULL : "its values reach infinity or hold a mask";
 }
 
 /* Operators on integers alone get no type. One warning covers all that stay float for the same reason. */
@@ -340,7 +340,10 @@ int tp_litert_quantize(tp_edit *edit, const tp_calibration *calibration, tp_edge
                          tp_arena_copy(edit->arena, calibration->ranges, count * sizeof(tp_range)),
                          TP_NEW_ARRAY(edit->arena, copy *, count),
                          err};
-    TP_TRY(q.ranges && q.copies ? choose_types(&q) : tp_fail_memory(err));
+    if (!q.ranges || !q.copies)
+        return tp_fail_memory(err);
+    tp_litert_fit_masks(edit, q.ranges);
+    TP_TRY(choose_types(&q));
     for (size_t i = layers.count; i-- > 0;) {
         if (config->layers[i].type == TP_TYPE_I8 && layers.items[i]->code == TP_OP_CONCATENATION)
             warn_if_unequal(&q, layers.items[i]);

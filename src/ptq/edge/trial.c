@@ -129,8 +129,8 @@ static bool is_clear_lead(const double *leads, size_t count)
 }
 
 int tp_trial_run(tp_arena *arena, const tp_net *net, const tp_samples *samples,
-                 const tp_circle_operators *holder, const tp_circle_operators *rival, const tp_context *context,
-                 bool *wins, tp_error *err)
+                 const tp_circle_operators *holder, const tp_circle_operators *rival,
+                 const tp_context *context, bool *wins, tp_error *err)
 {
     trial t = {net, samples, context, .is_output = TP_NEW_ARRAY(arena, bool, net->graph->tensors.count)};
     t.count = tp_min(tp_min(samples->count, MAX_TRIED_SAMPLES), MAX_TRIED_VALUES / count_values(net));

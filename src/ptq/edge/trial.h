@@ -10,7 +10,7 @@ bool tp_trial_is_cheap(const tp_net *net);
 /* Sets `*wins` if the rival's outputs are closer to the float model's than the holder's, by more than chance
  * explains. Each list has the operator that each node of `net` became. */
 int tp_trial_run(tp_arena *arena, const tp_net *net, const tp_samples *samples,
-                 const tp_circle_operators *holder, const tp_circle_operators *rival, const tp_context *context,
-                 bool *wins, tp_error *err);
+                 const tp_circle_operators *holder, const tp_circle_operators *rival,
+                 const tp_context *context, bool *wins, tp_error *err);
 
 #endif

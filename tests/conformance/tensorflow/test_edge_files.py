@@ -58,7 +58,10 @@ def filled(name):
 
 def test_every_option_of_every_operator(tmp_path):
     model = litert.read(Case("RELU", 0).graph.save(tmp_path / "m.tflite"))
-    for union, field in ((schema.BuiltinOptions, "builtinOptions"), (schema.BuiltinOptions2, "builtinOptions2")):
+    for union, field in (
+        (schema.BuiltinOptions, "builtinOptions"),
+        (schema.BuiltinOptions2, "builtinOptions2"),
+    ):
         for name, code in vars(union).items():
             if isinstance(code, int) and code:
                 op = schema.OperatorT()
@@ -140,7 +143,16 @@ def test_compare_decodes_tensorflows_weights(saved, tmp_path):
         save(model, tmp_path / name)
     half_step = np.abs(Branches().w).max() / 254
     for atol, status in ((1.01 * half_step, 0), (0.5 * half_step, 1)):
-        run("compare", tmp_path / "f.tflite", tmp_path / "q.tflite", "--rtol", 0, "--atol", atol, status=status)
+        run(
+            "compare",
+            tmp_path / "f.tflite",
+            tmp_path / "q.tflite",
+            "--rtol",
+            0,
+            "--atol",
+            atol,
+            status=status,
+        )
 
 
 @pytest.mark.parametrize("words", [["uint8"], ["int16"], ["int4", "--weights-only"]])
@@ -210,7 +222,10 @@ def test_past_2_gb(tmp_path):
     for n in range(9):
         last = graph.add("FULLY_CONNECTED", [last, weights, None], {f"y{n}": [1, width]})
     model, big, back = graph.save(tmp_path / "m.circle"), tmp_path / "big.circle", tmp_path / "big.tflite"
-    for words in (["quantize", "--quantize_dequantize_weights", "float32", "uint8", "layer", model, big], ["convert", big, back]):
+    for words in (
+        ["quantize", "--quantize_dequantize_weights", "float32", "uint8", "layer", model, big],
+        ["convert", big, back],
+    ):
         assert measure(command(*words, "--no-sync", "--threads", 2)).peak_mb < 256
     big.unlink()
     assert back.stat().st_size > 2**31

@@ -28,7 +28,9 @@ class Trial:
 
     def error(self, path, xnnpack=True, samples=None):
         samples = self.unseen if samples is None else samples
-        return litert.relative_error(litert.predict(path, samples, xnnpack), litert.predict(self.model, samples))
+        return litert.relative_error(
+            litert.predict(path, samples, xnnpack), litert.predict(self.model, samples)
+        )
 
     def check_against_tensorflow(self, tie=0.0):
         ours, theirs = self.ours("int8"), self.folder / "theirs.tflite"
@@ -83,7 +85,9 @@ def test_a_faint_signal_survives(tmp_path):
     """As in an untrained network. LiteRT refuses RELU6 on so fine a grid, and TensorFlow's grid erases it."""
     keras.utils.set_random_seed(4)
     faint = {"activation": "relu6", "kernel_initializer": keras.initializers.RandomNormal(stddev=1e-4)}
-    model = keras.Sequential([keras.Input((8, 8, 3)), *(keras.layers.Conv2D(8, 3, **faint) for _ in range(3))])
+    model = keras.Sequential(
+        [keras.Input((8, 8, 3)), *(keras.layers.Conv2D(8, 3, **faint) for _ in range(3))]
+    )
     samples = keras_edge.pictures(16, 8)
     trial = Trial(tmp_path, model, samples, samples)
     assert max(trial.error(trial.ours("int8"), xnnpack) for xnnpack in (True, False)) < 0.05

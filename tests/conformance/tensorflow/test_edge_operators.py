@@ -2,18 +2,50 @@
 
 import numpy as np
 import pytest
+
 from support import litert, run
-from support.circle_file import recorded_ranges
+from support.circle_file import Graph, recorded_ranges
 from support.edge_operators import RECIPES, Case, expose
 
 HAVE_WINDOWS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "AVERAGE_POOL_2D", "MAX_POOL_2D"}
-INTEGER = """ADD SUB MUL MAXIMUM MINIMUM BATCH_MATMUL FULLY_CONNECTED CONCATENATION PACK UNPACK SPLIT SPLIT_V RESHAPE
-    SQUEEZE TRANSPOSE SLICE STRIDED_SLICE GATHER PAD PADV2 MEAN SUM RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR
-    SOFTMAX RELU RELU6 LOGISTIC TANH LEAKY_RELU""".split()
+INTEGER = [
+    "ADD",
+    "SUB",
+    "MUL",
+    "MAXIMUM",
+    "MINIMUM",
+    "BATCH_MATMUL",
+    "FULLY_CONNECTED",
+    "CONCATENATION",
+    "PACK",
+    "UNPACK",
+    "SPLIT",
+    "SPLIT_V",
+    "RESHAPE",
+    "SQUEEZE",
+    "TRANSPOSE",
+    "SLICE",
+    "STRIDED_SLICE",
+    "GATHER",
+    "PAD",
+    "PADV2",
+    "MEAN",
+    "SUM",
+    "RESIZE_BILINEAR",
+    "RESIZE_NEAREST_NEIGHBOR",
+    "SOFTMAX",
+    "RELU",
+    "RELU6",
+    "LOGISTIC",
+    "TANH",
+    "LEAKY_RELU",
+]
 JUMPY = {"ARG_MAX", "ARG_MIN", "ONE_HOT", "EMBEDDING_LOOKUP"}  # a rounded input may pick another index
 
 
-@pytest.fixture(params=[range(3), pytest.param(range(3, 15), marks=pytest.mark.thorough)], ids=["few", "many"])
+@pytest.fixture(
+    params=[range(3), pytest.param(range(3, 15), marks=pytest.mark.thorough)], ids=["few", "many"]
+)
 def seeds(request, name):
     factor = 3 if name in HAVE_WINDOWS or name in ("STRIDED_SLICE", "GATHER") else 1
     return range(factor * request.param.start, factor * request.param.stop)
@@ -33,7 +65,16 @@ def test_interpreter_agrees(name, seeds, tmp_path):
         places = [expose(case.graph, output, 48) for output in outputs]
         model, out = case.graph.save(tmp_path / "m.tflite"), tmp_path / "out.tflite"
         np.savez(tmp_path / "x.npz", *(values[None] for values in sample))
-        run("calibrate", "--input_model", model, "--output_model", out, "--input_data", tmp_path / "x.npz", "--no-sync")
+        run(
+            "calibrate",
+            "--input_model",
+            model,
+            "--output_model",
+            out,
+            "--input_data",
+            tmp_path / "x.npz",
+            "--no-sync",
+        )
         ranges = recorded_ranges(out)
         for output, chosen, values in zip(outputs, places, wanted, strict=True):
             got = [*ranges[output], *(ranges[f"{output}@{i}"][0] for i in chosen)]
@@ -75,3 +116,28 @@ def test_weights_alone_run(name, tmp_path):
         for xnnpack in (True, False):
             got = all_outputs(out, samples, xnnpack)
             assert litert.relative_error(got, wanted) < 0.02, (seed, xnnpack)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+@pytest.mark.parametrize(
+    ("masking", "floats"), [("SELECT_V2", set()), ("ADD", {"ADD", "RESHAPE", "SOFTMAX"})]
+)
+def test_a_mask_leaves_the_scores_their_levels(masking, floats, scheme, tmp_path):
+    graph, visible = Graph(), np.tri(8, dtype=bool)
+    scores = graph.input("x", [8, 8])
+    if masking == "ADD":
+        inputs = [scores, graph.constant("mask", np.where(visible, 0, -1e9))]
+    else:
+        inputs = [graph.constant("visible", visible), scores, graph.constant("mask", -2e38)]
+    graph.add(
+        "RESHAPE", [graph.add(masking, inputs, {"masked": [8, 8]})], {"r": [1, 8, 8]}, new_shape=[1, 8, 8]
+    )
+    graph.add("SOFTMAX", ["r"], {"y": [1, 8, 8]}, beta=1.0)
+    model, out = graph.save(tmp_path / "m.tflite"), tmp_path / "out.tflite"
+    samples = 2 * np.random.default_rng(0).normal(size=(20, 1, 8, 8)).astype("f")
+    np.save(tmp_path / "x.npy", samples[:, 0])
+    run("quantize", model, out, scheme, "--input_data", tmp_path / "x.npy")
+    assert set(litert.float_operators(out)) - {"QUANTIZE", "DEQUANTIZE"} == floats
+    wanted = all_outputs(model, samples, False)
+    for xnnpack in (True, False):
+        assert litert.relative_error(all_outputs(out, samples, xnnpack), wanted) < 0.03
