@@ -1,5 +1,7 @@
 """circle and TFLite files: what `inspect` shows, what `convert` refuses, and damage."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -52,7 +54,7 @@ def test_there_and_back(tmp_path):
         small().save(tmp_path / "0.circle"),
         *(tmp_path / name for name in ("1.tflite", "2.circle", "3.tflite")),
     ]
-    for source, target in zip(paths, paths[1:]):
+    for source, target in pairwise(paths):
         run("convert", source, target)
     assert [path.read_bytes()[4:8] for path in paths[2:]] == [b"CIR0", b"TFL3"]
     assert paths[3].read_bytes() == paths[1].read_bytes()

@@ -141,8 +141,8 @@ def test_weights_alone(tmp_path, dtype, top, shape):
 
 @pytest.mark.parametrize(
     ("operator", "narrow", "wide"),
-    [("LOGISTIC", (1 / 256, 0), 1 / 32768), ("TANH", (1 / 128, 128), 1 / 32768), ("SOFTMAX", (1 / 255, 0), 1 / 32767),
-     ("FLOOR", (1, 119), 1), ("CEIL", (1, 119), 1)],
+    [("LOGISTIC", (1 / 256, 0), 1 / 32768), ("TANH", (1 / 128, 128), 1 / 32768),
+     ("SOFTMAX", (1 / 255, 0), 1 / 32767), ("FLOOR", (1, 119), 1), ("CEIL", (1, 119), 1)],
 )  # fmt: skip
 def test_fixed_outputs_travel_forward(tmp_path, operator, narrow, wide):
     tensors = quantized(tmp_path, chain(operator, "RESHAPE"), X, "--output_type", "int16")
@@ -405,7 +405,8 @@ def test_stages_out_of_order(tmp_path):
 @pytest.mark.parametrize(
     "words",
     [[ROUND, "float32", "int16", "layer"], [ROUND, "float32", "int8", "channel"], [ROUND, "uint8", "layer"],
-     [ALONE, "float32", "uint8", "channel"], [FINISH, "float32", "uint8", "channel", "--input_type", "uint8,uint8"],
+     [ALONE, "float32", "uint8", "channel"],
+     [FINISH, "float32", "uint8", "channel", "--input_type", "uint8,uint8"],
      [FINISH, "float32", ROUND, "float32", "uint8", "layer"]],
 )  # fmt: skip
 def test_wrong_usage(tmp_path, words):
@@ -461,8 +462,8 @@ def test_the_programs_of_one_by_their_own_names(tmp_path):
 
 @pytest.mark.parametrize(
     "words",
-    [["--requantize", "int8", "uint8"], ["--force_quantparam", "t0", "2", "0"], ["--copy_quantparam", "x", "t0"],
-     ["--fake_quantize"], ["--quantize_onnx_fq_model"]],
+    [["--requantize", "int8", "uint8"], ["--force_quantparam", "t0", "2", "0"],
+     ["--copy_quantparam", "x", "t0"], ["--fake_quantize"], ["--quantize_onnx_fq_model"]],
 )  # fmt: skip
 def test_the_other_actions_of_one_are_refused_by_name(tmp_path, words):
     model = chain("NEG").save(tmp_path / "m.circle")

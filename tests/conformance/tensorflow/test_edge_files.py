@@ -184,8 +184,10 @@ table Novel {{ gain: double; words: [string]; inner: Novel; }}
 union Options {{ Novel = 200 }}
 table Code {{ short_code: byte; custom: string; version: int; code: int; {unused(4, 8)} later: string; }}
 table Tensor {{ shape: [int]; type: byte; buffer: uint; name: string; {unused(4, 16)} later: [long]; }}
-table Operator {{ code: uint; inputs: [int]; outputs: [int]; options: Options; {unused(5, 20)} later: Novel; }}
-table Graph {{ tensors: [Tensor]; inputs: [int]; outputs: [int]; operators: [Operator]; {unused(4, 9)} later: long; }}
+table Operator {{ code: uint; inputs: [int]; outputs: [int]; options: Options; {unused(5, 20)}
+    later: Novel; }}
+table Graph {{ tensors: [Tensor]; inputs: [int]; outputs: [int]; operators: [Operator]; {unused(4, 9)}
+    later: long; }}
 table Buffer {{ data: [ubyte]; }}
 table Model {{ version: uint; codes: [Code]; graphs: [Graph]; text: string; buffers: [Buffer]; {unused(5, 14)}
     later: [Novel]; }}
