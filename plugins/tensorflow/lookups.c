@@ -124,23 +124,54 @@ static bags bags_input(kp_call *call)
                   *(const int64_t *)TF_TensorData(shape)};
 }
 
-/* A row's first vector is copied, since adding it to +0 would lose a -0. */
-static void sum_bags(kp_call *call, bags b, table t, int64_t *sizes, float *out)
+/* Sorts the ids that are not negative by row, keeping their order. Row r then has those from ends[r] to
+ * ends[r + 1]. `ends` is [batch + 2] zeros. */
+static bool sort_by_row(kp_call *call, bags b, table t, int64_t *ends, int64_t *sorted)
 {
     for (int64_t i = 0; i < b.count; i++) {
-        int64_t row = b.indices[i * b.rank];
         if (b.ids[i] < 0)
             continue;
-        if (!is_inside(call, "the row", row, b.batch) || !is_inside(call, "the id", b.ids[i], t.rows))
-            return;
-        const float *vector = t.values + b.ids[i] * t.width;
-        float *sum = out + row * t.width;
-        if (sizes[row]++ == 0)
-            memcpy(sum, vector, (size_t)t.width * sizeof *sum);
-        else
-            for (int64_t j = 0; j < t.width; j++)
-                sum[j] += vector[j];
+        if (!is_inside(call, "the row", b.indices[i * b.rank], b.batch) ||
+            !is_inside(call, "the id", b.ids[i], t.rows))
+            return false;
+        __builtin_prefetch(t.values + b.ids[i] * t.width);
+        ends[b.indices[i * b.rank] + 2]++;
     }
+    for (int64_t row = 2; row < b.batch + 2; row++)
+        ends[row] += ends[row - 1];
+    for (int64_t i = 0; i < b.count; i++)
+        if (b.ids[i] >= 0)
+            sorted[ends[b.indices[i * b.rank] + 1]++] = b.ids[i];
+    return true;
+}
+
+static void add_vector(float *restrict sum, const float *restrict vector, int64_t width)
+{
+    for (int64_t j = 0; j < width; j++)
+        sum[j] += vector[j];
+}
+
+/* The first vector is copied, since adding it to +0 would lose a -0. */
+static void add_up(table t, const int64_t *ids, int64_t count, float *sum)
+{
+    memcpy(sum, t.values + ids[0] * t.width, (size_t)t.width * sizeof *sum);
+    for (int64_t i = 1; i < count; i++)
+        add_vector(sum, t.values + ids[i] * t.width, t.width);
+}
+
+/* Rounds as SparseSegmentMean does: it adds 2 to 9 vectors and then groups of 8, and it divides only if there
+ * is such a group. `group` is room for one vector. */
+static void combine(table t, const int64_t *ids, int64_t count, bool is_mean, float *group, float *out)
+{
+    int64_t head = count < 2 ? count : (count - 2) % 8 + 2;
+    add_up(t, ids, head, out);
+    for (int64_t at = head; at < count; at += 8) {
+        add_up(t, ids + at, 8, group);
+        add_vector(out, group, t.width);
+    }
+    float inverse = 1 / (float)count;
+    for (int64_t j = 0; is_mean && count > 1 && j < t.width; j++)
+        out[j] = count == head ? out[j] * inverse : out[j] / (float)count;
 }
 
 /* table [V, D], ids [N], dense_shape [R], indices [N, R] -> [dense_shape[0], D] */
@@ -151,15 +182,17 @@ void kp_bag_embedding(kp_call *call)
     float *out = kp_output(call, 0, TF_FLOAT, (const int64_t[]){b.batch, t.width}, 2);
     if (kp_failed(call) || b.batch == 0 || t.width == 0)
         return;
-    int64_t *sizes = calloc((size_t)b.batch, sizeof *sizes);
-    if (!sizes) {
+    int64_t *ends = calloc((size_t)(b.batch + 2 + b.count), sizeof *ends);
+    float *group = malloc((size_t)t.width * sizeof *group);
+    if (!ends || !group) {
         kp_fail(call, TF_RESOURCE_EXHAUSTED, "out of memory");
-        return;
+    } else if (sort_by_row(call, b, t, ends, ends + b.batch + 2)) {
+        memset(out, 0, (size_t)(b.batch * t.width) * sizeof *out);
+        for (int64_t row = 0; row < b.batch; row++)
+            if (ends[row + 1] > ends[row])
+                combine(t, ends + b.batch + 2 + ends[row], ends[row + 1] - ends[row],
+                        call->attributes->combiner == KP_MEAN, group, out + row * t.width);
     }
-    memset(out, 0, (size_t)(b.batch * t.width) * sizeof *out);
-    sum_bags(call, b, t, sizes, out);
-    for (int64_t row = 0; call->attributes->combiner == KP_MEAN && row < b.batch; row++)
-        for (int64_t j = 0; sizes[row] > 1 && j < t.width; j++)
-            out[row * t.width + j] /= (float)sizes[row];
-    free(sizes);
+    free(ends);
+    free(group);
 }

@@ -1,21 +1,22 @@
 /* The C API's call for this, TF_GetInputTensorFromVariable, was left out of PyPI's builds of TensorFlow 2.19
- * to 2.21. There the C++ function that does the same is called instead. Its symbol spells out its signature
- * and the release of Abseil, so no build whose conventions are unknown can match. */
+ * to 2.21. There the C++ functions behind TensorFlow's own kernels are called instead. Their symbols spell
+ * out their signatures and the release of Abseil, so a later TensorFlow, whose conventions are unknown, does
+ * not match. */
 #include "variable.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
-/* Room for a tensorflow::Tensor, which takes 32 bytes. */
-typedef struct cxx_tensor {
+/* Room for a C++ object; the largest here takes five words. C++ returns each of them through a hidden
+ * pointer, as C does a struct of this size. */
+typedef struct cxx_object {
     uintptr_t words[16];
-} cxx_tensor;
+} cxx_object;
 
-/* An absl::Status is one word, which C++ returns through a hidden pointer. C does that for a large struct. */
-typedef struct cxx_status {
-    uintptr_t words[8];
-} cxx_status;
+typedef struct cxx_int_vector {
+    const int *begin, *end, *capacity;
+} cxx_int_vector;
 
 typedef void (*copy_fn)(TF_OpKernelContext *context, TF_Tensor *from, TF_Tensor *to);
 
@@ -23,11 +24,14 @@ static void (*c_read)(TF_OpKernelContext *context, int index, bool lock_held, bo
                       copy_fn copy, TF_Tensor **tensor, TF_Status *status);
 
 static struct {
-    cxx_status (*read)(TF_OpKernelContext *context, int index, bool lock_held, bool sparse,
-                       cxx_tensor *tensor);
-    void (*construct)(cxx_tensor *tensor);
-    void (*destroy)(cxx_tensor *tensor);
-    TF_Tensor *(*wrap)(const cxx_tensor *tensor, TF_Status *status);
+    cxx_object (*lock)(TF_OpKernelContext *context, bool exclusive, bool sparse,
+                       const cxx_int_vector *inputs);
+    void (*unlock)(cxx_object *locks);
+    cxx_object (*read)(TF_OpKernelContext *context, int index, bool lock_held, bool sparse,
+                       cxx_object *tensor);
+    void (*construct)(cxx_object *tensor);
+    void (*destroy)(cxx_object *tensor);
+    TF_Tensor *(*wrap)(const cxx_object *tensor, TF_Status *status);
 } cxx;
 
 /* ISO C has no cast from dlsym's result to a function's address. */
@@ -47,7 +51,12 @@ static bool find_cxx(void *library, const char *abseil)
              abseil);
     snprintf(wrap, sizeof wrap, "_ZN10tensorflow19TF_TensorFromTensorERKNS_6TensorEPN4absl12lts_%s6StatusE",
              abseil);
-    return find(library, "_ZN10tensorflow6TensorC1Ev", (void *)&cxx.construct) &&
+    return find(library,
+                "_ZN10tensorflow36MaybeLockVariableInputMutexesInOrderIN5Eigen16ThreadPoolDeviceEfEENS_"
+                "23VariableInputLockHolderEPNS_15OpKernelContextEbbRKSt6vectorIiSaIiEE",
+                (void *)&cxx.lock) &&
+           find(library, "_ZN10tensorflow23VariableInputLockHolderD2Ev", (void *)&cxx.unlock) &&
+           find(library, "_ZN10tensorflow6TensorC1Ev", (void *)&cxx.construct) &&
            find(library, "_ZN10tensorflow6TensorD1Ev", (void *)&cxx.destroy) &&
            find(library, wrap, (void *)&cxx.wrap) && find(library, read, (void *)&cxx.read);
 }
@@ -74,6 +83,20 @@ static void copy_variable(TF_OpKernelContext *context, TF_Tensor *from, TF_Tenso
     TF_DeleteTensor(to);
 }
 
+static TF_Tensor *read_through_cxx(TF_OpKernelContext *context, int index, bool sparse, TF_Status *status)
+{
+    cxx_object value;
+    cxx.construct(&value);
+    cxx_object locks = cxx.lock(context, false, sparse, &(cxx_int_vector){&index, &index + 1, &index + 1});
+    cxx_object outcome = cxx.read(context, index, true, sparse, &value);
+    cxx.unlock(&locks);
+    memcpy(status, outcome.words,
+           sizeof *outcome.words); /* a TF_Status is an absl::Status, which is one word */
+    TF_Tensor *tensor = TF_GetCode(status) == TF_OK ? cxx.wrap(&value, status) : NULL;
+    cxx.destroy(&value);
+    return tensor;
+}
+
 TF_Tensor *kp_read_variable(TF_OpKernelContext *context, int index, TF_Status *status)
 {
     /* Unless a read is declared sparse, it copies a table that any ResourceGather has touched. */
@@ -82,13 +105,7 @@ TF_Tensor *kp_read_variable(TF_OpKernelContext *context, int index, TF_Status *s
     if (c_read) {
         c_read(context, index, lock_held, is_variant, sparse, copy_variable, &tensor, status);
     } else if (cxx.read) {
-        cxx_tensor value;
-        cxx.construct(&value);
-        cxx_status result = cxx.read(context, index, lock_held, sparse, &value);
-        memcpy(status, result.words,
-               sizeof *result.words); /* a TF_Status is an absl::Status, and now owns it */
-        tensor = TF_GetCode(status) == TF_OK ? cxx.wrap(&value, status) : NULL;
-        cxx.destroy(&value);
+        tensor = read_through_cxx(context, index, sparse, status);
     } else {
         TF_SetStatus(
             status, TF_UNIMPLEMENTED,
