@@ -12,13 +12,12 @@ static int64_t table_type(const tp_lookup *lookup)
     return lookup->is_resource ? TF_RESOURCE : TF_FLOAT;
 }
 
-/* `reader` is the node that now reads the table, if that is not the fused one. */
-static const char *fuse(tp_tf_builder *b, const tp_lookup *lookup, const tp_tf_op *op, const tp_edge *reader)
+static const char *fuse(tp_tf_builder *b, const tp_lookup *lookup, const tp_tf_op *op)
 {
     tp_edge made = tp_tf_add(b, op);
     tp_tf_record_shapes(b, made, &(tp_edge){.node = lookup->reshaped ? lookup->reshaped : lookup->result}, 1);
     if (lookup->read)
-        tp_tf_succeed(b, lookup->read, reader ? *reader : made);
+        tp_tf_succeed(b, lookup->read, made);
     tp_lookup_replace(b, lookup, made);
     return op->op;
 }
@@ -30,7 +29,7 @@ const char *tp_lookup_fuse_hash(tp_tf_builder *b, const tp_lookup *lookup, const
                       {TF_INT("num_buckets", lookup->buckets), TF_INT("combiner", combiner_of(lookup)),
                        TF_TYPE("T_weight", table_type(lookup))},
                       suffix};
-    return fuse(b, lookup, &fused, NULL);
+    return fuse(b, lookup, &fused);
 }
 
 const char *tp_lookup_fuse_dnn(tp_tf_builder *b, const tp_lookup *lookup)
@@ -39,11 +38,9 @@ const char *tp_lookup_fuse_dnn(tp_tf_builder *b, const tp_lookup *lookup)
                       {tp_lookup_vector(b, lookup), lookup->table},
                       {TF_INT("num_buckets", lookup->buckets)},
                       "/rec_embed_kp_dnn_bucket"};
-    if (!lookup->is_resource)
-        return fuse(b, lookup, &fused, NULL);
-    fused.inputs[1] =
-        TF_ADD(b, "ReadVariableOp", .inputs = {lookup->table}, .attrs = {TF_TYPE("dtype", TF_FLOAT)});
-    return fuse(b, lookup, &fused, &fused.inputs[1]);
+    if (lookup->is_resource)
+        fused.inputs[1] = tp_lookup_read_variable(b, lookup);
+    return fuse(b, lookup, &fused);
 }
 
 const char *tp_lookup_fuse_bag(tp_tf_builder *b, const tp_lookup *lookup)
@@ -52,7 +49,8 @@ const char *tp_lookup_fuse_bag(tp_tf_builder *b, const tp_lookup *lookup)
                       {lookup->table, lookup->ids, lookup->dense_shape, lookup->indices},
                       {TF_INT("combiner", combiner_of(lookup)), TF_TYPE("T_weight", table_type(lookup))},
                       "/rec_embed_kp"};
-    return fuse(b, lookup, &fused, NULL);
+    tp_lookup_skip_comparison(b, lookup);
+    return fuse(b, lookup, &fused);
 }
 
 const char *tp_lookup_fuse_front(tp_tf_builder *b, const tp_lookup *lookup)

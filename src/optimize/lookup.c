@@ -37,10 +37,18 @@ static const char stages[] =
     "ending = Reshape^(Select/SelectV2^(Tile^(Reshape^(filled:2, _), _), _, _), _)\n";
 /* clang-format on */
 
+/* What a node's consumers tell about it. */
+typedef struct facts {
+    tp_node *reshape;
+    size_t sparse_users; /* all but those that only take a variable as a whole */
+    bool has_result;
+} facts;
+
 typedef struct search {
     tp_pass_job *job;
     tp_match match;
     tp_lookup *lookup;
+    facts *facts; /* by node of the graph being searched */
     tp_error *err;
 } search;
 
@@ -158,6 +166,8 @@ static int find_front(search *s)
     l->matrix = bound(s, "e");
     l->present = bound(s, "present");
     l->key_type = tp_tf_attr_int(l->present.node, "T");
+    if (tp_match_at(&s->match, "empty_string", bound(s, "missing")))
+        l->non_empty = bound(s, "ix").node;
     tp_tf_shape shape = tp_tf_shape_of(l->matrix);
     if (tp_node_is(l->matrix.node, "ExpandDims") && tp_match_at(&s->match, "column", l->matrix)) {
         tp_edge vector = tp_node_input(l->matrix.node, 0);
@@ -181,7 +191,17 @@ static int find_front(search *s)
     return find_hash(s);
 }
 
-static int find_back(search *s, tp_node *const *reshapes)
+/* Once anything has gathered from a resource variable, TensorFlow copies it for each read of the whole. So
+ * does a read from another device. */
+static bool is_free_to_read(const search *s)
+{
+    const tp_lookup *l = s->lookup;
+    const tp_node *table = l->table.node;
+    return tp_node_is(table, "VarHandleOp") && s->facts[table->id].sparse_users == 1 &&
+           tp_string_equal(tp_tf_device(table), tp_tf_device(l->fill));
+}
+
+static int find_back(search *s)
 {
     tp_lookup *l = s->lookup;
     if (!l->result)
@@ -192,6 +212,7 @@ static int find_back(search *s, tp_node *const *reshapes)
     l->read = bound(s, "read").node;
     l->table = tp_node_input(l->read ? l->read : l->combine, 0);
     l->is_resource = tp_node_is(l->read, "ResourceGather");
+    l->is_free_to_read = is_free_to_read(s);
     l->type = tp_tf_attr_int(l->combine, "T");
     tp_tf_shape table = l->is_resource ? tp_tf_variable_shape(l->table) : tp_tf_shape_of(l->table);
     tp_tf_shape rows = table.rank < 0 ? tp_tf_shape_of(output_of(l->combine)) : table;
@@ -200,7 +221,7 @@ static int find_back(search *s, tp_node *const *reshapes)
         return EXPLAIN(s, &l->odd_back, "the table '%s' is not known to be a matrix of floats",
                        l->table.node->name);
 
-    tp_node *reshape = reshapes[l->result->id];
+    tp_node *reshape = s->facts[l->result->id].reshape;
     const tp_literal *width =
         reshape && tp_match_at(&s->match, "o", output_of(reshape)) ? literal_at(bound(s, "width")) : NULL;
     if (width && width->rank == 0 && width->values[0] == rows.dims[1] && rows.dims[1] > 0)
@@ -208,7 +229,7 @@ static int find_back(search *s, tp_node *const *reshapes)
     return 0;
 }
 
-static int add_lookup(search *s, tp_lookup lookup, tp_node *const *reshapes, tp_lookups *lookups)
+static int add_lookup(search *s, tp_lookup lookup, tp_lookups *lookups)
 {
     s->match = (tp_match){.pattern = s->match.pattern};
     s->lookup = &lookup;
@@ -216,19 +237,27 @@ static int add_lookup(search *s, tp_lookup lookup, tp_node *const *reshapes, tp_
     if (status == 0 && !lookup.odd_middle)
         status = find_front(s);
     if (status == 0 && !lookup.odd_middle)
-        status = find_back(s, reshapes);
+        status = find_back(s);
     s->lookup = NULL;
     return status < 0 ? status : TP_PUSH(s->job->arena, lookups, s->err, lookup);
 }
 
-/* `reshapes` and `ended` tell, by a node's id, what reshapes it and whether it has a result. */
-static int search_graph(search *s, tp_tf_graph *graph, tp_node **reshapes, bool *ended, tp_lookups *lookups)
+static void note_consumer(search *s, tp_node *node)
+{
+    if (tp_node_is(node, "Reshape") && node->inputs.count)
+        s->facts[origin(tp_node_input(node, 0)).node->id].reshape = node;
+    if (!tp_node_is(node, "ReadVariableOp/AssignVariableOp/VarIsInitializedOp"))
+        for (size_t i = 0; i < node->inputs.count; i++)
+            s->facts[tp_node_input(node, i).node->id].sparse_users++;
+}
+
+static int search_graph(search *s, tp_tf_graph *graph, tp_lookups *lookups)
 {
     tp_node **nodes = graph->graph.nodes.items;
     size_t count = graph->graph.nodes.count;
     for (size_t i = 0; i < count; i++)
-        if (!nodes[i]->removed && tp_node_is(nodes[i], "Reshape") && nodes[i]->inputs.count)
-            reshapes[origin(tp_node_input(nodes[i], 0)).node->id] = nodes[i];
+        if (!nodes[i]->removed)
+            note_consumer(s, nodes[i]);
     for (size_t i = 0; i < count; i++) {
         if (nodes[i]->removed || !tp_node_is(nodes[i], "Reshape"))
             continue;
@@ -237,14 +266,13 @@ static int search_graph(search *s, tp_tf_graph *graph, tp_node **reshapes, bool 
             tp_match_at(&s->match, "ending", output_of(nodes[i])) ? bound(s, "filled").node : NULL;
         if (!tp_node_is(fill, "SparseFillEmptyRows") || !fill)
             continue;
-        ended[fill->id] = true;
-        TP_TRY(
-            add_lookup(s, (tp_lookup){.graph = graph, .fill = fill, .result = nodes[i]}, reshapes, lookups));
+        s->facts[fill->id].has_result = true;
+        TP_TRY(add_lookup(s, (tp_lookup){.graph = graph, .fill = fill, .result = nodes[i]}, lookups));
     }
     for (size_t i = 0; i < count; i++)
-        if (!nodes[i]->removed && !ended[i] && tp_node_is(nodes[i], "SparseFillEmptyRows") &&
+        if (!nodes[i]->removed && !s->facts[i].has_result && tp_node_is(nodes[i], "SparseFillEmptyRows") &&
             !tp_pass_has_rewritten(s->job, nodes[i]))
-            TP_TRY(add_lookup(s, (tp_lookup){.graph = graph, .fill = nodes[i]}, reshapes, lookups));
+            TP_TRY(add_lookup(s, (tp_lookup){.graph = graph, .fill = nodes[i]}, lookups));
     return 0;
 }
 
@@ -254,9 +282,10 @@ int tp_lookups_find(tp_pass_job *job, tp_lookups *lookups, tp_error *err)
     TP_TRY(tp_pattern_compile(job->arena, &tp_tf_dialect, stages, &s.match.pattern, err));
     for (size_t i = 0; i < job->graphs.count; i++) {
         tp_tf_graph *graph = job->graphs.items[i];
-        tp_node **reshapes = TP_NEW_ARRAY(job->arena, tp_node *, graph->graph.nodes.count);
-        bool *ended = TP_NEW_ARRAY(job->arena, bool, graph->graph.nodes.count);
-        TP_TRY(reshapes && ended ? search_graph(&s, graph, reshapes, ended, lookups) : tp_fail_memory(err));
+        s.facts = tp_calloc(graph->graph.nodes.count, sizeof *s.facts);
+        int status = s.facts ? search_graph(&s, graph, lookups) : tp_fail_memory(err);
+        tp_free(s.facts);
+        TP_TRY(status);
     }
     return 0;
 }

@@ -26,6 +26,7 @@ typedef struct tp_lookup {
     tp_edge present; /* [B, 1]: whether a value is not the one that means "missing" */
     tp_node *values; /* the present ones */
     int64_t key_type;
+    tp_node *non_empty; /* the Where, if it finds the strings other than ""; set for a feature of any rank */
     const char *odd_hash; /* NULL if the ids are the hashes of the strings other than "" */
 
     /* The back: the rows are read, combined, and zeroed where empty. */
@@ -36,6 +37,7 @@ typedef struct tp_lookup {
     tp_node *read;     /* the gather, or NULL if `combine` reads the table itself */
     tp_edge table;
     bool is_resource;
+    bool is_free_to_read; /* `combine` could take the whole variable, and it would not be copied */
     int64_t type;
     int64_t table_rows; /* -1 if unknown */
 } tp_lookup;
@@ -55,7 +57,11 @@ const char *tp_lookup_direct(tp_tf_builder *b, const tp_lookup *lookup);
 const char *tp_lookup_bag(tp_tf_builder *b, const tp_lookup *lookup);
 const char *tp_lookup_front(tp_tf_builder *b, const tp_lookup *lookup);
 
+/* Has a bag find its strings by their lengths. */
+void tp_lookup_skip_comparison(tp_tf_builder *b, const tp_lookup *lookup);
 tp_edge tp_lookup_vector(tp_tf_builder *b, const tp_lookup *lookup);
+/* The whole of a table that is a resource. */
+tp_edge tp_lookup_read_variable(tp_tf_builder *b, const tp_lookup *lookup);
 /* Gives the consumers of the result, and of its idle Reshape, the value `made`. */
 void tp_lookup_replace(tp_tf_builder *b, const tp_lookup *lookup, tp_edge made);
 

@@ -26,7 +26,7 @@ bool tp_pass_has_rewritten(const tp_pass_job *job, const tp_node *node)
 
 bool tp_pass_may_run_on_cpu(const tp_node *node)
 {
-    const char *device = tp_message_string(tp_tf_view(node)->def, TF_NODE_DEVICE).data;
+    const char *device = tp_tf_device(node).data;
     return strstr(device, "device:CPU") ||
            !(strstr(device, "device:") || strstr(device, "/gpu:") || strstr(device, "/GPU:"));
 }

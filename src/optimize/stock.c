@@ -37,6 +37,14 @@ static tp_edge read_rows(tp_tf_builder *b, const tp_lookup *l, tp_edge ids)
     return rows;
 }
 
+tp_edge tp_lookup_read_variable(tp_tf_builder *b, const tp_lookup *lookup)
+{
+    tp_edge value =
+        TF_ADD(b, "ReadVariableOp", .inputs = {lookup->table}, .attrs = {TF_TYPE("dtype", lookup->type)});
+    tp_tf_succeed(b, lookup->read, value);
+    return value;
+}
+
 /* A node that must stay, because a signature names it, stays as an Identity. */
 static void retire(tp_tf_builder *b, tp_node *node, int64_t type, tp_edge made)
 {
@@ -87,39 +95,61 @@ const char *tp_lookup_direct(tp_tf_builder *b, const tp_lookup *lookup)
     return "direct";
 }
 
-/* Item 0 along the last axis: v[0], or m[:, 0]. */
-static tp_edge first_of(tp_tf_builder *b, tp_edge tensor, int32_t axis)
+/* NotEqual copies each string that it compares, and Where takes integers too. */
+void tp_lookup_skip_comparison(tp_tf_builder *b, const tp_lookup *lookup)
 {
-    tp_edge zero = tp_tf_scalar(b, TF_INT32, 0);
-    tp_edge item = TF_ADD(
-        b, "GatherV2", .inputs = {tensor, zero, axis ? tp_tf_scalar(b, TF_INT32, axis) : zero},
-        .attrs = {TF_TYPE("Tparams", TF_INT64), TF_TYPE("Tindices", TF_INT32), TF_TYPE("Taxis", TF_INT32)});
-    /* TensorFlow 1 takes only int32 segments. */
-    return TF_ADD(b, "Cast", .inputs = {item},
-                  .attrs = {TF_TYPE("SrcT", TF_INT64), TF_TYPE("DstT", TF_INT32)});
+    if (!lookup->non_empty || !lookup->odd_front)
+        return;
+    tp_edge lengths = TF_ADD(b, "StringLength", .inputs = {lookup->matrix});
+    tp_tf_overwrite(b, lookup->non_empty,
+                    &(tp_tf_op){.op = "Where", .inputs = {lengths}, .attrs = {TF_TYPE("T", TF_INT32)}});
+}
+
+/* m[:, 0] */
+static tp_edge first_column(tp_tf_builder *b, tp_edge matrix)
+{
+    tp_edge ones = tp_tf_vector(b, (const int32_t[]){1, 1}, 2);
+    return TF_ADD(b, "StridedSlice",
+                  .inputs = {matrix, tp_tf_vector(b, (const int32_t[]){0, 0}, 2), ones, ones},
+                  .attrs = {TF_TYPE("T", TF_INT64), TF_TYPE("Index", TF_INT32), TF_INT("begin_mask", 1),
+                            TF_INT("end_mask", 1), TF_INT("shrink_axis_mask", 2)});
+}
+
+/* The row of each id that is not negative. TensorFlow 1 takes only int32 here. */
+static tp_edge segments_of(tp_tf_builder *b, const tp_lookup *l, bool is_wide)
+{
+    tp_edge rows = first_column(b, l->indices);
+    if (l->buckets <= 0)
+        rows = gather(b, rows, TF_INT64, l->kept, TF_INT64);
+    return is_wide ? rows
+                   : TF_ADD(b, "Cast", .inputs = {rows},
+                            .attrs = {TF_TYPE("SrcT", TF_INT64), TF_TYPE("DstT", TF_INT32)});
 }
 
 /* SparseSegment...WithNumSegments leaves zeros in the rows that have no id, so nothing needs filling. */
 const char *tp_lookup_bag(tp_tf_builder *b, const tp_lookup *lookup)
 {
-    tp_edge ids = lookup->ids, rows = first_of(b, lookup->indices, 1);
-    if (lookup->buckets <= 0) {
-        ids = lookup->kept_ids;
-        rows = gather(b, rows, TF_INT32, lookup->kept, TF_INT64);
-    }
+    bool gathers = lookup->read && !lookup->is_free_to_read;
+    bool is_wide = tp_tf_attr_int(lookup->combine, "Tsegmentids") == TF_INT64;
+    tp_edge ids = lookup->buckets > 0 ? lookup->ids : lookup->kept_ids, zero = tp_tf_scalar(b, TF_INT32, 0);
+    tp_edge rows = segments_of(b, lookup, is_wide),
+            batch = gather(b, lookup->dense_shape, TF_INT64, zero, TF_INT32);
     tp_tf_op combine = {
         .op = tp_node_is(lookup->combine, "SparseSegmentSum")    ? "SparseSegmentSumWithNumSegments"
               : tp_node_is(lookup->combine, "SparseSegmentMean") ? "SparseSegmentMeanWithNumSegments"
                                                                  : "SparseSegmentSqrtNWithNumSegments",
-        .inputs = {lookup->table, ids, rows, first_of(b, lookup->dense_shape, 0)},
-        .attrs = {TF_TYPE("T", lookup->type), TF_TYPE("Tidx", lookup->read ? TF_INT32 : lookup->id_type)},
+        .inputs = {lookup->table, ids, rows, batch},
+        .attrs = {TF_TYPE("T", lookup->type), TF_TYPE("Tidx", gathers ? TF_INT32 : lookup->id_type),
+                  TF_TYPE("Tnumsegments", TF_INT64), TF_TYPE(is_wide ? "Tsegmentids" : NULL, TF_INT64)},
     };
-    if (lookup->read) {
+    if (lookup->is_free_to_read) {
+        combine.inputs[0] = tp_lookup_read_variable(b, lookup);
+    } else if (gathers) {
         tp_edge count = TF_ADD(b, "Size", .inputs = {ids}, .attrs = {TF_TYPE("T", lookup->id_type)});
-        tp_edge zero = tp_tf_scalar(b, TF_INT32, 0);
         combine.inputs[0] = read_rows(b, lookup, ids);
         combine.inputs[1] = TF_ADD(b, "Range", .inputs = {zero, count, tp_tf_scalar(b, TF_INT32, 1)});
     }
+    tp_lookup_skip_comparison(b, lookup);
     finish(b, lookup, &combine);
     return "bag";
 }

@@ -12,7 +12,7 @@ def _varint(number):
 
 def message(*fields):
     """Encodes (number, value) pairs. A value is an int, a str, bytes, or a list of those."""
-    encoded = b""
+    encoded = bytearray()
     for number, values in fields:
         for item in values if isinstance(values, list) else [values]:
             if isinstance(item, int):
@@ -20,7 +20,7 @@ def message(*fields):
             else:
                 payload = item.encode() if isinstance(item, str) else item
                 encoded += _varint(number << 3 | 2) + _varint(len(payload)) + payload
-    return encoded
+    return bytes(encoded)
 
 
 def value(name, shape, element=FLOAT):

@@ -178,7 +178,7 @@ def _table(rows):
     content = bytearray()
 
     def add_block(entries):
-        block, starts = b"", []
+        block, starts = bytearray(), []
         for key, value in entries:
             starts.append(len(block))
             block += b"\0" + _varint(len(key)) + _varint(len(value)) + key + value
@@ -195,7 +195,7 @@ def _table(rows):
 
 def write_bundle(prefix, arrays, shards=1):
     """A checkpoint. The arrays go to the shards in turn. Returns the index's path."""
-    rows, data = [(b"", message((1, shards), (3, message((1, 1)))))], [b""] * shards
+    rows, data = [(b"", message((1, shards), (3, message((1, 1)))))], [bytearray() for _ in range(shards)]
     for number, (name, array) in enumerate(sorted(arrays.items())):
         shard, raw = number % shards, array.tobytes()
         fields = _TYPES[array.dtype.name], shape(array.shape), shard, len(data[shard]), len(raw)

@@ -2,6 +2,8 @@
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 v1 = tf.compat.v1
 columns = v1.feature_column
@@ -24,7 +26,11 @@ def export_v1(folder, build, resource=True, partitioner=None, as_text=False, tag
         builder.add_meta_graph_and_variables(session, tag_sets[0], **contents)
         for tags in tag_sets[1:]:
             builder.add_meta_graph(tags, signature_def_map=contents["signature_def_map"])
-        builder.save(as_text)
+        builder.save()
+    if as_text:  # protobuf 5, asked by the builder for UTF-8, leaves quotes in bytes unescaped
+        text = text_format.MessageToString(parse_saved_model(str(folder)), as_utf8=False)
+        (folder / "saved_model.pbtxt").write_text(text)
+        (folder / "saved_model.pb").unlink()
     return folder
 
 

@@ -48,6 +48,11 @@ static inline tp_tf_node *tp_tf_view(const tp_node *node)
     return node->native;
 }
 
+static inline tp_string tp_tf_device(const tp_node *node)
+{
+    return tp_message_string(tp_tf_view(node)->def, TF_NODE_DEVICE);
+}
+
 /* An AttrValue, or NULL. */
 tp_message *tp_tf_attr(const tp_node *node, const char *name);
 /* An integer, a bool or a type; 0 if absent. */

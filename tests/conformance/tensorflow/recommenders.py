@@ -97,7 +97,7 @@ def table():
 
 
 def to_sparse(x, missing="", buckets=BUCKETS, flatten=False):
-    column = tf.expand_dims(x, -1)
+    column = tf.expand_dims(x, -1) if x.shape.rank == 1 else x
     places = tf.where(tf.not_equal(column, missing))
     ids = tf.strings.to_hash_bucket_fast(tf.gather_nd(column, places), buckets)
     sparse = tf.SparseTensor(places, ids, tf.shape(column, tf.int64))
@@ -153,6 +153,13 @@ def fed_sparse():
 
 
 @graph()
+def shared_table():
+    inputs = {name: feature(name) for name in ("c0", "bags")}
+    shared = columns.shared_embedding_columns(list(map(hashed, inputs)), WIDTH, initializer=table_values)
+    return with_head(inputs, columns.input_layer(inputs, shared))
+
+
+@graph()
 def calls_function():
     x = feature("c0")
     return with_head({"c0": x}, tf.function(lambda rows: rows * 2)(embed({"c0": x}, [hashed("c0")])))
@@ -175,13 +182,13 @@ def extra_consumers():
     return inputs, outputs
 
 
-def module(flatten):
+def module(name="c0", flatten=False):
     class Recommender(tf.Module):
         def __init__(self):
             self.table = tf.Variable(table_values((BUCKETS, WIDTH)))
             self.kernel = tf.Variable(tf.random.stateless_normal([WIDTH, 13], [1, 2]))
             # Two functions, each with its own copy of the lookup
-            spec = [tf.TensorSpec([None], tf.string, "c0")]
+            spec = [tf.TensorSpec([None] * EMPTY[name].ndim, tf.string, name)]
             self.predict, self.serve = (tf.function(self.score, spec, autograph=False) for _ in range(2))
 
         def score(self, c0):
@@ -227,6 +234,8 @@ MODELS = {
     "bag_sum": (embedding(names=["bags"], combiner="sum"), "1 bag", f"1 {BAG}"),
     "bag_sqrtn": (embedding(names=["bags"], combiner="sqrtn"), "1 bag", "1 bag"),
     "bag_of_ids": (embedding(identity, ["id_bags"]), "1 bag", "1 bag"),
+    "bag_shared_table": (shared_table, "1 direct, 1 bag", f"1 {HASHED}, 1 {BAG}"),
+    "bag_module": (module(name="bags"), "2 bag", f"2 {BAG}"),
     "linear": (linear, "2 direct", f"2 {HASHED}"),
     "identity": (embedding(identity, ["ids"]), "1 direct", "1 direct"),
     "identity_default": (
@@ -243,7 +252,7 @@ MODELS = {
     "vocabulary_file": (vocabulary_file, "2 direct", "2 direct"),
     "parse_example": (parsed, "1 bag", f"1 {BAG}"),
     "fed_sparse": (fed_sparse, None, f"1 {BAG}"),
-    "module": (module(flatten=False), "2 direct", f"2 {HASHED}"),
+    "module": (module(), "2 direct", f"2 {HASHED}"),
     "linear_module": (module(flatten=True), "2 direct", f"2 {HASHED}"),
     "keras_3": (keras_3, None, None),
     "text": (as_text, "2 direct", f"2 {HASHED}"),

@@ -117,6 +117,16 @@ def test_the_python_object_is_rewritten_too(target, exported, loaders, tmp_path)
     assert model.predict([b"a", b""])["rows"].numpy()[:, 0].tolist() == [1, 0]
 
 
+@pytest.mark.parametrize(
+    "name, source", [("bag_sum", "ReadVariableOp"), ("bag_shared_table", "ResourceGather")]
+)
+def test_a_bag_takes_the_whole_table_only_where_that_copies_nothing(name, source, exported, tmp_path):
+    optimize(exported(name)[0], tmp_path / "out", "stock")
+    nodes = savedmodel_file.read_nodes(tmp_path / "out")
+    (bag,) = (node for node in nodes.values() if node.op.endswith("WithNumSegments"))
+    assert nodes[bag.inputs[0]].op == source
+
+
 def test_every_meta_graph_is_rewritten(tmp_path):
     folder = embedding(tag_sets=[["serve"], ["serve", "gpu"]])(tmp_path / "model")
     assert forms(optimize(folder, tmp_path / "out", "stock")) == "4 direct"
