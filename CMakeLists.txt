@@ -51,6 +51,10 @@ foreach(source ${library_sources})
   if(source MATCHES "/src/kernel/")
     set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Debug>:-O2>)
   endif()
+  # Instrumented, the encoders take many minutes to compile. They parse nothing, and checkasm guards their bounds.
+  if(TP_FUZZ AND source MATCHES "/(portable|avx2|avx512|neon)\\.c$")
+    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all -g0)
+  endif()
 endforeach()
 
 tp_generate_list(format_list.h "^const tp_format (tp_format_[a-z0-9_]+) =" src/format/*/*.c)

@@ -36,7 +36,7 @@ def add_small_seeds(companions, top):
         write(companions / "imatrix", llama_variants.importance_for(model))
         seeds.keep(top, "imatrix", (companions / "imatrix").read_bytes())
     tensors = legacy_ggml.tensors(width=64, hidden=64, layers=1, tokens=8)
-    for container in ("ggml", "ggmf", "ggjt"):
+    for container in legacy_ggml.CONTAINERS:
         seeds.keep(top, "ggml", legacy_ggml.encode(tensors, container, tokens=legacy_ggml.vocabulary()[:8]))
     graph = Graph()
     graph.add(

@@ -46,6 +46,9 @@ int tp_arena_defer(tp_arena *arena, void (*release)(void *), void *object, tp_er
         size_t capacity; \
     }
 
+/* One past the last item. An empty vector's items are NULL, to which not even zero may be added. */
+#define TP_END(vector) ((vector)->count ? (vector)->items + (vector)->count : (vector)->items)
+
 /* Appends a value, and evaluates to a status. `vector` is a pointer, evaluated more than once. */
 #define TP_PUSH(arena, vector, err, ...)                                                       \
     (tp_arena_make_room(arena, (void *)&(vector)->items, (vector)->count, &(vector)->capacity, \

@@ -131,7 +131,7 @@ static void print_zsh(const entries *all)
     }
     (void)puts(
         "    )\n    _describe command known\n    return\nfi\nshift words\n((CURRENT--))\ncase $words[1] in");
-    for (const entry *e = all->items; e < all->items + all->count; e++) {
+    for (const entry *e = all->items; e != TP_END(all); e++) {
         (void)printf("%s)\n    _arguments \\\n", e->command->name);
         for (size_t i = 0; i < e->options.count; i++)
             print_zsh_option(e->options.items[i]);
@@ -160,7 +160,7 @@ static void print_fish_option(const entry *e, const cli_option *option)
 
 static void print_fish(const entries *all)
 {
-    for (const entry *e = all->items; e < all->items + all->count; e++) {
+    for (const entry *e = all->items; e != TP_END(all); e++) {
         (void)printf("complete -c tensorpress -n __fish_use_subcommand -f -a %s -d '", e->command->name);
         print_quoted(e->command->summary, "\\");
         (void)puts("'");

@@ -6,7 +6,7 @@
 #include "base/text.h"
 
 enum {
-    MOST_FIELDS = 20000000 /* loaded ones, in one tree */
+    MOST_FIELDS = 8000000 /* loaded ones, in one tree */
 };
 
 typedef struct parser {

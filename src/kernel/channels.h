@@ -34,6 +34,7 @@ typedef struct tp_strip {
     size_t row_bytes;
     float *scales;        /* [TP_STRIP_WIDTH] */
     uint8_t *zero_points; /* [TP_STRIP_WIDTH] */
+    float *drift;         /* [TP_STRIP_WIDTH]: the sum of each channel's errors so far, which is updated */
 } tp_strip;
 
 typedef struct tp_channel_kernels {

@@ -71,7 +71,7 @@ static int add_member(tp_matching *m, tp_active_rule *rule, const tp_member *mem
 static int match_tensor(tp_matching *m, const tp_tensor *tensor, tp_error *err)
 {
     const tp_rule *taken_by = NULL;
-    for (tp_active_rule *rule = m->rules.items; rule < m->rules.items + m->rules.count; rule++)
+    for (tp_active_rule *rule = m->rules.items; rule != TP_END(&m->rules); rule++)
         for (size_t pattern = 0; pattern < rule->from->count; pattern++) {
             tp_member member = {.tensor = tensor, .pattern = pattern};
             if (!tp_name_match(&rule->from->items[pattern], tensor->name, rule->numeric, &member.bindings))

@@ -33,10 +33,11 @@ static int list_pieces(tp_arena *arena, const tp_rule *rule, const tp_side *side
         const tp_axes *axes = &side->items[tensor].axes;
         for (int term = 0; term < (int)tp_max(axes->term_count, 1); term++) {
             piece made = {.tensor = tensor, .term = term};
-            for (const tp_axis_item *item = axes->items.items; item < axes->items.items + axes->items.count;
-                 item++)
+            for (size_t i = 0; i < axes->items.count; i++) {
+                const tp_axis_item *item = &axes->items.items[i];
                 if (in_piece(item, term) && !is_unit(rule, item->axis))
                     made.axes[item->axis == TP_ELLIPSIS ? TP_RULE_MAX_AXES : item->axis]++;
+            }
             TP_TRY(TP_PUSH(arena, pieces, err, made));
         }
     }
@@ -66,7 +67,7 @@ static int pair_pieces(tp_arena *arena, const tp_rule *rule, int to, piece_list 
     TP_TRY(list_pieces(arena, rule, &rule->sides[!to], sources, err));
     TP_TRY(list_pieces(arena, rule, &rule->sides[to], targets, err));
     uint64_t tensors_used = 0;
-    for (piece *target = targets->items; target < targets->items + targets->count; target++) {
+    for (piece *target = targets->items; target != TP_END(targets); target++) {
         piece *found = NULL;
         for (size_t i = 0; i < sources->count && (!found || found->used); i++)
             if (memcmp(sources->items[i].axes, target->axes, sizeof target->axes) == 0)
@@ -143,7 +144,7 @@ static int view_piece(const builder *b, const tp_layout *layout, const piece *ta
 
     tp_shape shape = {0}, matrix = {2, {1, 1}};
     bool past_sum = false;
-    for (const tp_axis_item *item = layout->items; item < layout->items + layout->count; item++) {
+    for (const tp_axis_item *item = layout->items; item != TP_END(layout); item++) {
         uint64_t length = b->lengths->of[item->axis];
         past_sum |= item->term >= 0;
         if (!in_piece(item, target->term) || length == 1)

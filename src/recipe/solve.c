@@ -45,7 +45,7 @@ static uint64_t known_product(const tp_layout *layout, unsigned dim, int term, c
                               equation *e, unsigned *open)
 {
     uint64_t product = 1;
-    for (const tp_axis_item *item = layout->items; item < layout->items + layout->count; item++) {
+    for (const tp_axis_item *item = layout->items; item != TP_END(layout); item++) {
         if (item->dim != dim || item->term != term)
             continue;
         if (lengths->of[item->axis] != TP_LENGTH_UNKNOWN) {
@@ -134,7 +134,7 @@ static int solve_dimension(const solver *s, size_t source, const tp_layout *layo
             tp_error_append(s->err, ": %" PRIu64 " does not divide %" PRIu64, e.slope, size);
         return TP_ERR_INPUT;
     }
-    for (const tp_axis_item *item = layout->items; item < layout->items + layout->count; item++)
+    for (const tp_axis_item *item = layout->items; item != TP_END(layout); item++)
         if (item->dim == dim && s->lengths->of[item->axis] == TP_LENGTH_UNKNOWN)
             s->lengths->of[item->axis] = e.slope ? (size - e.constant) / e.slope : 0;
     s->lengths->assumed_equal |= e.several_open;

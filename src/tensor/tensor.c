@@ -44,7 +44,7 @@ int tp_tensor_new(tp_arena *arena, const char *name, tp_type type, const tp_shap
         return tp_fail_memory(err);
     *made = (tp_tensor){.name = name, .type = type, .shape = *shape};
     if (!count_values(shape, &made->count))
-        return tp_tensor_fail(made, err, TP_ERR_INPUT, "the shape %s is impossibly large",
+        return tp_tensor_fail(made, err, TP_ERR_INPUT, "the shape %s is over the limit of 2^48 values",
                               tp_shape_text(shape).text);
     if (made->count % tp_type_block_length(type))
         return tp_tensor_fail(made, err, TP_ERR_INPUT, "the shape %s is not whole %s blocks of %u values",

@@ -4,9 +4,9 @@ import io
 
 import numpy as np
 import pytest
-from checkpoint_files import View, ckpt_entry, put, torch_bytes, with_crc
 
 from support import run
+from support.checkpoint_files import View, ckpt_entry, put, torch_bytes, with_crc
 
 ARRAY = np.arange(6, dtype="f4")
 

@@ -83,7 +83,7 @@ DAMAGE = [
     (37, "I", 9, "nested"),
     (41, "Q", 1 << 62, "elements cannot fit"),
     (62, "I", 5, "5 dimensions"),
-    (66, "Q", 1 << 63, "impossibly large"),
+    (66, "Q", 1 << 63, "limit of 2^48"),
     (82, "I", 4, "type number 4"),
     (82, "I", 12, "not whole Q4_K blocks"),
     (86, "Q", 4, "misaligned"),

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from checkpoint_files import assert_equal, ckpt_entry, field, put, values, with_crc
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import assert_fails, inspect, run, safetensors_file
+from support.checkpoint_files import assert_equal, ckpt_entry, field, put, values, with_crc
 
 ARRAY = np.arange(24, dtype="f4").reshape(2, 3, 4)
 ENTRY = ckpt_entry("w", ARRAY.shape, "Float32", ARRAY.tobytes())
@@ -71,7 +71,7 @@ def test_a_wrong_crc_stops_a_conversion_but_not_a_listing(tmp_path):
     [
         (b"\xd8\x5e\x3a\x7f" + bytes(range(60)), ["encrypted", "dec_key"]),
         (ckpt_entry("w", [3], "Float32", bytes(8)), ["'w'", "needs 12 bytes", "has 8"]),
-        (ckpt_entry("w", [2**64 - 1], "Float32", b""), ["'w'", "impossibly large"]),
+        (ckpt_entry("w", [2**64 - 1], "Float32", b""), ["'w'", "limit of 2^48"]),
         (ckpt_entry("w", [1], "Float128", bytes(16)), ["'w'", "Float128"]),
         (field(1, field(1, b"table") + field(3, field(1, b""))), ["'table'", "MapParameter"]),
         (field(1, field(1, b"node") + field(2, b"\x08\x00")), ["strategy"]),

@@ -4,9 +4,9 @@ import zipfile
 
 import numpy as np
 import pytest
-from checkpoint_files import assert_equal, put, values
 
 from support import assert_fails, inspect, run, safetensors_file
+from support.checkpoint_files import assert_equal, put, values
 
 CODES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"]
 BASE = np.arange(60).reshape(3, 4, 5) % 7
@@ -50,7 +50,7 @@ def test_headers_of_other_writers(tmp_path):
         ("{'descr': '<f4', 'shape': (1,)}", "header"),
         ("{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}", "header"),
         ("{'descr': [('a', '<f4'), 'fortran_order': False, 'shape': (1,)}", "header"),
-        ("{'descr': '<f4', 'fortran_order': False, 'shape': (4294967296, 4294967296)}", "impossibly large"),
+        ("{'descr': '<f4', 'fortran_order': False, 'shape': (4294967296, 4294967296)}", "limit of 2^48"),
     ],
 )
 def test_bad_headers(tmp_path, header, says):

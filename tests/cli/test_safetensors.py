@@ -58,7 +58,7 @@ def test_odd_but_valid_files(tmp_path):
         ({"w": ENTRY | {"dtype": "F33"}}, 8, "F33"),
         ({"w": ENTRY | {"shape": [3]}}, 8, "needs 12 bytes"),
         ({"w": ENTRY | {"shape": [-2]}}, 8, "shape"),
-        ({"w": ENTRY | {"shape": [2**40, 2**40]}}, 8, "impossibly large"),
+        ({"w": ENTRY | {"shape": [2**40, 2**40]}}, 8, "limit of 2^48"),
         ({"w": ENTRY | {"shape": [1] * 17}}, 8, "limit of 16"),
         ({"w": ENTRY | {"data_offsets": [8, 0]}}, 8, "data_offsets"),
         ({"w": ENTRY | {"data_offsets": [2**64 - 9, 2**64 - 1]}}, 8, "data_offsets"),

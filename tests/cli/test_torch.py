@@ -8,7 +8,11 @@ import zipfile
 
 import numpy as np
 import pytest
-from checkpoint_files import (
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support import assert_fails, inspect, run
+from support.checkpoint_files import (
     Raw,
     View,
     assert_equal,
@@ -21,10 +25,6 @@ from checkpoint_files import (
     values,
     zip_bytes,
 )
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-from support import assert_fails, inspect, run
 
 FORMS = ["stored", "deflated", "legacy"]
 STORAGE = np.arange(12, dtype="f4")
@@ -160,7 +160,7 @@ def long_keys(levels):
         ({"w": View(STORAGE, 0, (3, 3), (2**62, 2**62))}, ["'w'", "outside its storage"]),
         ({"w": View(STORAGE, 3, (2,), (-1,))}, ["'w'", "stride"]),
         ({"w": View(STORAGE, 0, (2, 2), (1,))}, ["'w'", "strides do not match"]),
-        ({"w": View(STORAGE, 0, (2**40, 2**40), (0, 0))}, ["'w'", "impossibly large"]),
+        ({"w": View(STORAGE, 0, (2**40, 2**40), (0, 0))}, ["'w'", "limit of 2^48"]),
         ({"w": View(STORAGE, 0, (1,) * 17, (1,) * 17)}, ["'w'", "16"]),
         ({"a.b": W, "a": {"b": W}}, ["'a.b'", "duplicate"]),
         ({"a\0b": W}, ["NUL"]),

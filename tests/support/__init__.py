@@ -3,6 +3,7 @@
 from .program import (
     PROGRAM,
     ROOT,
+    SANITIZED,
     THREADS,
     assert_fails,
     command,
@@ -16,6 +17,7 @@ from .program import (
 __all__ = [
     "PROGRAM",
     "ROOT",
+    "SANITIZED",
     "THREADS",
     "assert_fails",
     "command",

@@ -96,3 +96,7 @@ class Report:
         goal = () if at_most is None else (f"≤ {at_most:g}", ratio <= at_most)
         cells = (f"{_number(value)} {unit}".strip() for value in (ours, peer))
         self.row(case, *cells, f"{ratio:.3f} of peer", *goal)
+
+    def beside_copy(self, case, ours, copy, at_most=None):
+        """Our Usage beside that of `cp --reflink=never` on the input: the distance to the limit."""
+        self.cost(f"{case}: time beside cp", ours.seconds, copy.seconds, at_most=at_most, unit="s")

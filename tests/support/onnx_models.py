@@ -10,17 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from .real import fetch
+from .real import evaluation_text, fetch
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 DISTILGPT2 = "distilbert/distilgpt2"
 RESNET18 = "timm/resnet18.a1_in1k"
 
-TEXT = (
-    "The harbour froze early that winter, and the ferries stayed in port until March. Most of the islanders "
-    "crossed on foot, pulling sledges of flour, lamp oil and mail behind them. A teacher who kept a diary "
-    "counted eleven storms, two weddings and one lost horse, which was found in spring on the wrong shore."
-)
+ROWS, TOKENS, BATCH = 64, 48, 4
 
 
 def session(path):
@@ -33,6 +29,16 @@ def session(path):
 
 def interface(opened):
     return [(port.name, port.type, port.shape) for port in [*opened.get_inputs(), *opened.get_outputs()]]
+
+
+def outputs(opened, feeds):
+    """The first output, batch by batch. Of a whole vocabulary's logits, every 16th."""
+    rows = len(next(iter(feeds.values())))
+    batches = (
+        {name: values[row : row + BATCH] for name, values in feeds.items()} for row in range(0, rows, BATCH)
+    )
+    results = (opened.run(None, batch)[0] for batch in batches)
+    return np.concatenate([y[..., ::16].copy() if y.shape[-1] > 10_000 else y for y in results])
 
 
 def check(path):
@@ -69,11 +75,13 @@ def _export(name, make, example, inputs, output, dynamic):
 
 
 def _tokens(folder):
+    """The starts of paragraphs on several subjects: on one text alone, the error is mostly chance."""
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
-    return np.array([tokenizer.encode(TEXT).ids])
+    paragraphs = (tokenizer.encode(text).ids for text in evaluation_text().read_text().splitlines()[:200])
+    return np.array([ids[:TOKENS] for ids in paragraphs if len(ids) >= TOKENS][:ROWS])
 
 
 def minilm():
@@ -104,7 +112,7 @@ def distilgpt2():
         return Logits()
 
     ids = _tokens(folder)
-    path = _export("distilgpt2", make, ids, ["input_ids"], "logits", {0: "batch", 1: "tokens"})
+    path = _export("distilgpt2", make, ids[:2], ["input_ids"], "logits", {0: "batch", 1: "tokens"})
     return path, {"input_ids": ids}
 
 

@@ -39,6 +39,11 @@ def fp16(model, out):
     onnx.save(convert_float_to_float16(onnx.load(model), keep_io_types=True), out)
 
 
+def quantize_alike(model, out, kind):
+    """The same weights as tensorpress takes, at the same settings."""
+    {"int8": int8, "int4": int4, "fp16": fp16}[kind](without_gemm(model) if kind == "int4" else model, out)
+
+
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     {"int8": int8, "int4": int4, "fp16": fp16}[sys.argv[3]](*sys.argv[1:3])

@@ -8,6 +8,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("TENSORPRESS") or ROOT / "build" / "tensorpress").resolve()
+SANITIZED = PROGRAM.exists() and any(
+    name in PROGRAM.read_bytes() for name in (b"__asan_init", b"__tsan_init")
+)
 
 # This process's share of the cores when pytest runs several workers.
 THREADS = max(1, os.cpu_count() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))

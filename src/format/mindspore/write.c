@@ -116,8 +116,7 @@ static int write_trailer(const plan *p, tp_output *output, uint64_t offset, tp_e
 {
     uint32_t crc = 0;
     const char *header = p->headers.data;
-    for (const piece *at = p->pieces.items; at < p->pieces.items + p->pieces.count;
-         header += at++->header_size)
+    for (const piece *at = p->pieces.items; at != TP_END(&p->pieces); header += at++->header_size)
         crc = tp_crc32_shift(tp_crc32(crc, header, at->header_size), at->payload->bytes) ^ at->crc;
     char trailer[MS_TRAILER_BYTES] = MS_TRAILER_PREFIX;
     crc = __builtin_bswap32(crc);
@@ -135,7 +134,7 @@ static int write_file(tp_writer *writer, plan *p, const char *path, bool with_cr
                           err));
     uint64_t offset = 0;
     const char *header = p->headers.data;
-    for (piece *at = p->pieces.items; at < p->pieces.items + p->pieces.count; header += at++->header_size) {
+    for (piece *at = p->pieces.items; at != TP_END(&p->pieces); header += at++->header_size) {
         TP_TRY(tp_output_write(output, offset, header, at->header_size, err));
         offset += at->header_size;
         tp_stream_entry entry = {at->payload, output, offset, with_crc ? &at->crc : NULL};

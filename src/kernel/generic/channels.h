@@ -12,7 +12,7 @@ typedef struct grid_plan {
     float lowest, highest; /* codes */
     float zero;            /* where it is fixed */
     size_t trials;
-    float steps[7]; /* the first is the usual rule, so no block comes out worse than by that */
+    float steps[7]; /* the first is the usual rule */
 } grid_plan;
 
 /* The other trials were chosen in turn, each for the most gain on Gaussian and heavy-tailed weights. */
@@ -35,7 +35,8 @@ INLINE vf nearest_code(const grid_plan *plan, vf x, vf inverse, vf zero)
                    v_set(ROUNDER + plan->highest));
 }
 
-/* With 16 levels, the step that suits the rounded values best follows from two sums. */
+/* With 16 levels, the step that suits the rounded values best follows from two sums. The largest value counts
+ * up to twice as much as a small one: outliers tend to meet the largest activations. */
 INLINE grid_fit try_coarse(const grid_plan *plan, const float *x, size_t length, float steps, vf zero)
 {
     vf qq[2] = {{0}, {0}}, xq[2] = {{0}, {0}};
@@ -44,8 +45,9 @@ INLINE grid_fit try_coarse(const grid_plan *plan, const float *x, size_t length,
         for (size_t k = 0; k < 8; k++) {
             vf value = v_load(x + (i + k) * TP_STRIP_WIDTH);
             vf q = nearest_code(plan, value, v_set(steps), zero) - (zero + ROUNDER);
-            qq[k % 2] = v_fma(q, q, qq[k % 2]);
-            xq[k % 2] = v_fma(q, value, xq[k % 2]);
+            vf weighed = q * v_fma(value, value, v_set(1));
+            qq[k % 2] = v_fma(weighed, q, qq[k % 2]);
+            xq[k % 2] = v_fma(weighed, value, xq[k % 2]);
         }
     }
     vf step = (xq[0] + xq[1]) / v_max(qq[0] + qq[1], v_set(1));
@@ -104,6 +106,15 @@ INLINE grid_fit fit_grid(tp_grid grid, const float *values, size_t length, float
     return fit;
 }
 
+/* Activations have a mean, after a ReLU most of all, so the sum of a channel's errors goes straight into its
+ * output. Leaning against that sum keeps it near zero, for half a percent more squared error. The lean stays
+ * below half a step, so that a value on the grid, such as zero, is kept. */
+INLINE vf lean_against(vf drift, vf scale)
+{
+    vf most = v_abs(scale) * 0.25F;
+    return v_min(v_max(drift * -0x1p-7F, -most), most);
+}
+
 INLINE void encode_lanes(tp_grid grid, const tp_strip *strip, size_t lane)
 {
     const tp_strip s = *strip;
@@ -112,13 +123,19 @@ INLINE void encode_lanes(tp_grid grid, const tp_strip *strip, size_t lane)
     vf scale = s.half_scales ? v_round_to_half(fit.step) : fit.step, inverse = v_inverse(scale);
     v_store(s.scales + lane, scale);
     v_store_u8(s.zero_points + lane, v_truncate(fit.zero));
+    vf drift = v_load(s.drift + lane), lean = {0};
     for (size_t row = 0; row < s.length / per_row; row++) {
         vu word = {0};
+        if (row * per_row % 8 == 0)
+            lean = lean_against(drift, scale);
         UNROLL_SEARCH
         for (size_t k = 0; k < per_row; k++) {
             size_t at = (row * per_row + k) * TP_STRIP_WIDTH + lane;
-            vf code = nearest_code(&grid_plans[grid], v_load(s.values + at), inverse, fit.zero);
-            v_store(s.decoded + at, (code - (fit.zero + ROUNDER)) * scale);
+            vf value = v_load(s.values + at);
+            vf code = nearest_code(&grid_plans[grid], value + lean, inverse, fit.zero);
+            vf decoded = (code - (fit.zero + ROUNDER)) * scale;
+            v_store(s.decoded + at, decoded);
+            drift += decoded - value;
             word |= ((vu)code & 0xff) << (uint32_t)(4 * k);
         }
         if (tp_grid_has_nibbles(grid))
@@ -126,6 +143,7 @@ INLINE void encode_lanes(tp_grid grid, const tp_strip *strip, size_t lane)
         else
             v_store_u8(s.codes + row * s.row_bytes + lane, word);
     }
+    v_store(s.drift + lane, drift);
 }
 
 #define DEFINE_STRIP_ENCODER(name, grid)                            \

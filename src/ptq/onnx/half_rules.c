@@ -9,22 +9,22 @@
 #define STATISTICS " Pow ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare "
 
 /* These work in float16 and give the type of their first input. */
-#define PLAIN                                                                                                \
-    UNIFORM MOVES PRODUCTS                                                                                   \
-        " Abs Acos Acosh Asin Asinh Atan Atanh Attention AveragePool BatchNormalization Ceil Clip Compress " \
-        "Cos "                                                                                               \
-        "Cosh DepthToSpace Dropout Elu Erf Floor Gather GatherElements GatherND Gelu GlobalAveragePool "     \
-        "GlobalMaxPool GroupNormalization HardSigmoid HardSwish Hardmax InstanceNormalization LRN "          \
-        "LeakyRelu "                                                                                         \
-        "LogSoftmax LpNormalization MaxPool Mish Neg Pad RMSNormalization ReduceMax ReduceMin Relu Resize "  \
-        "RotaryEmbedding Round ScatterElements ScatterND Selu Sigmoid Sign Sin Sinh Slice Softmax Softplus " \
-        "Softsign SpaceToDepth Split Swish Tan Tanh ThresholdedRelu Tile Trilu "
+#define PLAIN                                                                                       \
+    UNIFORM MOVES PRODUCTS                                                                          \
+        " Abs Acos Acosh Asin Asinh Atan Atanh Attention AveragePool BatchNormalization Ceil Clip " \
+        "Compress Cos Cosh DepthToSpace Dropout Elu Erf Floor Gather GatherElements GatherND Gelu " \
+        "GlobalAveragePool GlobalMaxPool GroupNormalization HardSigmoid HardSwish Hardmax "         \
+        "InstanceNormalization LRN LeakyRelu LogSoftmax LpNormalization MaxPool Mish Neg Pad "      \
+        "RMSNormalization ReduceMax ReduceMin Relu Resize RotaryEmbedding Round ScatterElements "   \
+        "ScatterND Selu Sigmoid Sign Sin Sinh Slice Softmax Softplus Softsign SpaceToDepth Split "  \
+        "Swish Tan Tanh ThresholdedRelu Tile Trilu "
 
 /* These give that type too, but lose too much in float16, or runtimes lack them for it. */
-#define FRAGILE                                                                                           \
-    STATISTICS " Celu CumSum DFT Exp GridSample Log LpPool Max MeanVarianceNormalization Min Mod Range "  \
-               "Reciprocal ReduceLogSum ReduceLogSumExp ReverseSequence RoiAlign STFT Scatter Sqrt TopK " \
-               "Unique Upsample "
+#define FRAGILE                                                                                    \
+    STATISTICS                                                                                     \
+    " Celu CumSum DFT Exp GridSample LayerNormalization Log LpPool Max MeanVarianceNormalization " \
+    "Min Mod Range Reciprocal ReduceLogSum ReduceLogSumExp ReverseSequence RoiAlign STFT Scatter " \
+    "Sqrt TopK Unique Upsample "
 
 #define TESTS " ArgMax ArgMin Equal Greater GreaterOrEqual IsNaN Less LessOrEqual "
 #define MEASURES " Shape Size "
@@ -94,8 +94,7 @@ bool tp_half_takes(const tp_flow_step *step, size_t input)
 
 bool tp_half_gives(const tp_flow_step *step, size_t output)
 {
-    return element_of(step->outputs.items[output]) == ONNX_ELEMENT_FLOAT &&
-           (output == 0 || !tp_flow_is(step, " LayerNormalization "));
+    return element_of(step->outputs.items[output]) == ONNX_ELEMENT_FLOAT;
 }
 
 bool tp_half_is_allowed(const tp_flow_step *step)
@@ -116,15 +115,26 @@ static bool is_square(const tp_flow_step *step)
     return tp_flow_is(step, " Mul ") && tp_flow_input(step, 0) == tp_flow_input(step, 1);
 }
 
+static bool is_gain_or_bias(const tp_flow_step *step, const tp_half_origin *origins)
+{
+    const tp_flow_value *a = tp_flow_input(step, 0), *b = tp_flow_input(step, 1);
+    return tp_flow_is(step, " Add Mul ") && a && b &&
+           ((origins[a->index] == TP_HALF_NORMALIZED && b->weight) ||
+            (origins[b->index] == TP_HALF_NORMALIZED && a->weight));
+}
+
 tp_half_origin tp_half_trace(const tp_flow_step *step, const tp_half_origin *origins, bool *is_fragile)
 {
     bool has_data = false, has_statistic = false;
     for (size_t i = 0; i < step->inputs.count; i++) {
         const tp_flow_value *input = step->inputs.items[i];
-        has_data |= input && origins[input->index] == TP_HALF_DATA;
+        has_data |=
+            input && (origins[input->index] == TP_HALF_DATA || origins[input->index] == TP_HALF_NORMALIZED);
         has_statistic |= input && origins[input->index] == TP_HALF_STATISTIC;
     }
-    *is_fragile = false;
+    *is_fragile = is_gain_or_bias(step, origins);
+    if (*is_fragile)
+        return tp_flow_is(step, " Mul ") ? TP_HALF_NORMALIZED : TP_HALF_DATA;
     if (tp_flow_is(step, MEASURES))
         return TP_HALF_SETTING;
     if (step->body || tp_flow_is(step, PRODUCTS " ConstantOfShape "))
@@ -140,5 +150,5 @@ tp_half_origin tp_half_trace(const tp_flow_step *step, const tp_half_origin *ori
         (!has_data && tp_flow_is(step, " Mul ")) ||
         (!has_data && tp_flow_is(step, " Div ") && tp_flow_input(step, 0) && tp_flow_input(step, 1) &&
          origins[step->inputs.items[0]->index] != origins[step->inputs.items[1]->index]);
-    return has_statistic && goes_on ? TP_HALF_STATISTIC : TP_HALF_DATA;
+    return !has_statistic ? TP_HALF_DATA : goes_on ? TP_HALF_STATISTIC : TP_HALF_NORMALIZED;
 }

@@ -23,8 +23,9 @@ bool tp_half_gives(const tp_flow_step *step, size_t output);
 /* Where a value comes from, if that calls for float32. */
 typedef enum tp_half_origin {
     TP_HALF_DATA,
-    TP_HALF_SETTING,   /* a few constants, or sizes: float16 cannot count past 2048 */
-    TP_HALF_STATISTIC, /* a power, a sum, or what a normalization makes of one */
+    TP_HALF_SETTING,    /* a few constants, or sizes: float16 cannot count past 2048 */
+    TP_HALF_STATISTIC,  /* a power, a sum, or what a normalization makes of one */
+    TP_HALF_NORMALIZED, /* data scaled by a statistic: its gain and bias cost nothing to apply exactly */
 } tp_half_origin;
 
 /* The origin of a node's outputs, given that of every value. Sets `is_fragile` if it must stay float32. */

@@ -37,6 +37,7 @@ typedef struct panel_work {
     uint8_t *codes;       /* rows of `stride` bytes, or words for 4 bits */
     float *scales;        /* [blocks, stride] */
     uint8_t *zero_points; /* [blocks, stride] */
+    float *drift;         /* [stride] */
     tp_error_sums sums;
     tp_worker *worker;
     tp_error *err;
@@ -156,7 +157,8 @@ static int encode_blocks(panel_work *w, size_t block)
                            .codes = w->codes + top / 2 * w->stride + left * unit,
                            .row_bytes = w->stride * unit,
                            .scales = w->scales + block * w->stride + left,
-                           .zero_points = w->zero_points + block * w->stride + left});
+                           .zero_points = w->zero_points + block * w->stride + left,
+                           .drift = w->drift + left});
         TP_TRY(measure_strip(w, length, lanes));
     }
     return 0;
@@ -225,8 +227,10 @@ static int encode_panel(panel_work *w)
     w->codes = tp_worker_scratch(w->worker, channel_bytes(pack) * w->stride);
     w->scales = tp_worker_scratch(w->worker, w->blocks * w->stride * sizeof(float));
     w->zero_points = tp_worker_scratch(w->worker, w->blocks * w->stride);
-    if (!w->slab || !w->values || !w->decoded || !w->codes || !w->scales || !w->zero_points)
+    w->drift = tp_worker_scratch(w->worker, w->stride * sizeof(float));
+    if (!w->slab || !w->values || !w->decoded || !w->codes || !w->scales || !w->zero_points || !w->drift)
         return tp_fail_memory(w->err);
+    memset(w->drift, 0, w->stride * sizeof(float));
     for (size_t block = 0; block < w->blocks; block++)
         TP_TRY(tp_tensor_blame(pack->outcome->source, encode_blocks(w, block), w->err));
     tp_outcome_add(pack->outcome, w->sums, NULL);

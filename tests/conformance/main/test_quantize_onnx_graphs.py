@@ -100,7 +100,7 @@ def test_channels_of_zeros_and_of_every_size(convert, tmp_path, mode):
         sizes[1:3] = 1e-20, 1e15
     convert(product(W * sizes), mode, bound=0.5)
     y = session(tmp_path / "out.onnx").run(None, {"x": X})[0]
-    assert not y[:, sizes == 0].any()
+    assert np.abs(y[:, sizes == 0]).max() < 1e-30  # ONNX Runtime's fused kernels leave a trace of the scale
     assert distance((X @ W)[:, sizes > 0], y[:, sizes > 0] / sizes[sizes > 0]) < BOUNDS[mode]
 
 

@@ -17,6 +17,7 @@ typedef struct encoded {
     uint8_t codes[LONGEST * WIDTH];
     float scales[WIDTH];
     uint8_t zero_points[WIDTH];
+    float drift[WIDTH];
 } encoded;
 
 static void encode(tp_cpu_level level, tp_grid grid, const float *values, size_t length, bool half,
@@ -25,7 +26,7 @@ static void encode(tp_cpu_level level, tp_grid grid, const float *values, size_t
     memset(out, 0, sizeof *out);
     size_t row_bytes = tp_grid_has_nibbles(grid) ? 4 * WIDTH : WIDTH;
     tp_channels_for(level)->encode[grid](&(tp_strip){values, length, half, out->decoded, out->codes,
-                                                     row_bytes, out->scales, out->zero_points});
+                                                     row_bytes, out->scales, out->zero_points, out->drift});
 }
 
 static float code_at(const encoded *e, tp_grid grid, size_t k, size_t lane)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from support import run
+from .program import run
 
 STORAGE_CLASSES = {"f4": "Float", "f8": "Double", "f2": "Half", "i8": "Long", "i2": "Short", "u1": "Byte"}
 
