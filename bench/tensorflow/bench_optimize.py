@@ -1,4 +1,4 @@
-"""How much faster optimized recommenders serve from C, and what the rewrite costs beside TensorFlow's own I/O."""
+"""How much faster optimized recommenders serve from C, and what the rewrite costs."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""Small SavedModels, written and read without TensorFlow. `recommender(folder)` is one that TensorFlow serves."""
+"""Small SavedModels, written and read without TensorFlow. `recommender(folder)` makes a whole one."""
 
 import struct
 from collections import namedtuple

@@ -149,8 +149,14 @@ def test_the_model_of_the_quick_tests_is_a_real_one(in_function, loaders, tmp_pa
 
 def lookalikes(nodes):
     """Edits that each change one constant, attribute or operator of a graph."""
-    swaps = {"GreaterEqual": "Greater", "NotEqual": "Equal", "ZerosLike": "OnesLike", "Prod": "Sum",
-             "StringToHashBucketFast": "StringToHashBucket", "SparseSegmentMean": "SparseSegmentSqrtN"}  # fmt: skip
+    swaps = {
+        "GreaterEqual": "Greater",
+        "NotEqual": "Equal",
+        "ZerosLike": "OnesLike",
+        "Prod": "Sum",
+        "StringToHashBucketFast": "StringToHashBucket",
+        "SparseSegmentMean": "SparseSegmentSqrtN",
+    }
     for name, node in nodes.items():
         if node.op == "Const" and name.startswith("c0/"):
             value = node.attrs["value"]
