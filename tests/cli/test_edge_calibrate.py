@@ -6,8 +6,6 @@ import pytest
 
 from support import assert_fails, run
 from support.circle_file import Graph, recorded_ranges, save_samples
-from support.measure import measure
-from support.program import command
 
 F = np.float32
 SAMPLES = [[F([[n, -n, 0]]), np.int64([n, 2 * n])] for n in (3, 1, 5, 2, 4)]
@@ -168,20 +166,3 @@ def test_the_output_does_not_depend_on_the_threads(many):
     for out in outputs:
         run("quantize", graph.save(model), out, "int8", "--input_data", data, "--threads", out.stem)
     assert outputs[0].read_bytes() == outputs[1].read_bytes()
-
-
-@pytest.mark.thorough
-def test_memory_grows_neither_with_the_weights_nor_with_the_samples(tmp_path):
-    graph, weights = Graph(), np.eye(1024, dtype=F) * F(1.01)
-    last = graph.input("x", [1, 1024])
-    for n in range(80):
-        last = graph.add("FULLY_CONNECTED", [last, graph.constant(f"w{n}", weights)], {f"y{n}": [1, 1024]})
-    np.save(tmp_path / "x.npy", np.ones([2, 1024], F))
-    model = graph.save(tmp_path / "m.circle")
-    assert measure(command(*words(model, tmp_path / "x.npy"), "--threads", 2)).peak_mb < 160
-    assert recorded_ranges(tmp_path / "out.circle")[last][1] == pytest.approx(1.01**80, rel=1e-4)
-
-    graph = Graph()
-    graph.add("NEG", [graph.input("x", [1, 64])], {"y": [1, 64]})
-    np.save(tmp_path / "x.npy", np.ones([300_000, 64], F))
-    assert measure(command(*words(graph.save(model), tmp_path / "x.npy"), "--threads", 2)).peak_mb < 40

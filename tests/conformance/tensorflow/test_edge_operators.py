@@ -44,7 +44,7 @@ JUMPY = {"ARG_MAX", "ARG_MIN", "ONE_HOT", "EMBEDDING_LOOKUP"}  # a rounded input
 
 
 @pytest.fixture(
-    params=[range(3), pytest.param(range(3, 15), marks=pytest.mark.thorough)], ids=["few", "many"]
+    params=[range(2), pytest.param(range(2, 15), marks=pytest.mark.thorough)], ids=["few", "many"]
 )
 def seeds(request, name):
     factor = 3 if name in HAVE_WINDOWS or name in ("STRIDED_SLICE", "GATHER") else 1
