@@ -15,13 +15,23 @@ typedef struct parser {
     tp_error *err;
 } parser;
 
+/* What people write by hand, or paste from a page, that JSON does not allow. */
+static const char *likely_cause(const char *at)
+{
+    if (*at == '#' || tp_starts_with(at, "//") || tp_starts_with(at, "/*"))
+        return "; JSON has no comments";
+    if (*at == '}' || *at == ']')
+        return "; is there a comma after the last item?";
+    return tp_starts_with(at, "```") ? "; remove the Markdown fence around it" : "";
+}
+
 static int fail(const parser *p, const char *expected)
 {
     if (p->at >= p->end)
         return tp_fail_input(p->err, "invalid JSON at line %u: the text ends early, as if truncated",
                              p->line);
-    return tp_fail_input(p->err, "invalid JSON at line %u, column %zu: expected %s", p->line,
-                         (size_t)(p->at - p->line_start) + 1, expected);
+    return tp_fail_input(p->err, "invalid JSON at line %u, column %zu: expected %s%s", p->line,
+                         (size_t)(p->at - p->line_start) + 1, expected, likely_cause(p->at));
 }
 
 static void skip_blanks(parser *p)

@@ -252,3 +252,15 @@ def random_rules(draw):
 @given(random_rules())
 def test_random_recipes_match_numpy_and_reverse(tmp_path_factory, case):
     Workshop(tmp_path_factory.mktemp("random")).both_ways(*case)
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ('{"rules": [],}', "comma after the last item"),
+        ('// mine\n{"rules": []}', "no comments"),
+        ('```json\n{"rules": []}\n```', "Markdown fence"),
+    ],
+)
+def test_what_json_does_not_allow_is_named(tmp_path, text, says):
+    Workshop(tmp_path).refuses(text, {"w": numbered(2)}, says=["recipe.json", "line 1", says])

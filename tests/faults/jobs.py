@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from support import hf_folder, legacy_ggml, llama_variants, onnx_file, run, safetensors_file
+from support import hf_folder, legacy_ggml, llama_variants, onnx_file, run, safetensors_file, savedmodel_file
 from support.circle_file import Graph, save_samples
 from support.synthetic import llama_gguf, weights
 from support.triton_configs import GOOD, write_repository
@@ -71,6 +71,10 @@ def golden():
     hf_folder.write_json("golden/b.json", {"weights": [1] * 40})
 
 
+def saved_model():
+    savedmodel_file.recommender(Path("saved"), shards=2)
+
+
 JOBS = {
     "hf to gguf": Job([hugging_face], "quantize hf out/m.gguf Q8_0 --html page.html"),
     "several types": Job([gguf], "quantize m.gguf out/ Q4_K_M,Q8_0 --imatrix imatrix.gguf"),
@@ -99,5 +103,7 @@ JOBS = {
                      "--input_data samples.h5"),
     "circle": Job([edge], "quantize m.circle out.circle uint8 --input_data samples.npy"),
     "tflite": Job([edge], "quantize m.tflite out.tflite int8 --input_data samples.npy --html page.html"),
+    "optimize": Job([saved_model], "optimize -I saved -O out"),
+    "optimize for kunpeng": Job([saved_model], "optimize -I saved -O out --target kunpeng embed layout_matmul"),
     "dump": Job([edge], "dump m.circle --tensors_to_hdf5 out.h5"),
 }  # fmt: skip
