@@ -25,9 +25,9 @@ static int as_length(const char *name, tp_operand value, uint64_t *length, tp_er
         return 0;
     if (value.kind != TP_OPERAND_NUMBER || !(value.number >= 0 && value.number <= (double)TP_MAX_VALUES) ||
         value.number != floor(value.number))
-        return tp_fail_input(err, "'%s' must be a whole number of 0 or more, but config.json, --set or the recipe makes it %s", name,
-                             value.kind == TP_OPERAND_NUMBER ? tp_double_text(value.number).text
-                                                             : value.text.data);
+        return tp_fail_input(
+            err, "'%s' must be a whole number of 0 or more, but config.json, --set or the recipe makes it %s",
+            name, value.kind == TP_OPERAND_NUMBER ? tp_double_text(value.number).text : value.text.data);
     *length = (uint64_t)value.number;
     return 0;
 }

@@ -16,19 +16,25 @@ def keys_of(value, path):
         return {key for item in value for key in keys_of(item, f"{path}[]")}
     if not isinstance(value, dict) or path.rpartition(".")[2] in NAMED_BY_THE_MODEL:
         return set()
-    return {key for name, item in value.items() for key in (f"{path}.{name}", *keys_of(item, f"{path}.{name}"))}
+    return {
+        key for name, item in value.items() for key in (f"{path}.{name}", *keys_of(item, f"{path}.{name}"))
+    }
 
 
 def edge_model(path):
     graph = Graph()
-    graph.add("FULLY_CONNECTED", [graph.input("x", [1, 4]), graph.constant("w", np.eye(4)), None], {"y": [1, 4]})
+    graph.add(
+        "FULLY_CONNECTED", [graph.input("x", [1, 4]), graph.constant("w", np.eye(4)), None], {"y": [1, 4]}
+    )
     run("quantize", graph.save(path.with_stem("float")), path, "uint8")
     return path
 
 
 def test_the_keys_are_the_listed_ones(tmp_path):
     w = np.arange(6, dtype="f4").reshape(2, 3)
-    a = safetensors_file.write(tmp_path / "a.safetensors", {"w": w, "t": w, "old": w + 9, "a": w[0]}, {"k": "1"})
+    a = safetensors_file.write(
+        tmp_path / "a.safetensors", {"w": w, "t": w, "old": w + 9, "a": w[0]}, {"k": "1"}
+    )
     b = safetensors_file.write(tmp_path / "b.safetensors", {"w": w + 1, "t": w.T, "new": w + 9}, {"k": "2"})
     savedmodel_file.recommender(tmp_path / "saved")
     models = [a, llama_gguf(tmp_path / "m.gguf"), onnx_file.linear(tmp_path / "m.onnx"), tmp_path / "saved"]

@@ -56,7 +56,7 @@ static int define(tp_tf_builder *b, tp_node *node, const tp_tf_op *op)
         TP_TRY(add_attr(arena, def, op->attrs[i].name, &value, b->err));
         TP_TRY(tp_message_add_int(arena, value, op->attrs[i].field, op->attrs[i].value, b->err));
     }
-    *tp_tf_view(node) = (tp_tf_node){.arena = arena, .def = def, .rewired = true};
+    *tp_tf_view(node) = (tp_tf_node){.graph = b->graph, .def = def, .rewired = true};
     node->op = op->op;
     node->inputs.count = 0;
     for (size_t i = 0; i < TP_COUNT_OF(op->inputs) && op->inputs[i].node; i++)

@@ -16,6 +16,7 @@ typedef struct tp_tf_graph {
     size_t argument_count;
     tp_map odd_ports; /* numbers for outputs whose place among their node's outputs is unknown */
     bool edited;
+    tp_error *trouble; /* a constant that could not be read matches nothing, and tp_tf_store() then fails */
 } tp_tf_graph;
 
 /* Each MetaGraph's top-level graph, followed by its functions. */
@@ -23,7 +24,7 @@ typedef TP_VECTOR(tp_tf_graph *) tp_tf_graphs;
 
 /* What tp_node.native points to. */
 typedef struct tp_tf_node {
-    tp_arena *arena;
+    const tp_tf_graph *graph;
     tp_message *def;                /* NULL for an argument */
     const tp_message *shape;        /* of an argument */
     const tp_message *handle_shape; /* of the variable behind an argument */

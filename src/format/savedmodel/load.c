@@ -10,9 +10,9 @@ enum {
 static int add_node(tp_tf_graph *g, const char *name, const char *op, tp_tf_node view, tp_error *err)
 {
     tp_node *node;
-    view.arena = g->graph.arena;
+    view.graph = g;
     TP_TRY(tp_graph_add(&g->graph, name, op, &node, err));
-    node->native = tp_arena_copy(view.arena, &view, sizeof view);
+    node->native = tp_arena_copy(g->graph.arena, &view, sizeof view);
     return node->native ? 0 : tp_fail_memory(err);
 }
 
@@ -117,7 +117,7 @@ static int load_nodes(tp_tf_graph *g, tp_error *err)
 static int load_graph(tp_tf_graph start, tp_tf_graphs *graphs, tp_error *err)
 {
     tp_tf_graph *g = tp_arena_copy(start.graph.arena, &start, sizeof start);
-    TP_TRY(g && g->tags ? TP_PUSH(g->graph.arena, graphs, err, g) : tp_fail_memory(err));
+    TP_TRY(g && g->tags && g->trouble ? TP_PUSH(g->graph.arena, graphs, err, g) : tp_fail_memory(err));
     int status = load_nodes(g, err);
     return g->function ? tp_error_at(err, status, "function '%s'", g->function) : status;
 }
@@ -125,6 +125,7 @@ static int load_graph(tp_tf_graph start, tp_tf_graphs *graphs, tp_error *err)
 static int load_meta_graph(tp_arena *arena, const tp_message *meta, tp_tf_graphs *graphs, tp_error *err)
 {
     tp_tf_graph g = {.graph.arena = arena, .tags = tp_savedmodel_tags(arena, meta), .meta_graph = meta};
+    g.trouble = TP_NEW(arena, tp_error);
     g.owner = tp_message_child(meta, TF_META_GRAPH);
     const tp_message *library = tp_message_child(g.owner, TF_GRAPH_LIBRARY);
     TP_TRY(load_graph(g, graphs, err));

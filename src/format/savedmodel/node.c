@@ -64,11 +64,11 @@ tp_tf_shape tp_tf_variable_shape(tp_edge edge)
 }
 
 /* A short list of values repeats its last one, and an empty one means zeros. */
-static bool read_integers(tp_arena *arena, const tp_message *tensor, size_t width, tp_literal *literal)
+static bool read_integers(const tp_tf_graph *g, const tp_message *tensor, size_t width, tp_literal *literal)
 {
     tp_error ignored;
     tp_strings content = {0};
-    if (tp_message_strings(arena, tensor, TF_TENSOR_CONTENT, &content, &ignored) < 0)
+    if (tp_message_strings(g->graph.arena, tensor, TF_TENSOR_CONTENT, &content, g->trouble) < 0)
         return false;
     tp_string bytes = content.count ? content.items[content.count - 1] : (tp_string){0};
     if (bytes.size && bytes.size != literal->count * width)
@@ -87,7 +87,7 @@ static bool read_integers(tp_arena *arena, const tp_message *tensor, size_t widt
     return reader.status == 0;
 }
 
-static bool read_literal(tp_arena *arena, const tp_message *tensor, tp_literal *literal)
+static bool read_literal(const tp_tf_graph *g, const tp_message *tensor, tp_literal *literal)
 {
     const tp_message *dims = tp_message_child(tensor, TF_TENSOR_SHAPE);
     tp_tf_shape shape = dims ? decode_shape(dims) : (tp_tf_shape){0};
@@ -97,24 +97,23 @@ static bool read_literal(tp_arena *arena, const tp_message *tensor, tp_literal *
     if (literal->rank > 1 || literal->count > TP_LITERAL_MOST_VALUES)
         return false;
     if (dtype == TF_INT32 || dtype == TF_INT64)
-        return read_integers(arena, tensor, dtype == TF_INT32 ? 4 : 8, literal);
+        return read_integers(g, tensor, dtype == TF_INT32 ? 4 : 8, literal);
 
-    tp_error ignored;
     tp_strings strings = {0};
     if (dtype != TF_STRING || literal->rank || tp_message_has(tensor, TF_TENSOR_CONTENT) ||
-        tp_message_strings(arena, tensor, TF_TENSOR_STRINGS, &strings, &ignored) < 0)
+        tp_message_strings(g->graph.arena, tensor, TF_TENSOR_STRINGS, &strings, g->trouble) < 0)
         return false;
     literal->text = strings.count && strings.items[0].size ? strings.items[0] : tp_string_of("");
     return true;
 }
 
-/* A constant that cannot be read matches nothing, which leaves it to TensorFlow to complain. */
+/* A malformed constant matches nothing, which leaves it to TensorFlow to complain. */
 static const tp_literal *literal_of(const tp_node *node)
 {
     tp_tf_node *view = tp_tf_view(node);
     if (!view->literal_is_known && tp_node_is(node, "Const"))
         view->has_literal = read_literal(
-            view->arena, tp_message_child(tp_tf_attr(node, "value"), TF_ATTR_TENSOR), &view->literal);
+            view->graph, tp_message_child(tp_tf_attr(node, "value"), TF_ATTR_TENSOR), &view->literal);
     view->literal_is_known = true;
     return view->has_literal ? &view->literal : NULL;
 }

@@ -69,6 +69,10 @@ int tp_tf_store(tp_tf_graph *graph, tp_error *err)
 {
     tp_arena *arena = graph->graph.arena;
     tp_messages defs = {0};
+    if (graph->trouble->status < 0) {
+        *err = *graph->trouble;
+        return err->status;
+    }
     if (!graph->edited)
         return 0;
     for (size_t i = graph->argument_count; i < graph->graph.nodes.count; i++) {

@@ -3,14 +3,21 @@ that the lines name. `hf:` models are the real ones."""
 
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support import (
-    ROOT, hf_folder, legacy_ggml, llama_variants, llamacpp, mindformers, onnx_file, run, safetensors_file,
+    ROOT,
+    hf_folder,
+    legacy_ggml,
+    llama_variants,
+    llamacpp,
+    mindformers,
+    onnx_file,
+    run,
+    safetensors_file,
     savedmodel_file,
 )  # fmt: skip
 from support.checkpoint_files import tensor, torch_bytes
@@ -22,7 +29,9 @@ W = weights("w", (64, 64), "f4")
 
 
 def examples(page):
-    return re.findall(r"^(?:    )?(?:build/)?((?:tensorpress|llama-imatrix) [a-z-]+ .*?)(?: +#.*)?$", code(page), re.M)
+    return re.findall(
+        r"^(?:    )?(?:build/)?((?:tensorpress|llama-imatrix) [a-z-]+ .*?)(?: +#.*)?$", code(page), re.M
+    )
 
 
 def code(page):
@@ -109,7 +118,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "SECURITY.md"], ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "SECURITY.md"], ids=lambda p: p.stem
+)
 def test_the_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

@@ -48,7 +48,9 @@ def four_bit_weights(path):
             packed, scales = (numpy_helper.to_array(stored[name]) for name in node.input[1:3])
             codes = np.stack([packed & 15, packed >> 4], -1).reshape(sizes["N"], -1, sizes["block_size"])
             values = (codes.astype("f4") - 8) * scales.reshape(sizes["N"], -1, 1)
-            decoded[node.input[1].removesuffix("_Q4").removesuffix("_transposed")] = values.reshape(sizes["N"], -1)[:, : sizes["K"]]
+            decoded[node.input[1].removesuffix("_Q4").removesuffix("_transposed")] = values.reshape(
+                sizes["N"], -1
+            )[:, : sizes["K"]]
     return decoded
 
 
