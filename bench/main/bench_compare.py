@@ -30,6 +30,7 @@ with Report("compare") as report:
     numpy = best_of(1, [sys.executable, PEER, *models], warm=models)
     report.speed("1 GB F16 with its Q4_K_M", plain, numpy, at_least=10)
     report.memory("1 GB F16 with its Q4_K_M", plain, numpy, at_most=256)
+    report.beside_copy("1 GB F16 with its Q4_K_M", plain, report.copy_of(*models))
     report.row("The figures", "", "", "", "the same to 9 digits", agree(plain, numpy))
     report.speed("With --html, which the peer lacks", with_page, numpy)
     report.memory("With --html", with_page, at_most=256)

@@ -53,8 +53,9 @@ def against_python(report, folder):
     report.speed("TeleChat 52B layout, 2 GB to 4 GB", ours, peer, at_least=4)
     report.memory("TeleChat 52B layout", ours, peer, at_most=256)
     report.row("The two files", "", "", "", "identical", filecmp.cmp(ours_out, peer_out, shallow=False))
-    remove(ours_out)
     remove(peer_out)
+    report.beside_copy("TeleChat 52B layout (cp of the output)", ours, report.copy_of(ours_out, runs=2))
+    remove(ours_out)
 
 
 def against_cp(report, folder):

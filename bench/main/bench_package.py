@@ -41,6 +41,7 @@ def compare_with_python(report, layers=24, width=2048):
     peer = best_of(1, [sys.executable, "-c", PEER, source, theirs / "m"])
     report.speed("400 MB", ours, peer, at_least=20)
     report.memory("400 MB", ours, peer, at_most=64)
+    report.beside_copy("400 MB", ours, report.copy_of(source))
     sizes = ((folder / "m.zip").stat().st_size / 1e6 for folder in (mine, theirs))
     report.cost("400 MB: zip size", *sizes, at_most=1.03, unit="MB")
     report.row("400 MB: unzip and zipfile", "", target="accepted", met=is_accepted(mine / "m.zip"))

@@ -118,9 +118,7 @@ def compare_headline(report, case):
     report.speed(f"{name}, ours synced", case.time_ours(1, flags=()), peer)
     avx2 = case.time_ours(3, env={"TENSORPRESS_CPU": "avx2"})
     report.speed(f"{name}, ours with AVX2", avx2, peer, at_least=None if plain else AVX2_TARGET)
-    copy = case.time(3, ["cp", "--reflink=never", case.model, case.out])
-    limit = TIMES_CP if plain else None
-    report.cost(f"{name}: time beside cp of the input", ours.seconds, copy.seconds, at_most=limit, unit="s")
+    report.beside_copy(name, ours, report.copy_of(case.model), at_most=TIMES_CP if plain else None)
     if not plain:
         two, one = ours if THREADS == 2 else case.time_ours(3, 2), case.time_ours(3, 1)
         report.speed(f"{name}, our two threads beside one", two, one, at_least=TWO_THREADS_TARGET)

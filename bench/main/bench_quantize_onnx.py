@@ -34,7 +34,7 @@ def bert_base(path):
 
 def compare_quantizing(report):
     model, out = bert_base(report.scratch / "bert.onnx"), report.scratch / "out.onnx"
-    copy = best_of(3, ["cp", "--reflink=never", model, out], outputs=[out], warm=[model])
+    copy = report.copy_of(model)
     for kind in KINDS:
         case = f"BERT-base, {model.stat().st_size / 1e6:.0f} MB, {kind}"
         peer = best_of(1, [sys.executable, onnx_peer.__file__, model, out, kind], outputs=[out], warm=[model])

@@ -35,6 +35,7 @@ def compare(report, name, count, at_least=None):
     report.speed(f"{case}, without the peer's imports", ours, peer._replace(seconds=float(peer.stdout)))
     report.cost(f"{case}: CPU time", ours.cpu_seconds, peer.cpu_seconds, unit="s")
     report.memory(case, ours, peer, at_most=256)
+    report.beside_copy(case, ours, report.copy_of(model, data))
 
     unseen = keras_edge.pictures(16, 224, seed=2)
     wanted = litert.predict(model, unseen)

@@ -100,3 +100,11 @@ class Report:
     def beside_copy(self, case, ours, copy, at_most=None):
         """Our Usage beside that of `cp --reflink=never` on the input: the distance to the limit."""
         self.cost(f"{case}: time beside cp", ours.seconds, copy.seconds, at_most=at_most, unit="s")
+
+    def copy_of(self, *inputs, runs=3):
+        """The Usage of `cp --reflink=never` on these files and folders."""
+        folder = self.scratch / "copy"
+        script = 'mkdir "$0" && exec cp -r --reflink=never "$@" "$0"'
+        usage = best_of(runs, ["sh", "-c", script, folder, *inputs], outputs=[folder], warm=inputs)
+        remove(folder)
+        return usage

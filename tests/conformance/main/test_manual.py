@@ -46,6 +46,11 @@ def gguf_files():
     Path("calibration.txt").write_text((ROOT / "LICENSE").read_text() * 5)
 
 
+def hugging_face():
+    hf_folder.write_llama("my-model")
+    hf_folder.write_tokenizer("my-model")
+
+
 def checkpoints():
     Path("pytorch_model.bin").write_bytes(torch_bytes({"w": tensor(W)}))
     Path("last.ckpt").write_bytes(torch_bytes({"epoch": 3, "state_dict": {"w": tensor(W)}}))
@@ -88,6 +93,7 @@ def tensorflow_files():
 
 STAND_INS = {
     "README": [checkpoints, onnx_files, edge_files, tensorflow_files],
+    "architectures": [hugging_face],
     "convert": [checkpoints],
     "edge": [edge_files],
     "gguf": [gguf_files],
