@@ -12,7 +12,7 @@ export TENSORPRESS = $(abspath $(BUILD))/tensorpress
 
 all:
 	@scripts/setup build
-	@scripts/build --target tensorpress
+	@scripts/build --target tensorpress tensorpress_kp
 
 demo: all
 	$(BUILD)/tensorpress quantize hf:HuggingFaceTB/SmolLM2-135M-Instruct $(BUILD)/smol.gguf Q4_K_M

@@ -37,7 +37,7 @@ SEARCHED = [
 CASES = [*PLAIN, *(preset + suffix for preset in SEARCHED for suffix in ("", "+imatrix")), "10GB"]
 CASES.remove("Q2_K_S")  # llama-quantize refuses it without a matrix
 
-# llama-quantize is several times quicker at this than at the rest: on the small model we would time our start-up.
+# llama-quantize is far quicker at this than at the rest: on the small model we would time our start-up.
 QUICK_FOR_PEER = ["Q3_K_S"]
 
 # How many times as fast as llama-quantize. The headline cases run on the large model.

@@ -73,13 +73,6 @@ def rewrite(report, model, runs=5):
     return usage
 
 
-def copy(report, model, runs=5):
-    out = report.scratch / "out"
-    usage = best_of(runs, ["cp", "-r", "--reflink=never", model, out], outputs=[out])
-    remove(out)
-    return usage
-
-
 def compare_rewriting(report, model):
     ours = rewrite(report, model)
     peer = best_of(1, [sys.executable, "-c", LOAD_AND_SAVE, model, report.scratch / "saved"])
@@ -87,7 +80,7 @@ def compare_rewriting(report, model):
         "Rewrite, beside load and save", ours, peer._replace(seconds=float(peer.stdout)), at_least=10
     )
     report.memory("Rewrite, beside load and save", ours, peer)
-    report.speed("Rewrite, beside cp", ours, copy(report, model))
+    report.beside_copy("Rewrite", ours, report.copy_of(model))
 
 
 def compare_sizes(report):
@@ -108,7 +101,7 @@ def copy_large_tables(report):
     measure([sys.executable, "-c", LARGE_TABLES, model])
     ours = rewrite(report, model, runs=2)
     report.memory("5 GB of tables", ours, at_most=256)
-    report.speed("5 GB of tables, beside cp", ours, copy(report, model, runs=2))
+    report.beside_copy("5 GB of tables", ours, report.copy_of(model, runs=2))
 
 
 def main(report):

@@ -83,7 +83,8 @@ CASES = [
     ]),
     (shards, 200, "shards", ["convert shards out/ --max-shard-size 256",
                              "convert shards out/ --max-shard-size 256 --part 1/2"]),
-    (layers, 80, "layers", ["quantize m.gguf out/m.gguf Q4_K_M", "quantize m.gguf out/m.gguf --target-bpw 8"]),
+    (layers, 80, "layers", ["quantize m.gguf out/m.gguf Q4_K_M",
+                            "quantize m.gguf out/m.gguf --target-bpw 8"]),
     (tokens, 26_000, "tokens", ["quantize hf out/m.gguf F16"]),
     (onnx_nodes, 2_000, "nodes", [
         "package m.onnx -o out", *(f"quantize m.onnx out/m.onnx {kind}" for kind in ("int8", "int4", "fp16")),

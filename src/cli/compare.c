@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "cli/print.h"
+#include "cli/scale.h"
 #include "compare/describe.h"
 #include "compare/numbers.h"
 #include "tensor/metadata.h"
@@ -231,6 +232,7 @@ static int run(cli_call *call, tp_error *err)
     uint64_t top = DEFAULT_ROWS;
     TP_TRY(cli_expect_operands(call, 2, 2, "two models, A and B", err));
     TP_TRY(cli_values(call, "set", &settings, err));
+    TP_TRY(cli_read_scale_options(call, err));
     tp_open_options open = {.key = cli_value(call, "key")};
     tp_compare_options options = {.open = &open,
                                   .has_min_snr = cli_flag(call, "min-snr"),
@@ -266,6 +268,7 @@ static const cli_option options[] = {
     {"set", 0, "KEY=VALUE", "set a variable of the recipe; repeatable"},
     {"reverse", 0, NULL, "apply the recipe from side b to side a"},
     {"key", 0, "KEY", "where the weights are in a training checkpoint"},
+    CLI_STREAM_OPTION,
     {"top", 0, "N", "lines in each list (default: 20; 0 for all)"},
     {"json", 0, NULL, "print JSON, with every tensor"},
     {"html", 0, "FILE", "also write a self-contained report"},

@@ -129,7 +129,7 @@ static const cli_option options[] = {
 
 const cli_command cli_command_quantize = {
     .name = "quantize",
-    .summary = "quantize a language model to GGUF",
+    .summary = "quantize to GGUF, or an ONNX, TFLite or circle model",
     .usage = "MODEL [OUT] TYPE [THREADS]\n"
              "MODEL OUTDIR TYPE,TYPE,...\n"
              "MODEL [OUT] --target-size SIZE | --target-bpw BITS",

@@ -192,7 +192,7 @@ static int read_scheme(const cli_call *call, tp_edge_options *options, tp_error 
     static const char *const names[] = {"int8", "int16x8", "uint8", "int16", "int4", NULL};
     static const tp_type types[] = {TP_TYPE_I8, TP_TYPE_I16, TP_TYPE_U8, TP_TYPE_I16, TP_TYPE_I4};
     int index;
-    TP_TRY(cli_choose("type", call->operands.items[2], names, &index, err));
+    TP_TRY(cli_choose("type", call->operands.items[call->operands.count - 1], names, &index, err));
     options->type = types[index];
     options->action = index < 2 ? TP_EDGE_LITERT : TP_EDGE_ONE;
     if (!cli_flag(call, "weights-only"))
@@ -206,17 +206,31 @@ static int read_scheme(const cli_call *call, tp_edge_options *options, tp_error 
     return 0;
 }
 
+/* NAME-TYPE.EXT beside the model, as for ONNX. */
+static const char *output_of(const cli_call *call)
+{
+    const char *const *words = call->operands.items;
+    if (call->operands.count == 3)
+        return words[1];
+    const char *extension = tp_path_extension(words[0]);
+    size_t stem = strlen(words[0]) - (*extension ? strlen(extension) + 1 : 0);
+    return tp_arena_printf(call->arena, "%.*s-%s%s", (int)stem, words[0], words[1], words[0] + stem);
+}
+
 static int run_in_one_step(cli_call *call, tp_error *err)
 {
     tp_edge_options options = {.no_bias_correction = cli_flag(call, "no-bias-correction")};
-    TP_TRY(cli_expect_operands(call, 3, 3, "MODEL OUT TYPE", err));
+    if (call->operands.count > 2 && tp_is_digit(call->operands.items[call->operands.count - 1][0]))
+        TP_TRY(cli_read_threads(call, call->operands.items[--call->operands.count], err));
+    TP_TRY(cli_expect_operands(call, 2, 3, "MODEL [OUT] TYPE", err));
     TP_TRY(read_scheme(call, &options, err));
     tp_range_rule rule = options.action == TP_EDGE_LITERT ? (tp_range_rule)TP_RANGE_RULE_LITERT
                                                           : (tp_range_rule)TP_RANGE_RULE_ONE;
     TP_TRY(cli_read_calibration(call, &rule, &options.calibration, err));
     if (cli_flag(call, "granularity"))
         TP_TRY(read_granularity(cli_value(call, "granularity"), &options.granularity, err));
-    return quantize(call, call->operands.items[0], call->operands.items[1], &options, err);
+    const char *out = output_of(call);
+    return out ? quantize(call, call->operands.items[0], out, &options, err) : tp_fail_memory(err);
 }
 
 static const cli_option one_step_options[] = {
@@ -232,8 +246,8 @@ static const cli_option one_step_options[] = {
 const cli_command cli_command_quantize_edge = {
     .name = "quantize",
     .summary = "quantize a TFLite or circle model in one step",
-    .usage = "MODEL.tflite OUT int8|int16x8 --input_data PATH\n"
-             "MODEL.circle OUT uint8|int16 --input_data PATH\n"
+    .usage = "MODEL.tflite [OUT] int8|int16x8 --input_data PATH\n"
+             "MODEL.circle [OUT] uint8|int16 --input_data PATH\n"
              "MODEL OUT int8 --weights-only",
     .description = "int8 and int16x8 follow LiteRT's rules, and uint8 and int16 those of Samsung ONE.",
     .examples =

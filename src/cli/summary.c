@@ -24,6 +24,7 @@ typedef struct summary {
 typedef struct totals {
     size_t tensors;
     uint64_t values;
+    uint64_t measured_values; /* a part measures only the tensors that it makes */
     uint64_t bytes;
     double squared_errors; /* relative ones, so that tensors of any scale count by their size */
 } totals;
@@ -42,6 +43,7 @@ static void add_to(totals *sum, const tp_quantized_tensor *tensor)
 {
     sum->tensors++;
     sum->values += tensor->value_count;
+    sum->measured_values += tensor->signal > 0 ? tensor->value_count : 0;
     sum->bytes += tensor->bytes;
     sum->squared_errors += error_of(tensor) * error_of(tensor) * (double)tensor->value_count;
 }
@@ -101,7 +103,7 @@ static int print_types(const summary *s, tp_error *err)
         cli_cell(&table, "%zu tensor%s", sum->tensors, sum->tensors == 1 ? " " : "s");
         cli_cell(&table, "%s", tp_size_text(sum->bytes).text);
         if (sum->squared_errors > 0)
-            cli_cell(&table, "error %.2f%%", 100 * sqrt(sum->squared_errors / (double)sum->values));
+            cli_cell(&table, "error %.2f%%", 100 * sqrt(sum->squared_errors / (double)sum->measured_values));
         else
             cli_cell(&table, "%s", "");
     }

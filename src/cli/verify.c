@@ -70,6 +70,7 @@ const cli_command cli_command_verify = {
         "tensorpress verify --input_h5 model.h5 --expect_dir expected/quantization --mode quantization\n"
         "tensorpress verify --input_h5 ranges.h5 --expect_dir ranges --mode record_minmax --junit out.xml",
     .options = options,
+    .writes = true,
     .abbreviates = true,
     .run = run,
 };

@@ -159,8 +159,8 @@ static int run(tp_compare_job *job, const char *a, const char *b, tp_error *err)
     tp_writer *writer = TP_NEW(&job->arena, tp_writer);
     TP_TRY(writer ? tp_writer_init(writer, &job->arena, job->context, err) : tp_fail_memory(err));
     if (job->options->html) {
-        TP_TRY(tp_writer_protect(writer, job->stored[0], err));
-        TP_TRY(tp_writer_protect(writer, job->stored[1], err));
+        TP_TRY(tp_writer_protect(writer, job->models[0], err));
+        TP_TRY(tp_writer_protect(writer, job->models[1], err));
         tp_report_heading heading = {"Comparison", a, b};
         TP_TRY(tp_report_new(&job->arena, writer->outputs, job->options->html, &heading, &job->report, err));
     }

@@ -105,7 +105,7 @@ tp_label tp_describe_verdict(const tp_comparison *comparison)
         append(&label, "%zu tensor%s %s", count, tp_plural(count),
                changed ? "within the tolerance" : "with the same values");
     else
-        append(&label, "no tensor name in common");
+        append(&label, "%s", comparison->equal ? "neither has a tensor" : "no tensor name in common");
     if (comparison->only_in_a_count)
         append(&label, ", %zu only in A", comparison->only_in_a_count);
     if (comparison->only_in_b_count)

@@ -42,14 +42,30 @@ static int make_real(tp_compare_job *job, size_t side, tp_error *err)
     return tp_error_at(err, status, "%s", model->location);
 }
 
+/* A training checkpoint is usually compared with its flat export, so the key need fit only one side. */
+static int load_both(tp_compare_job *job, const char *const locations[2], tp_error *err)
+{
+    const tp_open_options *open = job->options->open;
+    bool may_lack_key = open && open->key;
+    for (size_t side = 0; side < 2; side++) {
+        tp_model **model = &job->stored[side];
+        tp_error ignored;
+        int status = tp_model_load(&job->arena, locations[side], open, job->context, model, err);
+        if (status == TP_ERR_INPUT && may_lack_key) {
+            may_lack_key = false;
+            status =
+                tp_model_load(&job->arena, locations[side], NULL, job->context, model, &ignored) ? status : 0;
+        }
+        TP_TRY(status);
+        job->models[side] = *model;
+    }
+    return 0;
+}
+
 int tp_compare_open(tp_compare_job *job, const char *a, const char *b, tp_error *err)
 {
     const tp_compare_options *options = job->options;
-    for (size_t side = 0; side < 2; side++) {
-        TP_TRY(
-            tp_model_load(&job->arena, side ? b : a, options->open, job->context, &job->stored[side], err));
-        job->models[side] = job->stored[side];
-    }
+    TP_TRY(load_both(job, (const char *[]){a, b}, err));
     bool raw = options->raw || is_plain_copy(job->stored[0], job->stored[1]);
     for (size_t side = 0; side < 2 && !raw; side++)
         TP_TRY(make_real(job, side, err));

@@ -3,9 +3,12 @@
 
 #include <inttypes.h>
 
+#include "base/checked.h"
+#include "base/path.h"
 #include "convert/side_files.h"
 #include "format/ggml/ggml.h"
 #include "format/gguf/gguf.h"
+#include "format/shard_name.h"
 #include "llm/hf/hf.h"
 #include "llm/to_gguf.h"
 #include "recipe/recipe.h"
@@ -60,11 +63,31 @@ static int rename_for_llama_cpp(conversion *c, tp_error *err)
 {
     if (tp_ggml_is_legacy(c->model) || (c->model->format != &tp_format_gguf && tp_hf_is_known(c->model)))
         return tp_llm_to_gguf(&c->arena, c->model, NULL, c->context, &c->model, err);
+    return 0;
+}
+
+static void warn_if_not_runnable(const conversion *c)
+{
     if (!is_for_llama_cpp(c))
         tp_warn(c->context,
-                "%s: no config.json names a known architecture, so the GGUF holds the tensors as they "
-                "are, and llama.cpp will not run it",
-                c->model->location);
+                "%s: %s, so the GGUF holds the tensors as they are, and llama.cpp will not run it",
+                c->source->location,
+                c->options->recipe ? "a recipe is given" : "no config.json names a known architecture");
+    else if (c->options->type == TP_TYPE_F64)
+        tp_warn(c->context, "llama.cpp does not compute in F64, and will not run this GGUF");
+}
+
+static int warn_if_shadowed(conversion *c, tp_error *err)
+{
+    static const char *const preferred[] = {"model.safetensors", "model.safetensors" TP_INDEX_SUFFIX};
+    for (size_t i = 0; i < TP_COUNT_OF(preferred) && strcmp(c->to.format->name, "safetensors") != 0; i++) {
+        const char *path = tp_path_join(&c->arena, c->to.folder, preferred[i]);
+        if (!path)
+            return tp_fail_memory(err);
+        if (tp_path_exists(path))
+            tp_warn(c->context, "%s is still there, and loaders will take it in place of the new weights",
+                    path);
+    }
     return 0;
 }
 
@@ -74,6 +97,12 @@ static int apply_fp8_scales(conversion *c, tp_error *err)
     const tp_model *before = c->model;
     TP_TRY(tp_model_apply_fp8_scales(&c->arena, c->model, &c->model, err));
     c->config.dequantized = c->model != before;
+    if (c->config.dequantized && tp_type_block_bytes(c->options->type) == 1)
+        return tp_fail_input(
+            err,
+            "%s: its weights are FP8 with scales, which another FP8 type would lose; leave out "
+            "--dtype, or give a wider one",
+            c->source->location);
     return 0;
 }
 
@@ -157,10 +186,12 @@ static int describe_result(conversion *c, tp_error *err)
     c->config.type = c->options->type;
     if (c->to.format == &tp_format_gguf && !c->options->recipe)
         TP_TRY(rename_for_llama_cpp(c, err));
-    else if (tp_type_block_bytes(c->options->type) > 1)
+    else if (c->options->type != TP_TYPE_NONE)
         TP_TRY(apply_fp8_scales(c, err));
     if (c->options->recipe)
         TP_TRY(apply_recipe(c, err));
+    if (c->to.format == &tp_format_gguf)
+        warn_if_not_runnable(c);
     return change_types(c, err);
 }
 
@@ -180,8 +211,10 @@ static int convert(conversion *c, const char *source, const char *destination, t
     TP_TRY(tp_writer_init(&c->writer, &c->arena, c->context, err));
     tp_writer_allow_parts(&c->writer);
     TP_TRY(tp_writer_add_model(&c->writer, c->model, destination, options->save, err));
-    if (c->to.folder)
+    if (c->to.folder) {
         TP_TRY(tp_copy_side_files(&c->writer, c->source, c->to.folder, c->config, err));
+        TP_TRY(warn_if_shadowed(c, err));
+    }
     if (options->show_step)
         TP_TRY(show_plan(c, err));
     return tp_writer_commit(&c->writer, err);

@@ -108,7 +108,11 @@ static int read_model(tp_model *model, const char *location, const tp_open_optio
         is_folder ? tp_path_trim(model->arena, model->path) : tp_path_parent(model->arena, model->path);
     if (!model->folder)
         return tp_fail_memory(err);
-    return is_folder ? read_folder(&request, err) : read_file_or_index(&request, model->path, err);
+    TP_TRY(is_folder ? read_folder(&request, err) : read_file_or_index(&request, model->path, err));
+    if (request.options->key && strcmp(tp_model_format(model), "torch") != 0)
+        return tp_fail_input(err, "%s: --key picks the weights in a torch checkpoint, but this is %s",
+                             location, tp_model_format(model));
+    return 0;
 }
 
 int tp_model_load(tp_arena *arena, const char *location, const tp_open_options *options,

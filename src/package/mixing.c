@@ -44,6 +44,52 @@ static bool multiplies_rows(const tp_infer_step *step)
            is_surely_batch_axis(b, -2);
 }
 
+static bool has_batch_from(const tp_inferred *x, int64_t first_axis)
+{
+    for (int64_t axis = first_axis < 0 ? 0 : first_axis; axis < x->rank; axis++)
+        if (is_surely_batch_axis(x, axis))
+            return true;
+    return false;
+}
+
+static bool scans_batch(const tp_infer_step *step)
+{
+    tp_int_list axes;
+    size_t count = 0, scanned = (size_t)tp_onnx_attribute_int(step->node, "num_scan_inputs", 0);
+    while (tp_message_string_at(step->node, ONNX_NODE_INPUT, count).size && count < TP_MOST_INTS)
+        count++;
+    if (!tp_operator_ints(step, "scan_input_axes", SIZE_MAX, &axes) || scanned > count)
+        return false;
+    for (size_t i = 0; i < scanned; i++)
+        if (is_surely_batch_axis(tp_operator_input(step, count - scanned + i),
+                                 i < axes.count ? axes.items[i] : 0))
+            return true;
+    return false;
+}
+
+/* The letter that stands for the batch in an operand must be in the result. */
+static bool sums_over_batch(const tp_infer_step *step)
+{
+    tp_strings text = {0};
+    tp_error ignored;
+    const tp_message *equation = tp_onnx_attribute(step->node, "equation");
+    if (tp_message_strings(step->inference->arena, equation, ONNX_ATTRIBUTE_STRING, &text, &ignored) < 0 ||
+        text.count != 1)
+        return true;
+    const char *at = text.items[0].data, *result = strstr(at, "->");
+    size_t operand = 0;
+    for (int64_t axis = 0; result && at < result; at++) {
+        const tp_inferred *x = tp_operator_input(step, operand);
+        if (*at == ',')
+            operand++, axis = 0;
+        else if (*at == '.')
+            axis = TP_MAX_RANK; /* what follows an ellipsis is not in front */
+        else if (*at != ' ' && is_surely_batch_axis(x, axis++) && !strchr(result, *at))
+            return true;
+    }
+    return false;
+}
+
 bool tp_operator_mixes_rows(const tp_infer_step *step)
 {
     const tp_inferred *x = step->x;
@@ -64,7 +110,19 @@ bool tp_operator_mixes_rows(const tp_infer_step *step)
         return is_batch_axis(x, tp_onnx_attribute_int(node, "axis", -1));
     if (tp_operator_is(step, " CumSum CumProd "))
         return tp_operator_ints(step, "axis", 1, &axes) && any_axis(x, &axes, is_batch_axis);
-    if (tp_operator_is(step, " Gather GatherElements "))
+    if (tp_operator_is(step, " GatherND ScatterND "))
+        return is_surely_batch_axis(x, tp_onnx_attribute_int(node, "batch_dims", 0));
+    if (tp_operator_is(step,
+                       " AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool GroupNormalization "
+                       "InstanceNormalization LpPool LRN MaxPool "))
+        return has_batch_from(x, 1);
+    if (tp_operator_is(step, " Trilu "))
+        return has_batch_from(x, (int64_t)x->rank - 2);
+    if (tp_operator_is(step, " Scan "))
+        return scans_batch(step);
+    if (tp_operator_is(step, " Einsum "))
+        return sums_over_batch(step);
+    if (tp_operator_is(step, " Gather GatherElements Scatter ScatterElements "))
         return is_surely_batch_axis(x, tp_onnx_attribute_int(node, "axis", 0));
     if (tp_operator_is(step, " Slice "))
         return tp_operator_ints(step, "axes", 3, &axes) &&

@@ -272,7 +272,9 @@ static int deliver(packaging *p, tp_error *err)
     TP_TRY(add_model_files(p, err));
     for (size_t i = 0; !p->adds_version && i < p->adapted.labels.count; i++)
         TP_TRY(add_text(p, labelled_output(p, i)->label_file, p->adapted.labels.items[i].text, err));
-    return tp_delivery_finish(p->delivery, err);
+    TP_TRY(tp_delivery_finish(p->delivery, err));
+    tp_onnx_warn_of_damage(&p->quantizer);
+    return 0;
 }
 
 /* Shapes stay, and are easier to follow through the float graph. So its interface is only brought up to date.

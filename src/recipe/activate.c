@@ -93,6 +93,8 @@ static int activate(tp_matching *matching, const tp_recipe_run *run, const tp_ru
     TP_TRY(evaluate_lengths(run, &active, err));
     TP_TRY(evaluate_factor(run->scope, rule->json, "add", &active.add, err));
     TP_TRY(evaluate_factor(run->scope, rule->json, "scale", &active.scale, err));
+    if (run->reverse && active.scale == 0)
+        return tp_fail_input(err, "line %u: a scale of 0 cannot be reversed", (unsigned)rule->json->line);
     active.required = tp_json_bool(find_inherited(run->recipe, NULL, "complete"), false) &&
                       !active.is_fallback && rule->sides[!run->reverse].count &&
                       !tp_json_bool(tp_json_get(rule->json, "optional"), false);

@@ -46,7 +46,9 @@ static int check_counts(const tp_active_rule *rule, const tp_member *member, tp_
         tp_string text = member->bindings.values[i];
         uint64_t value, limit = tp_min(rule->counts[i], TP_MAX_VALUES);
         if (text.data && (rule->numeric >> i & 1) && (!tp_parse_u64(text, &value) || value >= limit))
-            return tp_fail_input(err, "tensor '%s' is unexpected: {%s} must be below %" PRIu64,
+            return tp_fail_input(err,
+                                 "tensor '%s' is unexpected: {%s} must be below %" PRIu64
+                                 ", the count in config.json or the recipe",
                                  member->tensor->name, rule->rule->placeholders.items[i], limit);
     }
     return 0;

@@ -56,6 +56,8 @@ static int fail_unpaired(const tp_rule *rule, const tp_side *side, const piece *
             return tp_fail_input(err, "the axis '%s' of '%s' is on one side only",
                                  rule->axes.items[axis].name, text);
     }
+    if (strcmp(text, "...") == 0)
+        return tp_fail_input(err, "axes are named on one side only; name them on both");
     return tp_fail_input(err, "nothing on the other side has the same axes as %s'%s'",
                          side->items[lone->tensor].axes.term_count ? "a term of " : "", text);
 }

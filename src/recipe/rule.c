@@ -36,6 +36,9 @@ static int parse_pattern(tp_arena *arena, const char *text, tp_rule *rule, tp_pa
 {
     const char *colon = find_axes_colon(text);
     tp_string name = {text, colon ? (size_t)(colon - text) : strlen(text)};
+    const char *stray = colon ? NULL : strchr(text, ':');
+    if (stray && strchr(stray, ' '))
+        return tp_fail_input(err, "put a space between the colon and the axes");
     while (colon && name.size && name.data[name.size - 1] == ' ')
         name.size--;
     pattern->axes_text = colon ? colon + 1 + strspn(colon + 1, " \t") : "...";

@@ -16,7 +16,10 @@ int tp_tensor_blame(const tp_tensor *tensor, int status, tp_error *err)
     size_t length = strlen(place.message);
     if (tp_starts_with(err->message, place.message))
         memmove(err->message, err->message + length, strlen(err->message + length) + 1);
-    tp_error_prefix(err, "tensor '%s'", tensor->name);
+    if (tensor->origin && tensor->old_name && strcmp(tensor->old_name, tensor->name) != 0)
+        tp_error_prefix(err, "tensor '%s', which becomes '%s'", tensor->old_name, tensor->name);
+    else
+        tp_error_prefix(err, "tensor '%s'", tensor->name);
     if (tensor->origin)
         tp_error_prefix(err, "%s", tensor->origin);
     return status;
@@ -58,6 +61,7 @@ int tp_tensor_derive(tp_arena *arena, const tp_tensor *from, tp_type type, const
 {
     TP_TRY(tp_tensor_new(arena, from->name, type, shape, tensor, err));
     (*tensor)->origin = from->origin;
+    (*tensor)->old_name = from->old_name;
     (*tensor)->grain = from->grain;
     (*tensor)->problem = from->problem;
     return 0;
@@ -132,6 +136,7 @@ int tp_tensor_rename(tp_arena *arena, const tp_tensor *input, const char *name, 
         return tp_fail_memory(err);
     *made = *input;
     made->name = name;
+    made->old_name = input->old_name ? input->old_name : input->name;
     *tensor = made;
     return 0;
 }

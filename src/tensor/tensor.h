@@ -33,7 +33,8 @@ typedef int (*tp_read_fn)(const tp_tensor *tensor, uint64_t first, size_t count,
 
 struct tp_tensor {
     const char *name;
-    const char *origin; /* the file behind it, for messages; may be NULL */
+    const char *origin;   /* the file behind it, for messages; may be NULL */
+    const char *old_name; /* in that file, if it was renamed since */
     tp_type type;
     tp_shape shape;
     uint64_t count;

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from support import gguf_file, run, run_tool
-from support.program import PROGRAM
+from support import gguf_file, run
+from support.program import PROGRAM, run_tool
 from support.synthetic import llama_gguf
 
 NATIVE, CROSS = PROGRAM.parent, PROGRAM.parent / "aarch64"

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from support import assert_fails, command, gguf_file, inspect, run, safetensors_file
+from support.checkpoint_files import put, torch_bytes
+from support.checkpoint_files import tensor as view_of
 from support.measure import measure
 from support.synthetic import ONE_GIGABYTE, llama_gguf
 
@@ -252,3 +254,19 @@ def test_statistics_match_numpy(tmp_path):
         line for line in run("inspect", model, "--stats").stdout.splitlines() if line.startswith("odd")
     )
     assert row.split()[-3:] == ["2", "1", "2"]
+
+
+def test_a_key_need_fit_only_one_side(tmp_path):
+    w = view_of(noise(2, 3))
+    train = put(tmp_path / "train.pt", torch_bytes({"model": {"w": w}, "ema": {"w": w}}))
+    flat = put(tmp_path / "flat.pt", torch_bytes({"w": w}))
+    compare(train, flat, "--key", "model", status=0)
+    compare(flat, train, "--key", "model", status=0)
+    assert_fails("compare", flat, flat, "--key", "model", says="'model'", status=2)
+
+
+def test_the_page_does_not_replace_the_recipe(tmp_path, pair):
+    recipe, files = tmp_path / "recipe.json", pair({"a": noise(2)}, {"b": noise(2)})
+    recipe.write_text('{"rules": [{"a": "a", "b": "b"}]}')
+    words = ["compare", *files, "--recipe", recipe, "--html", recipe]
+    assert_fails(*words, says="overwrite an input", status=2, untouched=tmp_path)

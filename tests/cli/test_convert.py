@@ -77,6 +77,16 @@ def test_fp8_weights_are_widened_with_their_scales(tmp_path):
     run("convert", source, tmp_path / "out", "--dtype", "f16")
     assert_identical(safetensors_file.read(tmp_path / "out"), {"l.weight": np.full((2, 4), 6, "f2")})
     assert json.loads((tmp_path / "out/config.json").read_text()) == {}
+    assert_fails("convert", source, tmp_path / "8", "--dtype", "f8_e5m2", says="scales", untouched=tmp_path)
+
+
+def test_older_weights_that_would_be_loaded_first_get_a_warning(tmp_path, folder):
+    run("convert", folder, tmp_path / "out")
+    assert "loaders will take it" in run("convert", folder, tmp_path / "out", "--to", "torch").stderr
+
+
+def test_a_key_is_only_for_torch(tmp_path, folder):
+    assert_fails("convert", folder, tmp_path / "m.npz", "--key", "model", says="--key", untouched=tmp_path)
 
 
 def test_a_folder_keeps_its_side_files(tmp_path, folder):

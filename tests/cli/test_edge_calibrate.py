@@ -166,3 +166,28 @@ def test_the_output_does_not_depend_on_the_threads(many):
     for out in outputs:
         run("quantize", graph.save(model), out, "int8", "--input_data", data, "--threads", out.stem)
     assert outputs[0].read_bytes() == outputs[1].read_bytes()
+
+
+def test_a_listed_sample_is_not_replaced(model, tmp_path):
+    listed = write("list", tmp_path, SAMPLES)
+    sample = listed.read_text(encoding="utf-8-sig").split()[0]
+    arguments = ["calibrate", "--input_model", model, "--output_model", sample, "--input_data", listed]
+    assert_fails(*arguments, says="overwrite an input", untouched=tmp_path, cwd=tmp_path)
+
+
+def test_an_inverted_range_is_refused(tmp_path):
+    graph = Graph()
+    graph.add("NEG", [graph.input("x", [1])], {"y": [1]})
+    np.save(tmp_path / "x.npy", F([[1], [5]]))
+    options = ["--input_data", tmp_path / "x.npy", "--min_percentile", 99, "--max_percentile", 1]
+    model = graph.save(tmp_path / "m.circle")
+    assert_fails("quantize", model, "uint8", *options, says="inverted", untouched=tmp_path)
+
+
+def test_the_output_is_named_after_the_type_and_must_be_one_that_litert_runs(tmp_path):
+    graph = Graph()
+    graph.add("ADD", [graph.input("x", [1]), "x"], {"y": [1]})
+    model = graph.save(tmp_path / "m.tflite")
+    assert_fails("quantize", model, "int16x8", "--output_type", "uint8", says="int8", untouched=tmp_path)
+    run("quantize", model, "int8", 2)
+    assert (tmp_path / "m-int8.tflite").exists()

@@ -1,4 +1,4 @@
-"""Programs read our JSON, so its keys are held to tests/api/json_keys.txt. Keys may be added, never removed."""
+"""Programs read our JSON, so its keys are held to tests/api/json_keys.txt. They may only be added."""
 
 import json
 

@@ -145,7 +145,7 @@ LIMITS = {
     "axes": (lambda: recipe({"a": f"w: ({spelt('x{}', 49)})", "b": None}), "at most 48"),
     "tensors on a side": (lambda: recipe({"a": spelt("w{}", 65).split(), "b": None}), "at most 64"),
     "expression nesting": (
-        lambda: recipe({"a": "w: (n m)", "b": "w: n m"}, vars={"n": "(" * 129 + "1" + ")" * 129}), "limit of 128"),
+        lambda: recipe(vars={"n": "(" * 129 + "1" + ")" * 129}), "limit of 128"),
 }  # fmt: skip
 
 

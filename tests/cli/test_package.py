@@ -112,6 +112,9 @@ def graph(operator, x, y, extra=(), **attributes):
         (graph("Relu", ["n", "n"], ["n", "n"]), 0, "dims: [ -1, -1 ]", "more than one"),
         (graph("Relu", ["n", 2], ["m", 2]), 0, "dims: [ -1, 2 ]", "nothing shows"),
         (graph("Softmax", ["n", 2], ["n", 2], axis=0), 0, "dims: [ -1, 2 ]", "through Softmax"),
+        (graph("Trilu", ["n", 2], ["n", 2]), 0, "dims: [ -1, 2 ]", "through Trilu"),
+        (graph("Trilu", ["n", 2, 2], ["n", 2, 2]), 64, "dims: [ 2, 2 ]", "dynamic batching"),
+        (graph("ScatterElements", ["n", 2], ["n", 2], [[[0]]] * 2), 0, "dims: [ -1, 2 ]", "through Scatter"),
         (graph("Tile", ["n", 2], ["n", "k"], [[1, 2]]), 64, "} ] dynamic_batching", "left for Triton"),
         (graph("Pad", ["n", 2], ["n", "n"], [[0, 1, 0, 2]]), 64, "dims: [ 5 ]", "dynamic batching"),
         (graph("Tile", ["n", 2], ["n", "n"], [[1, 2]]), 1, "} ] instance_group", "left for Triton"),
@@ -225,3 +228,13 @@ def test_a_folder_with_no_models_and_wrong_usage(tmp_path):
     linear(tmp_path / "b.onnx")
     for option, text in [("--name", "one"), ("--name", "../up"), ("--shape", "x"), ("--kind", "tpu")]:
         assert_fails("package", tmp_path, option, text, says=option, status=2, untouched=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("equation", "batch"), [("ij,kj->ij", 0), ("ij,ij->ij", 64), ("i...,i...->i...", 64)]
+)
+def test_an_einsum_over_the_batch(tmp_path, equation, batch):
+    attribute = ox.message((1, "equation"), (4, equation), (20, 3))
+    einsum = node("Einsum", "xx", "y") + ox.message((5, attribute))
+    run("package", ox.write(tmp_path / "m.onnx", [einsum], [value("x", ["n", 2])], [value("y", ["n", 2])]))
+    assert f"max_batch_size: {batch} " in config_of(tmp_path / "m")

@@ -1,6 +1,7 @@
 """--part and --resume. The real launchers are in tests/conformance/main/test_cluster.py."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -226,3 +227,12 @@ def test_a_model_that_is_newer_than_the_shards_is_compared_in_full(inputs, tmp_p
     assert "0 left" in run(*argv).stderr
     write_weights(source, edit_one_weight)
     assert_fails(*argv, says="tensor 'w4'", untouched=tmp_path)
+
+
+def test_a_part_reports_the_error_of_its_own_tensors(tmp_path):
+    words = ["quantize", synthetic.llama_gguf(tmp_path / "m.gguf"), tmp_path / "out.gguf", "Q4_0", "--pure"]
+    whole, part = (
+        float(re.search(r"Q4_0 .* error (\S+)%", run(*words, "--max-shard-size", "100KB", *more).stdout)[1])
+        for more in ([], ["--part", "1/3"])
+    )
+    assert part == pytest.approx(whole, rel=0.05)

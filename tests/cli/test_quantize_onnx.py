@@ -232,3 +232,22 @@ def test_package_refusals(model, tmp_path):
     )
     network(model, up=np.full((70, 90), np.nan, "f4"))
     assert_fails("package", model, "-o", tmp_path / "r", "--quantize", "int8", says="NaN", untouched=tmp_path)
+
+
+def test_fp16_tells_what_clamping_lost(tmp_path, out):
+    model = network(tmp_path / "m.onnx", up=np.full((70, 90), 2 * 65504, "f4"))
+    said = run("quantize", model, out, "fp16")
+    assert "50.00%" in said.stdout and "weight 'up'" in said.stderr
+    assert "weight 'up'" in run("package", model, "--quantize", "fp16").stderr
+
+
+@pytest.mark.parametrize(
+    ("operator", "factor", "kind"),
+    [("Div", 1e5, "F32"), ("Mul", 1e-9, "F32"), ("Mul", -1e30, "F16"), ("Div", 8, "F16")],
+)
+def test_fp16_keeps_a_factor_that_it_cannot_hold(tmp_path, out, operator, factor, kind):
+    nodes = [node(operator, "xc", "h"), node("MatMul", "hw", "y")]
+    constants = [tensor("c", np.array(factor, "f4")), tensor("w", random(4, 8))]
+    model = write(tmp_path / "m.onnx", nodes, [value("x", [1, 4])], [value("y", [1, 8])], constants)
+    run("quantize", model, out, "fp16")
+    assert types(out) == {"c": kind, "w": "F16"}

@@ -264,3 +264,15 @@ def test_random_recipes_match_numpy_and_reverse(tmp_path_factory, case):
 )
 def test_what_json_does_not_allow_is_named(tmp_path, text, says):
     Workshop(tmp_path).refuses(text, {"w": numbered(2)}, says=["recipe.json", "line 1", says])
+
+
+@pytest.mark.parametrize(
+    ("rule", "says"),
+    [
+        ({"a": "w", "b": "x:c r"}, "space between the colon"),
+        ({"a": "w: r c", "b": "x"}, "one side only"),
+        ({"a": "w", "b": "w", "scale": 0}, "cannot be reversed"),
+    ],
+)
+def test_slips_in_a_rule(tmp_path, rule, says):
+    Workshop(tmp_path).refuses([rule], {"w": numbered(2, 3)}, *["--reverse"] * ("scale" in rule), says=says)

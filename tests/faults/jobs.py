@@ -104,6 +104,6 @@ JOBS = {
     "circle": Job([edge], "quantize m.circle out.circle uint8 --input_data samples.npy"),
     "tflite": Job([edge], "quantize m.tflite out.tflite int8 --input_data samples.npy --html page.html"),
     "optimize": Job([saved_model], "optimize -I saved -O out"),
-    "optimize for kunpeng": Job([saved_model], "optimize -I saved -O out --target kunpeng embed layout_matmul"),
+    "kunpeng": Job([saved_model], "optimize -I saved -O out --target kunpeng embed layout_matmul"),
     "dump": Job([edge], "dump m.circle --tensors_to_hdf5 out.h5"),
 }  # fmt: skip

@@ -29,7 +29,7 @@ static const symmetric_plan q5_0_plan = {0.4F, 8, {-16.35F, 15.05F, -16.95F, 14.
 
 static const symmetric_plan q3_k_plans[2] = {
     {0.7F,  2, {-4.25F, -3.3F}},
-    {0.25F, 7, {-4.25F, -5.25F, -3.25F, -3.8F, 4.3F, -4.7F, -2.9F}},
+    {0.15F, 7, {-4.25F, -5.25F, -3.25F, -3.8F, 4.3F, -4.7F, -2.9F}},
 };
 static const symmetric_plan q6_k_plans[2] = {
     {1.3F, 5, {-32.05F, 31, 30, 29.05F, -32.5F}},

@@ -31,7 +31,10 @@ static int add_rule(tp_arena *arena, const char *text, tp_overrides *overrides, 
     TP_TRY(tp_type_parse(equals + 1, &rule.type, err));
     TP_TRY(check_type(rule.type, err));
     const char *caseless = tp_arena_printf(arena, "(?i)%.*s", (int)(equals - text), text);
-    TP_TRY(caseless ? tp_regex_compile(arena, caseless, &rule.pattern, err) : tp_fail_memory(err));
+    /* First as it was typed, for an error to quote. */
+    TP_TRY(caseless ? tp_regex_compile(arena, caseless + strlen("(?i)"), &rule.pattern, err)
+                    : tp_fail_memory(err));
+    TP_TRY(tp_regex_compile(arena, caseless, &rule.pattern, err));
     return TP_PUSH(arena, &overrides->rules, err, rule);
 }
 

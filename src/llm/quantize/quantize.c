@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "format/ggml/ggml.h"
 #include "format/shard_name.h"
 #include "llm/quantize/job.h"
 #include "llm/quantize/naming.h"
@@ -114,6 +115,9 @@ static int plan_variant(tp_quantize_job *job, tp_variant *variant, const char *o
 {
     TP_TRY(tp_quantize_output_path(job->arena, job->source, out, variant->label, job->variants.count > 1,
                                    &variant->path, err));
+    if (tp_ggml_is_legacy(job->source) && tp_ends_with_nocase(variant->path, ".bin"))
+        tp_warn(job->context, "%s will be a GGUF, whatever its name; quantize-dir keeps the legacy format",
+                variant->path);
     variant->label = variant->preset ? variant->preset->name : "measured mix";
     TP_TRY(tp_variant_choose(job, variant, err));
     return variant->preset ? tp_variant_build(job, variant, err) : tp_variant_fit_target(job, variant, err);

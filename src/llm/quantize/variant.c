@@ -101,7 +101,8 @@ static int set_keys(const tp_quantize_job *job, const tp_variant *variant, tp_er
     for (size_t i = 0; i < old->items.count; i++) {
         const tp_metadata_item *item = &old->items.items[i];
         if (strcmp(item->key, TP_LLM_FILE_TYPE_KEY) != 0 &&
-            strcmp(item->key, TP_LLM_QUANTIZATION_VERSION_KEY) != 0)
+            strcmp(item->key, TP_LLM_QUANTIZATION_VERSION_KEY) != 0 &&
+            !tp_metadata_find(&job->overrides.keys, item->key))
             TP_TRY(tp_metadata_set(keys, item->key, item->value, err));
     }
     TP_TRY(tp_llm_set_file_type(variant->model, err));

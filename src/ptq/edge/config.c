@@ -163,12 +163,18 @@ static int read_layers(loader *l, const tp_json *root)
 }
 
 /* As in ONE's wrapper, the file's default granularity counts only where all stages run in one go. */
-static void choose_usual(const tp_edge_options *options, const tp_json *root, tp_edge_config *config)
+static int choose_usual(const tp_edge_options *options, const tp_json *root, tp_edge_config *config,
+                        tp_error *err)
 {
     const char *word = tp_json_text(tp_json_get(root, "default_granularity"));
     config->usual = precision_of(options->type, options->granularity);
-    if (options->action == TP_EDGE_ONE && !options->granularity && word && tp_same_name(word, "channel"))
-        config->usual.per_channel = true;
+    if (options->action != TP_EDGE_ONE || options->granularity || !word || tp_same_name(word, "layer"))
+        return 0;
+    config->usual.per_channel = true;
+    return tp_same_name(word, "channel")
+               ? 0
+               : tp_fail_input(err, "%s: \"default_granularity\" is \"layer\" or \"channel\"",
+                               options->config);
 }
 
 static int read_edges(const loader *l, tp_edge_types given, const tp_circle_tensors *edges, const char *side,
@@ -213,7 +219,7 @@ int tp_edge_config_load(tp_arena *arena, const tp_edge_options *options, const t
         return tp_fail_memory(err);
     if (options->config)
         TP_TRY(tp_json_load(arena, options->config, &root, err));
-    choose_usual(options, root, config);
+    TP_TRY(choose_usual(options, root, config, err));
     for (size_t i = 0; i < graph->operators.count; i++)
         config->layers[i] = config->usual;
     int status = root ? read_layers(&l, root) : 0;

@@ -312,6 +312,11 @@ static int type_outputs(const quantizer *q)
         if (!is_activation(inner))
             continue;
         TP_TRY(check_edge(q, inner, q->config->outputs[i]));
+        if (inner->type == TP_TYPE_I16 && q->config->outputs[i] == TP_TYPE_U8)
+            return tp_fail_input(q->err,
+                                 "output '%s' is computed in int16, which LiteRT cannot turn into uint8; "
+                                 "give --output_type int8, int16 or float32",
+                                 inner->name);
         TP_TRY(provide(q, output, q->config->outputs[i], NULL));
         if (*output == inner || !q->edit->links[inner->index].producer)
             continue;

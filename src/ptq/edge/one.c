@@ -32,7 +32,12 @@ static int quantize_activation(const stage *s, tp_circle_tensor *tensor, tp_type
     tp_range range = {q->min.items[0], q->max.items[0]};
     if (!tp_range_is_finite(range))
         return tp_fail_input(s->err,
-                             "tensor '%s': its recorded range, %g to %g, is not finite; check the samples",
+                             "tensor '%s': its recorded range, %g to %g, is not finite; check the samples, "
+                             "and the model for infinite constants",
+                             tensor->name, range.min, range.max);
+    if (range.min > range.max)
+        return tp_fail_input(s->err,
+                             "tensor '%s': its recorded range, %g to %g, is inverted; check the percentiles",
                              tensor->name, range.min, range.max);
     return tp_edit_set_grid(s->edit, tensor, type, tp_grid_of_one(range, type), s->err);
 }

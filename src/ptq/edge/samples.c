@@ -171,8 +171,11 @@ static int open_arrays(const tp_model *file, const tp_circle *circle, tp_samples
         const tp_circle_tensor *input = samples->inputs->items[m];
         uint64_t count = 0;
         arrays[m] = find_array(file, circle, m);
-        int status = arrays[m] ? count_in_array(arrays[m], input, &count, err)
-                               : tp_fail_input(err, "no array has its name or is called arr_%zu", m);
+        int status =
+            arrays[m]
+                ? count_in_array(arrays[m], input, &count, err)
+                : tp_fail_input(
+                      err, "no array has its name or is called arr_%zu; an npz needs one for each input", m);
         if (status == 0 && m > 0 && count != samples->count)
             status = tp_fail_input(err, "it has %" PRIu64 " samples, but input 0 has %" PRIu64, count,
                                    samples->count);
@@ -223,7 +226,7 @@ static int open_file(tp_arena *arena, tp_sample_format format, const tp_circle *
 int tp_samples_open(tp_arena *arena, const tp_calibration_options *options, const tp_circle *circle,
                     tp_outputs *outputs, const tp_context *context, tp_samples *samples, tp_error *err)
 {
-    *samples = (tp_samples){.name = options->data, .inputs = &circle->graphs->inputs};
+    *samples = (tp_samples){.name = options->data, .inputs = &circle->graphs->inputs, .outputs = outputs};
     if (samples->inputs->count == 0)
         return tp_fail_input(err, "%s: the model has no inputs to feed samples to", circle->source->name);
     if (!options->data) {
@@ -231,7 +234,8 @@ int tp_samples_open(tp_arena *arena, const tp_calibration_options *options, cons
                 "NO CALIBRATION DATA: the ranges come from %d RANDOM samples, so the model will be good for "
                 "timing only, and its ANSWERS WILL BE WRONG; give real samples with --input_data",
                 RANDOM_SAMPLES);
-        *samples = (tp_samples){"random data", samples->inputs, RANDOM_SAMPLES, true, read_random, NULL};
+        *samples =
+            (tp_samples){"random data", samples->inputs, RANDOM_SAMPLES, true, read_random, NULL, outputs};
         return 0;
     }
     int status = open_file(arena, options->format, circle, context, samples, err);

@@ -16,6 +16,7 @@ struct tp_samples {
     int (*read)(const tp_samples *samples, uint64_t sample, size_t input, float *dst, tp_worker *worker,
                 tp_error *err);
     const void *state;
+    tp_outputs *outputs; /* which must not replace a sample's file */
 };
 
 /* Keeps the files from being replaced by one of `outputs`. */

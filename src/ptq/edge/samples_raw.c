@@ -65,7 +65,7 @@ static int add_file(tp_arena *arena, tp_samples *samples, pieces *all, const cha
     samples->count += first + count == samples->inputs->count;
     samples->read = read_raw;
     samples->state = all->items;
-    return 0;
+    return tp_outputs_protect(samples->outputs, path, err);
 }
 
 static int add_line(tp_arena *arena, tp_samples *samples, pieces *all, char *line, tp_error *err)

@@ -1,4 +1,5 @@
 /* What happened to each weight, for the summary and the page. */
+#include "ptq/onnx/half_values.h"
 #include "ptq/onnx/job.h"
 #include "report/result.h"
 
@@ -100,4 +101,11 @@ int tp_onnx_summarize(const tp_onnx_job *job, const tp_quantized_model *written,
         TP_TRY(tp_quantize_result_add_tensor(*result, &tensor, err));
     }
     return 0;
+}
+
+void tp_onnx_warn_of_damage(const tp_onnx_job *job)
+{
+    for (size_t i = 0; i < job->outcomes.count; i++)
+        if (job->outcomes.items[i]->note == tp_half_clamped)
+            tp_warn(job->context, "weight '%s': %s", job->outcomes.items[i]->source->name, tp_half_clamped);
 }

@@ -11,6 +11,8 @@ enum {
     ATTRIBUTE_KIND_TENSOR = 4
 };
 
+const char tp_half_clamped[] = "values beyond 65504 were clamped; --exclude keeps them";
+
 /* Infinities are at home in masks, so they are left out of the error. */
 static int measure_with_infinities(const tp_outcome *outcome, float *exact, float *rounded, size_t count,
                                    tp_error_sums *sums, tp_error *err)
@@ -40,6 +42,27 @@ static int measure(const tp_outcome *outcome, float *exact, const void *halves, 
     return measure_with_infinities(outcome, exact, rounded, count, sums, err);
 }
 
+static bool is_mask(float value)
+{
+    return fabsf(value) >= 1e9F;
+}
+
+/* Brings back the true values, so that the error counts what was lost. A mask loses nothing. */
+static int undo_clamping(tp_outcome *outcome, uint64_t first, size_t count, float *values, tp_worker *worker,
+                         tp_error *err)
+{
+    float exact[CHUNK_VALUES];
+    bool has_lost = false;
+    TP_TRY(tp_tensor_read(outcome->source, first, count, exact, worker, err));
+    for (size_t i = 0; i < count; i++) {
+        values[i] = is_mask(exact[i]) ? values[i] : exact[i];
+        has_lost |= fabsf(values[i]) > 65504 && !is_mask(values[i]);
+    }
+    tp_outcome_add(outcome, (tp_error_sums){0, 0},
+                   has_lost ? tp_half_clamped : "its mask values became 65504");
+    return 0;
+}
+
 static int read_halves(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
                        tp_error *err)
 {
@@ -49,18 +72,18 @@ static int read_halves(const tp_tensor *tensor, uint64_t first, size_t count, vo
     TP_TRY(values ? tp_tensor_read(tensor->input, first, count, values, worker, err) : tp_fail_memory(err));
     memset(values + count, 0, (padded - count) * sizeof *values);
     tp_error_sums sums = {0, 0};
-    bool clamped = false;
     for (size_t done = 0; done < count; done += CHUNK_VALUES) {
         size_t length = tp_min(CHUNK_VALUES, count - done);
         char *halves = (char *)dst + 2 * done;
-        clamped |= tp_channels_get()->clamp_to_half(values + done, tp_round_up(length, TP_STRIP_WIDTH));
+        bool clamped = tp_channels_get()->clamp_to_half(values + done, tp_round_up(length, TP_STRIP_WIDTH));
         tp_kernels_get()->encode[TP_TYPE_F16](values + done, NULL, halves, length);
+        if (outcome && clamped)
+            TP_TRY(undo_clamping(outcome, first + done, length, values + done, worker, err));
         if (outcome)
             TP_TRY(measure(outcome, values + done, halves, length, &sums, worker, err));
     }
     if (outcome)
-        tp_outcome_add(outcome, sums,
-                       clamped ? "values beyond 65504 were clamped; --exclude keeps them" : NULL);
+        tp_outcome_add(outcome, sums, NULL);
     return 0;
 }
 
@@ -124,5 +147,18 @@ int tp_half_is_setting(const tp_tensor *values, bool *is_setting, tp_error *err)
     TP_TRY(tp_tensor_get_floats(values, 0, values->count, numbers, err));
     for (size_t i = 0; i < values->count; i++)
         *is_setting &= numbers[i] == 0 || (fabsf(numbers[i]) >= 0x1p-24F && fabsf(numbers[i]) <= 65504);
+    return 0;
+}
+
+int tp_half_is_lost_factor(const tp_flow_step *step, size_t input, bool *is_lost, tp_error *err)
+{
+    const tp_flow_value *factor = tp_flow_input(step, input);
+    const tp_tensor *values = factor && factor->tensor ? tp_onnx_values(factor->tensor) : NULL;
+    float number;
+    if (!values || values->count != 1 || values->type != TP_TYPE_F32 || !tp_flow_is(step, " Div Mul "))
+        return 0;
+    TP_TRY(tp_tensor_get_floats(values, 0, 1, &number, err));
+    bool makes_mask = is_mask(number) && tp_flow_is(step, " Mul ");
+    *is_lost |= number != 0 && !makes_mask && (fabsf(number) < 0x1p-14F || fabsf(number) > 65504);
     return 0;
 }

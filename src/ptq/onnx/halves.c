@@ -61,6 +61,8 @@ static int choose_precision(const converter *c, const tp_flow_step *step, bool *
     if (tp_flow_is(step, " Constant "))
         return 0;
     tp_half_origin origin = tp_half_trace(step, c->origins, &is_fragile);
+    for (size_t i = 0; i < 2; i++)
+        TP_TRY(tp_half_is_lost_factor(step, i, &is_fragile, c->err));
     const char *reason = tp_onnx_patterns_refuse(c->job, step);
     *is_half = !reason && !is_fragile && tp_half_is_allowed(step);
     if (!*is_half && !reason && !(reason = tp_onnx_operator_reason(c->job, step)))

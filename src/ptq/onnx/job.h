@@ -44,6 +44,9 @@ int tp_onnx_job_begin(tp_arena *arena, const tp_quantize_onnx_options *options, 
 /* Edits the model's tree. Once that is in a writer, tp_packs_write() must come before the stream runs. */
 int tp_onnx_job_plan(tp_onnx_job *job, tp_model *model, tp_error *err);
 
+/* For after the weights have been written. */
+void tp_onnx_warn_of_damage(const tp_onnx_job *job);
+
 /* Between the files of this folder. */
 
 int tp_onnx_plan_integers(tp_onnx_job *job, tp_error *err);

@@ -57,6 +57,7 @@ static int write_model(tp_onnx_job *job, const char *path, tp_quantize_result **
         TP_TRY(tp_onnx_start_page(job, writer.outputs, path, &report, err));
     TP_TRY(tp_packs_write(&job->packs, &writer, err));
     TP_TRY(tp_stream_run(&writer.stream, err));
+    tp_onnx_warn_of_damage(job);
     if (report)
         TP_TRY(tp_report_write(report, err));
     TP_TRY(tp_onnx_summarize(job, &written, result, err));

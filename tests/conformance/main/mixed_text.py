@@ -2,7 +2,8 @@
 
 ASCII = [
     "Hello world, it's a test: we've 1234567 apples, 3.14159 pies and 42 more; THEY'RE gone, I'm told.",
-    "def f(x_1, *args):\n\tif x_1 >= 0x1F and args[0] != '\\n':\n        return {\"a\": [1, 22, 333]}  # ok\r\n\r\n",
+    "def f(x_1, *args):\n\tif x_1 >= 0x1F and args[0] != '\\n':\n"
+    '        return {"a": [1, 22, 333]}  # ok\r\n\r\n',
     "a  b   c    d        e\n\n\nf \t g\n \n h",
     "  leading and trailing blanks   ",
     "camelCaseWord HTTPServer snake_case path/to/file.txt https://example.org/?q=1&r=2024",

@@ -44,7 +44,7 @@ def awkward_rows(random, shape):
 
 @pytest.fixture(scope="module")
 def samples(folder, gpt2):
-    """Small files that quantize as gpt2 does: some real rows of each matrix, or other values in their place."""
+    """Small files that quantize as gpt2 does: some real rows of each matrix, or stand-ins for them."""
     model, random = gguf_file.read(gpt2), np.random.default_rng(0)
     fillers = {
         "real": lambda rows: rows,

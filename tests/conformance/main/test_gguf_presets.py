@@ -160,7 +160,12 @@ def test_whole_files_are_identical(tmp_path, model, arguments):
 def test_pruning(tmp_path, model):
     ours, flags = tmp_path / "ours.gguf", ["--prune-layers", "0,3,4"]
     run("quantize", *flags, model, ours, "Q8_0")
-    assert stored(ours) == stored(llamacpp.quantize(model, tmp_path / "theirs.gguf", "Q8_0", *flags))
+    # llama-quantize b9222 renumbers the layers but keeps the values of the first ones, so its file of the
+    # whole model is the judge.
+    whole = stored(llamacpp.quantize(model, tmp_path / "theirs.gguf", "Q8_0"))
+    kept = [1, 2, 5, 6, 7]
+    old_names = {name: re.sub(r"\d+", lambda n: str(kept[int(n[0])]), name) for name in stored(ours)}
+    assert stored(ours) == {name: whole[old] for name, old in old_names.items()}
     assert_runs(ours)
     run("quantize", *flags, model, ours, "Q4_K_M")
     assert types_of(ours) == types_of(llamacpp.quantize(model, tmp_path / "theirs.gguf", "Q4_K_M", *flags))

@@ -37,6 +37,10 @@ def quantize_both(path, kind, folder):
     return ours, theirs
 
 
+def stem(name):
+    return name.lower().removesuffix("_q4").removesuffix("_transposed")
+
+
 def four_bit_weights(path):
     """{the float weight's name: its decoded values, as [N, K]}, by the operator's own definition."""
     model = onnx.load(path)
@@ -48,15 +52,13 @@ def four_bit_weights(path):
             packed, scales = (numpy_helper.to_array(stored[name]) for name in node.input[1:3])
             codes = np.stack([packed & 15, packed >> 4], -1).reshape(sizes["N"], -1, sizes["block_size"])
             values = (codes.astype("f4") - 8) * scales.reshape(sizes["N"], -1, 1)
-            decoded[node.input[1].removesuffix("_Q4").removesuffix("_transposed")] = values.reshape(
-                sizes["N"], -1
-            )[:, : sizes["K"]]
+            decoded[stem(node.input[1])] = values.reshape(sizes["N"], -1)[:, : sizes["K"]]
     return decoded
 
 
 def squared_error_ratio(path, ours, theirs):
     """Over the matrices that both sides packed."""
-    exact = {tensor.name: tensor for tensor in onnx_peer.without_gemm(path).graph.initializer}
+    exact = {stem(tensor.name): tensor for tensor in onnx_peer.without_gemm(path).graph.initializer}
     sides = [four_bit_weights(side) for side in (ours, theirs)]
     names = sides[0].keys() & sides[1].keys()
     assert len(names) >= len(sides[1]) - 1 and names
