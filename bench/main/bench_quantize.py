@@ -120,7 +120,7 @@ def compare_headline(report, case):
     report.speed(f"{name}, ours with AVX2", avx2, peer, at_least=None if plain else AVX2_TARGET)
     report.beside_copy(name, ours, report.copy_of(case.model), at_most=TIMES_CP if plain else None)
     if not plain:
-        two, one = ours if THREADS == 2 else case.time_ours(3, 2), case.time_ours(3, 1)
+        two, one = ours if THREADS == 2 else case.time_ours(5, 2), case.time_ours(5, 1)
         report.speed(f"{name}, our two threads beside one", two, one, at_least=TWO_THREADS_TARGET)
 
 

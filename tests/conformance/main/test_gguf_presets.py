@@ -168,7 +168,9 @@ def test_pruning(tmp_path, model):
     assert stored(ours) == {name: whole[old] for name, old in old_names.items()}
     assert_runs(ours)
     run("quantize", *flags, model, ours, "Q4_K_M")
-    assert types_of(ours) == types_of(llamacpp.quantize(model, tmp_path / "theirs.gguf", "Q4_K_M", *flags))
+    run("quantize", *flags, model, tmp_path / "pruned.gguf", "COPY")
+    theirs = llamacpp.quantize(tmp_path / "pruned.gguf", tmp_path / "theirs.gguf", "Q4_K_M")
+    assert types_of(ours) == types_of(theirs)
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-tensor-first-split"]])

@@ -86,6 +86,7 @@ def test_bad_input_is_an_error(kp, call, says):
 
 def test_a_variable_that_is_no_table_is_an_error(kp):
     integers = tf.Variable(TABLE.astype(np.int32))
+    integers.sparse_read(0)  # see docs/optimize.md: TensorFlow itself may abort on a first read of this kind
     with pytest.raises(tf.errors.InvalidArgumentError, match="float32"):
         kp.KPFusedEmbeddingWithHashBucket(**hashed(weights=integers.handle)[1])
     absent = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[100, 5], shared_name="absent")
