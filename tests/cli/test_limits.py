@@ -12,6 +12,7 @@ import pytest
 
 from support import SANITIZED, assert_fails, gguf_file, hf_folder, onnx_file, run, safetensors_file
 from support.checkpoint_files import Raw, ckpt_entry, field, opcodes, tensor, torch_members, zip_bytes
+from support.circle_file import Graph
 
 MEMORY_CAP, SECONDS_CAP = 1_500_000_000, 30
 TEXT, TENSORS, NESTING = 100_000_000, 1_000_000, 128
@@ -116,7 +117,15 @@ def ggml(tokens):
     return put("m.bin", struct.pack("<I7i", 0x67676D6C, tokens, 128, 256, 4, 1, 32, 1), 4 * tokens)
 
 
+def activations(count):
+    graph = Graph()
+    graph.add("NEG", [graph.input("x", [count])], {"y": [count]})
+    return ["quantize", graph.save(Path("m.circle")), "uint8", "--quiet"]
+
+
 LIMITS = {
+    "an edge tensor": (lambda: activations(2**28 + 1), "2^28"),
+    "live activations": (lambda: activations(2**27 + 1), "2^28"),
     "rank": (lambda: shaped([1] * 17), "limit of 16"),
     "values": (lambda: shaped([2**24, 2**24 + 1]), "limit of 2^48"),
     "tensors": (many_tensors, "limit of 1000000"),

@@ -219,6 +219,10 @@ static int plan_memory(tp_arena *arena, tp_net *net, tp_error *err)
         net->block_offsets[i] = net->memory;
         net->memory += size;
     }
+    if (net->memory > TP_NET_MAX_VALUES)
+        return tp_fail(err, TP_ERR_UNSUPPORTED,
+                       "the activations of one sample take %s, over the limit of 2^28 values",
+                       tp_size_text(net->memory * sizeof(float)).text);
     return 0;
 }
 

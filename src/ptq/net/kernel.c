@@ -53,7 +53,8 @@ int tp_net_count(const tp_shape *shape, size_t *count, tp_error *err)
     uint64_t bound = 1;
     for (unsigned i = 0; i < shape->rank; i++)
         if (!tp_multiply(bound, tp_max(shape->dims[i], 1), &bound) || bound > TP_NET_MAX_VALUES)
-            return tp_fail(err, TP_ERR_UNSUPPORTED, "the shape %s is too large to run",
+            return tp_fail(err, TP_ERR_UNSUPPORTED,
+                           "the shape %s is too large to run: the limit is 2^28 values",
                            tp_shape_text(shape).text);
     *count = tp_net_product(shape, 0, shape->rank);
     return 0;

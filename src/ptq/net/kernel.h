@@ -29,7 +29,12 @@ enum {
     TP_LANES = 8
 };
 
-#define TP_NET_MAX_VALUES INT32_MAX
+/* In one tensor, and in all activations that are live at once: a gigabyte of floats. */
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#define TP_NET_MAX_VALUES (1 << 18) /* larger models are only slower */
+#else
+#define TP_NET_MAX_VALUES (1 << 28)
+#endif
 
 #define TP_NET_REQUIRE(condition, ...)              \
     do {                                            \
