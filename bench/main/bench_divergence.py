@@ -18,6 +18,7 @@ CASES = [
         for preset in ("Q4_K_M", "Q2_K", "Q3_K_S", "Q5_K_M", "Q6_K", "IQ4_XS")
         for suffix in ("", "+imatrix")
     ),
+    "gpt2:Q3_K_M",
     "SmolLM2:Q4_K_M",
     "SmolLM2:IQ4_NL",
     "SmolLM2:Q3_K_S+imatrix",

@@ -149,13 +149,13 @@ def test_a_bad_network_changes_nothing(hub, model, tmp_path, monkeypatch, faults
 
 
 def test_the_hub_is_asked_again_only_when_its_address_expires(hub, model, tmp_path):
+    used = set()
+
     def expire_when_reused(handler, body):
-        uses = sum(request.host == "storage" for request in hub.requests)
-        if uses > sum(
-            f"/resolve/{hub.revisions['main']}/{WEIGHTS}" in request.path for request in hub.requests
-        ):
+        if handler.path in used:
             hub.faults[WEIGHTS].clear()
             return handler.reply(403)
+        used.add(handler.path)
         return handler.reply_with_range(body)
 
     hub.token = "secret"

@@ -7,6 +7,7 @@ redirect to a second server that stands for the storage network, and file lists 
 import contextlib
 import functools
 import hashlib
+import itertools
 import json
 import os
 import threading
@@ -50,6 +51,7 @@ class MockHub:
         self.commits, self.revisions, self.faults, self.requests = {}, {}, {}, []
         self.downloads = []  # (path, Range header) of each body asked for
         self.token, self.gated, self.has_tree = None, False, True
+        self.serials = itertools.count()  # no two signed addresses are the same
         self.closing = threading.Event()
         self.servers = {name: ThreadingHTTPServer(("127.0.0.1", 0), Handler) for name in ("hub", "storage")}
         for name, server in self.servers.items():
@@ -172,7 +174,7 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"X-Repo-Commit": commit, "X-Linked-ETag": f'"{blob_name(path, data)}"'}
         if path.endswith(SMALL_FILES):
             return self.reply(307, b"Redirecting", headers | {"Location": location})
-        location = f"{hub.url('storage')}{location}?signature=secret"
+        location = f"{hub.url('storage')}{location}?signature=secret{next(hub.serials)}"
         self.reply(302, b"Redirecting", headers | {"Location": location, "X-Linked-Size": len(data)})
 
     def content(self, commit, path):

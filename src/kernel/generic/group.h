@@ -23,8 +23,8 @@ static vf load_importance(const float *importance, size_t length, vf *w)
  * model more than the squared error shows. The floor under the importance keeps values that the calibration
  * never used close to what they were.
  *
- * Q6_K without importance squares the second term. It is the type of output layers, whose large values tend
- * to meet the largest activations, and its grid is fine enough to favour them at little cost. */
+ * Without importance, Q6_K and IQ4 square the second term. Large values tend to meet the largest activations,
+ * and these grids can favour them at little cost. */
 INLINE void weigh_block(const batch *b, const layout *type, float emphasis, vf *w)
 {
     const vf *x = b->x;
@@ -44,8 +44,8 @@ INLINE void weigh_block(const batch *b, const layout *type, float emphasis, vf *
     } else {
         UNROLL_SEARCH
         for (size_t i = 0; i < type->length; i++)
-            w[i] = type == &q6_k ? v_fma(x[i] * slope, x[i] * slope, v_set(1))
-                                 : v_fma(v_abs(x[i]), slope, v_set(1));
+            w[i] = type == &q6_k || type->levels ? v_fma(x[i] * slope, x[i] * slope, v_set(1))
+                                                 : v_fma(v_abs(x[i]), slope, v_set(1));
     }
 }
 
