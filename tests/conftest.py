@@ -11,6 +11,8 @@ from support import THREADS, seeds  # noqa: E402
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, str(THREADS))
 
+os.environ.setdefault("TSAN_OPTIONS", "atexit_sleep_ms=0")  # by default a second for each run
+
 # A shell ignores Ctrl-C in what it starts in the background, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

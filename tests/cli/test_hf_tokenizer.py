@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from support import assert_fails, command
+from support import SANITIZED, assert_fails, command
 from support.hf_folder import BYTE_LEVEL, converted, edit_json, write_json, write_llama, write_tokenizer
 from support.measure import measure
 
@@ -296,4 +296,4 @@ def test_a_tokenizer_as_large_as_gemma_3s_stays_within_the_memory_bound(byte_lev
     )
     assert (folder / "tokenizer.json").stat().st_size > 30e6
     job = command("quantize", folder, folder.parent / "out.gguf", "Q8_0", "--no-sync", "--threads", 2)
-    assert measure(job).peak_mb <= 256
+    assert measure(job).peak_mb <= 256 or SANITIZED  # whose shadow memory counts too

@@ -23,8 +23,8 @@ static vf load_importance(const float *importance, size_t length, vf *w)
  * model more than the squared error shows. The floor under the importance keeps values that the calibration
  * never used close to what they were.
  *
- * Without importance, Q6_K and IQ4 square the second term. Large values tend to meet the largest activations,
- * and these grids can favour them at little cost. */
+ * Without importance, Q4_K, Q6_K and IQ4 square the second term. Large values tend to meet the largest
+ * activations, and these grids can favour them at little cost. */
 INLINE void weigh_block(const batch *b, const layout *type, float emphasis, vf *w)
 {
     const vf *x = b->x;
@@ -42,10 +42,11 @@ INLINE void weigh_block(const batch *b, const layout *type, float emphasis, vf *
         for (size_t i = 0; i < type->length; i++)
             w[i] = v_max(w[i] * unit, v_set(0x1p-24F)) * v_fma(v_abs(x[i]), slope, v_set(1));
     } else {
+        const bool squares_emphasis = type == &q4_k || type == &q6_k || type->levels;
         UNROLL_SEARCH
         for (size_t i = 0; i < type->length; i++)
-            w[i] = type == &q6_k || type->levels ? v_fma(x[i] * slope, x[i] * slope, v_set(1))
-                                                 : v_fma(v_abs(x[i]), slope, v_set(1));
+            w[i] = squares_emphasis ? v_fma(x[i] * slope, x[i] * slope, v_set(1))
+                                    : v_fma(v_abs(x[i]), slope, v_set(1));
     }
 }
 
