@@ -13,7 +13,12 @@ static uint8_t bytes[8 * COUNT];
 
 static void print_encoded(const tp_kernels *kernels, tp_type type, pattern kind, const float *weights)
 {
-    kernels->encode[type](values, weights, bytes, COUNT);
+    /* A block never stores NaN: such a weight is refused. What its encoder makes of one is the processor's
+     * affair. */
+    static float inputs[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        inputs[i] = tp_type_is_quantized(type) && isnan(values[i]) ? 1 : values[i];
+    kernels->encode[type](inputs, weights, bytes, COUNT);
     printf("encode %s, pattern %d%s: %08x\n", tp_type_name(type), kind, weights ? ", weighted" : "",
            tp_crc32(0, bytes, encoded_size(type, COUNT)));
 }
