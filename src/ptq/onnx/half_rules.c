@@ -92,11 +92,6 @@ bool tp_half_takes(const tp_flow_step *step, size_t input)
            (input == 0 || !tp_flow_is(step, " Dropout Resize "));
 }
 
-bool tp_half_gives(const tp_flow_step *step, size_t output)
-{
-    return element_of(step->outputs.items[output]) == ONNX_ELEMENT_FLOAT;
-}
-
 bool tp_half_is_allowed(const tp_flow_step *step)
 {
     /* The other inputs of these are indices and the like, so their types need not be known. */

@@ -16,9 +16,8 @@ void tp_half_infer_types(const tp_flow_step *step);
 /* Whether the operator is one that may compute in float16, and the types of its inputs are known. */
 bool tp_half_is_allowed(const tp_flow_step *step);
 
-/* Whether a float input or output changes type along with the node. */
+/* Whether a float input changes type along with the node. */
 bool tp_half_takes(const tp_flow_step *step, size_t input);
-bool tp_half_gives(const tp_flow_step *step, size_t output);
 
 /* Where a value comes from, if that calls for float32. */
 typedef enum tp_half_origin {

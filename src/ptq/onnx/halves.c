@@ -81,7 +81,7 @@ static int choose_precision(const converter *c, const tp_flow_step *step, bool *
     for (size_t i = 0; i < step->outputs.count; i++)
         if (step->outputs.items[i]) {
             c->origins[step->outputs.items[i]->index] = origin;
-            c->needs[step->outputs.items[i]->index].is_half = *is_half && tp_half_gives(step, i);
+            c->needs[step->outputs.items[i]->index].is_half = *is_half && is_float(step->outputs.items[i]);
         }
     return 0;
 }
