@@ -97,7 +97,7 @@ static const tp_endpoint *find_scores(const tp_endpoints *outputs)
 static int tidy_lines(tp_arena *arena, tp_string *text, int64_t *count, tp_error *err)
 {
     tp_buffer lines = {0};
-    for (size_t at = tp_starts_with(text->data, "\xEF\xBB\xBF") ? 3 : 0; at < text->size; ++*count) {
+    for (size_t at = tp_bom_size(text->data, text->size); at < text->size; ++*count) {
         const char *end = memchr(text->data + at, '\n', text->size - at);
         size_t length = end ? (size_t)(end - text->data) - at : text->size - at;
         tp_buffer_add(&lines, text->data + at, length - (length && text->data[at + length - 1] == '\r'));

@@ -3,8 +3,6 @@
 #include "base/path.h"
 #include "codec/pbtxt.h"
 
-static const char byte_order_mark[] = "\xEF\xBB\xBF";
-
 static bool is_text(const tp_source *source)
 {
     return tp_ends_with_nocase(source->name, ".pbtxt");
@@ -25,7 +23,7 @@ static int parse(tp_arena *arena, const tp_source *source, tp_message **root, tp
         return tp_message_parse(arena, source, (tp_pb_span){0, source->size}, tp_tf_model_schema, root, err);
     char *text;
     TP_TRY(tp_source_load(arena, source, 0, source->size, &text, err));
-    size_t mark = tp_starts_with(text, byte_order_mark) ? strlen(byte_order_mark) : 0;
+    size_t mark = tp_bom_size(text, source->size);
     return tp_pbtxt_parse(arena, (tp_string){text + mark, source->size - mark}, tp_tf_model_schema,
                           TP_PBTXT_KEEP_UNKNOWN, root, err);
 }

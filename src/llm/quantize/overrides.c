@@ -40,14 +40,13 @@ static int add_rule(tp_arena *arena, const char *text, tp_overrides *overrides, 
 
 static int add_rules_of_file(tp_arena *arena, const char *path, tp_overrides *overrides, tp_error *err)
 {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
     const tp_source *source;
     char *text, *rest;
     TP_TRY(tp_source_open(arena, path, &source, err));
     TP_TRY(tp_source_load(arena, source, 0, source->size, &text, err));
     if (strlen(text) != source->size)
         return tp_fail_input(err, "%s: not UTF-8 text", path);
-    text += tp_starts_with(text, byte_order_mark) ? strlen(byte_order_mark) : 0;
+    text += tp_bom_size(text, source->size);
     for (char *word = strtok_r(text, BLANKS, &rest); word; word = strtok_r(NULL, BLANKS, &rest)) {
         int status = add_rule(arena, word, overrides, err);
         TP_TRY(tp_error_at(err, status, "%s", path));

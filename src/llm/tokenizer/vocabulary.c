@@ -119,7 +119,7 @@ static int load_file(tp_arena *arena, const char *path, tp_string *text, tp_erro
     if (source->size)
         TP_TRY(tp_source_refuse_impostor(source, err));
     TP_TRY(tp_source_load(arena, source, 0, source->size, &data, err));
-    size_t byte_order_mark = tp_starts_with(data, "\xEF\xBB\xBF") ? 3 : 0;
+    size_t byte_order_mark = tp_bom_size(data, source->size);
     *text = (tp_string){data + byte_order_mark, source->size - byte_order_mark};
     return tp_utf8_valid(*text) ? 0 : tp_fail_input(err, "this is not UTF-8 text");
 }

@@ -86,7 +86,6 @@ static int add_line(tp_arena *arena, tp_samples *samples, pieces *all, char *lin
 
 int tp_samples_open_list(tp_arena *arena, tp_samples *samples, tp_error *err)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
     const tp_source *source;
     char *text, *rest;
     pieces all = {0};
@@ -94,7 +93,7 @@ int tp_samples_open_list(tp_arena *arena, tp_samples *samples, tp_error *err)
     TP_TRY(tp_source_load(arena, source, 0, source->size, &text, err));
     if (strlen(text) != source->size)
         return tp_fail_input(err, "a list of files must be UTF-8 text");
-    text += tp_starts_with(text, byte_order_mark) ? strlen(byte_order_mark) : 0;
+    text += tp_bom_size(text, source->size);
     for (char *line = strtok_r(text, "\r\n", &rest); line; line = strtok_r(NULL, "\r\n", &rest)) {
         line += strspn(line, " \t");
         for (size_t size = strlen(line); size && strchr(" \t", line[size - 1]);)
