@@ -30,7 +30,7 @@ install(FILES ${TP_GENERATED}/tensorpress.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}
 # The names of the tools that we replace, in a folder that is on nobody's PATH until they ask
 set(alias_folder ${CMAKE_INSTALL_LIBEXECDIR}/tensorpress)
 file(RELATIVE_PATH program ${CMAKE_INSTALL_FULL_LIBEXECDIR}/tensorpress ${CMAKE_INSTALL_FULL_BINDIR}/tensorpress)
-file(STRINGS src/cli/alias.c aliases REGEX "{\\.name = ")
+file(STRINGS src/cli/compat/alias.c aliases REGEX "{\\.name = ")
 list(TRANSFORM aliases REPLACE "^[^\"]*\"([^\"]+)\".*$" "\\1")
 file(MAKE_DIRECTORY ${TP_GENERATED}/aliases)
 foreach(alias ${aliases})

@@ -5,11 +5,11 @@
 #include "codec/pbtxt.h"
 #include "codec/pickle.h"
 #include "codec/zip.h"
-#include "compare/verify/golden.h"
-#include "format/circle/schema.h"
 #include "format/onnx/schema.h"
 #include "format/savedmodel/schema.h"
+#include "format/tflite/schema.h"
 #include "fuzz.h"
+#include "verify/golden.h"
 
 enum {
     MOST_EXPANDED = 1 << 16

@@ -3,7 +3,7 @@
 
 #include "base/context.h"
 #include "base/limits.h"
-#include "cli/alias.h"
+#include "cli/compat/alias.h"
 #include "cli/help.h"
 #include "cli/parse.h"
 #include "cli/terminal.h"

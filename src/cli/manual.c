@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/alias.h"
+#include "cli/compat/alias.h"
 #include "cli/generate.h"
 #include "cli/parse.h"
 

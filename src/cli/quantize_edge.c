@@ -7,7 +7,7 @@
 #include "base/path.h"
 #include "cli/print.h"
 #include "cli/summary.h"
-#include "format/circle/circle.h"
+#include "format/tflite/tflite.h"
 
 static const char *const granularities[] = {"layer", "channel", NULL};
 

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "cli/summary.h"
 #include "format/folder.h"
-#include "hub/hub.h"
+#include "remote/hub/hub.h"
 #include "tensorpress/model.h"
 
 static bool is_onnx_file(const char *path)

@@ -1,4 +1,4 @@
-#include "compare/verify/verify.h"
+#include "verify/verify.h"
 
 #include <stdio.h>
 

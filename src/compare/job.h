@@ -2,7 +2,7 @@
 #ifndef TP_COMPARE_JOB_H
 #define TP_COMPARE_JOB_H
 
-#include "report/tally.h"
+#include "metric/tally.h"
 #include "tensor/model.h"
 #include "tensorpress/compare.h"
 

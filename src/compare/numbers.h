@@ -2,7 +2,7 @@
 #ifndef TP_COMPARE_NUMBERS_H
 #define TP_COMPARE_NUMBERS_H
 
-#include "report/tally.h"
+#include "metric/tally.h"
 
 bool tp_type_fits_float(tp_type type);
 bool tp_type_is_decodable(tp_type type);

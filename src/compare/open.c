@@ -2,7 +2,7 @@
 #include "compare/job.h"
 
 #include "format/format.h"
-#include "llm/hf/hf.h"
+#include "model/architecture/map.h"
 #include "recipe/recipe.h"
 #include "tensor/fp8.h"
 

@@ -2,7 +2,7 @@
 #ifndef TP_FORMAT_FOLDER_H
 #define TP_FORMAT_FOLDER_H
 
-#include "base/remote.h"
+#include "remote/files.h"
 
 /* Gives the paths of one index, one file or one whole set of shards. Fails if the folder holds no model, an
  * incomplete one, or several with nothing to choose by. */

@@ -4,7 +4,7 @@
 #include "base/path.h"
 #include "format/folder.h"
 #include "format/shard_name.h"
-#include "hub/hub.h"
+#include "remote/hub/hub.h"
 
 static int read_file(tp_read_request *request, const char *path, tp_error *err)
 {

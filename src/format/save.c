@@ -8,7 +8,7 @@
 #include "base/staging.h"
 #include "format/parts.h"
 #include "format/shard_name.h"
-#include "hub/hub.h"
+#include "remote/hub/hub.h"
 
 typedef TP_VECTOR(tp_model *) shard_list;
 

@@ -9,8 +9,8 @@
 #include "base/map.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "hub/hub.h"
 #include "package/repository.h"
+#include "remote/hub/hub.h"
 
 #define EXTENSION ".onnx"
 

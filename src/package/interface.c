@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "format/onnx/infer.h"
 #include "package/config.h"
-#include "package/infer.h"
 
 void tp_add_dims(tp_buffer *buffer, const int64_t *dims, size_t count)
 {

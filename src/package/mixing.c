@@ -1,5 +1,5 @@
 /* Operators through which one row of a batch changes the answer for another. */
-#include "package/infer.h"
+#include "format/onnx/infer.h"
 
 /* Where the shape was lost on the way, the batch is taken to be still in front. */
 static bool is_batch_axis(const tp_inferred *x, int64_t axis)

@@ -11,7 +11,7 @@
 #include "package/delivery.h"
 #include "package/repository.h"
 #include "package/rules.h"
-#include "ptq/onnx/job.h"
+#include "quantize/onnx/job.h"
 
 typedef struct packaging {
     const tp_package_job *job;

@@ -2,7 +2,7 @@
 #include "package/adapt.h"
 #include "package/commands.h"
 #include "package/model.h"
-#include "ptq/onnx/job.h"
+#include "quantize/onnx/job.h"
 
 static int check_options(tp_arena *arena, const tp_package_options *options, tp_error *err)
 {

@@ -2,7 +2,7 @@
 #ifndef TP_TENSOR_MODEL_H
 #define TP_TENSOR_MODEL_H
 
-#include "base/remote.h"
+#include "remote/files.h"
 #include "tensor/metadata.h"
 #include "tensor/tensor.h"
 

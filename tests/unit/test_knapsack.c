@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "llm/quantize/knapsack.h"
+#include "quantize/gguf/knapsack.h"
 
 enum {
     ITEMS = 7,

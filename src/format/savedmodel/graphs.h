@@ -2,8 +2,8 @@
 #ifndef TP_FORMAT_SAVEDMODEL_GRAPHS_H
 #define TP_FORMAT_SAVEDMODEL_GRAPHS_H
 
+#include "format/savedmodel/graph/pattern.h"
 #include "format/savedmodel/savedmodel.h"
-#include "graph/pattern.h"
 
 #define TF_ARGUMENT_OP "_Arg"
 

@@ -1,0 +1,206 @@
+#include "format/onnx/dataflow.h"
+
+tp_flow_value *tp_flow_find(const tp_flow *flow, const tp_flow_scope *scope, tp_string name)
+{
+    for (size_t at; scope; scope = scope->parent)
+        if (tp_map_find(&scope->names, name, &at))
+            return flow->values.items[at];
+    return NULL;
+}
+
+tp_flow_value *tp_flow_input(const tp_flow_step *step, size_t index)
+{
+    return index < step->inputs.count ? step->inputs.items[index] : NULL;
+}
+
+const char *tp_flow_label(const tp_flow_step *step)
+{
+    tp_string name = tp_message_string(step->node, ONNX_NODE_NAME);
+    return name.size ? name.data : tp_message_string_at(step->node, ONNX_NODE_OUTPUT, 0).data;
+}
+
+bool tp_flow_is(const tp_flow_step *step, const char *names)
+{
+    const char *name = tp_onnx_operator(step->node);
+    size_t length = strlen(name);
+    if (length == 0 || *tp_onnx_domain(step->node) || strchr(name, ' '))
+        return false;
+    for (const char *at = names; (at = strstr(at + 1, name));)
+        if (at[-1] == ' ' && at[length] == ' ')
+            return true;
+    return false;
+}
+
+static int define(tp_flow *flow, tp_flow_scope *scope, tp_string name, tp_flow_value **value, tp_error *err)
+{
+    if (strlen(name.data) != name.size)
+        return tp_fail_input(err, "the name '%s' holds a NUL", name.data);
+    if (tp_map_find(&scope->names, name, NULL))
+        return tp_fail_input(err, "the graph is damaged: it defines '%s' twice", name.data);
+    *value = TP_NEW(flow->arena, tp_flow_value);
+    if (!*value)
+        return tp_fail_memory(err);
+    **value = (tp_flow_value){.index = flow->values.count, .name = name.data, .scope = scope};
+    TP_TRY(tp_map_put(flow->arena, &scope->names, name, flow->values.count, err));
+    TP_TRY(tp_map_put(flow->arena, &flow->taken, name, 0, err));
+    return TP_PUSH(flow->arena, &flow->values, err, *value);
+}
+
+static void make_constant(tp_flow_value *value, tp_message *tensor)
+{
+    if (!tp_onnx_values(tensor))
+        return;
+    value->tensor = tensor;
+    value->weight = value;
+    value->element = tp_message_int(tensor, ONNX_TENSOR_TYPE);
+}
+
+static int define_initializers(tp_flow *flow, tp_flow_scope *scope, tp_error *err)
+{
+    tp_message *tensor;
+    tp_flow_value *value;
+    for (size_t at = 0; (tensor = tp_message_next(scope->graph, ONNX_GRAPH_INITIALIZER, &at));) {
+        TP_TRY(define(flow, scope, tp_message_string(tensor, ONNX_TENSOR_NAME), &value, err));
+        make_constant(value, tensor);
+    }
+    for (size_t at = 0; (tensor = tp_message_next(scope->graph, ONNX_GRAPH_SPARSE_INITIALIZER, &at));) {
+        const tp_message *values = tp_message_child(tensor, ONNX_SPARSE_VALUES);
+        TP_TRY(define(flow, scope, tp_message_string(values, ONNX_TENSOR_NAME), &value, err));
+        value->element = tp_message_int(values, ONNX_TENSOR_TYPE);
+    }
+    return 0;
+}
+
+/* Old files must list every initializer as an input. In newer ones a subgraph's input is always fed. */
+static int define_inputs(tp_flow *flow, tp_flow_scope *scope, tp_error *err)
+{
+    bool is_old = tp_message_int(flow->onnx->root, ONNX_MODEL_IR_VERSION) < ONNX_IR_WITH_DEFAULTS;
+    const tp_message *input;
+    for (size_t at = 0; (input = tp_message_next(scope->graph, ONNX_GRAPH_INPUT, &at));) {
+        tp_string name = tp_message_string(input, ONNX_VALUE_NAME);
+        tp_flow_value *value = tp_flow_find(flow, scope, name);
+        if (!value || value->scope != scope)
+            TP_TRY(define(flow, scope, name, &value, err));
+        value->is_input = true;
+        value->is_frozen = is_old && value->tensor;
+        if (scope->parent && !is_old) {
+            value->weight = NULL;
+            value->tensor = NULL;
+        }
+    }
+    return 0;
+}
+
+static int define_step(tp_flow *flow, tp_flow_scope *scope, tp_message *node, tp_error *err)
+{
+    tp_flow_step *step = TP_NEW(flow->arena, tp_flow_step);
+    if (!step)
+        return tp_fail_memory(err);
+    *step = (tp_flow_step){.node = node, .scope = scope};
+    tp_string name;
+    for (size_t at = 0; tp_message_next_string(node, ONNX_NODE_OUTPUT, &at, &name);) {
+        tp_flow_value *value = NULL;
+        if (name.size) {
+            TP_TRY(define(flow, scope, name, &value, err));
+            value->producer = step;
+        }
+        TP_TRY(TP_PUSH(flow->arena, &step->outputs, err, value));
+    }
+    if (step->outputs.count == 1 && step->outputs.items[0] && tp_flow_is(step, " Constant "))
+        make_constant(step->outputs.items[0],
+                      tp_message_child(tp_onnx_attribute(node, "value"), ONNX_ATTRIBUTE_TENSOR));
+    TP_TRY(tp_map_put(flow->arena, &flow->taken, tp_message_string(node, ONNX_NODE_NAME), 0, err));
+    return TP_PUSH(flow->arena, &scope->steps, err, step);
+}
+
+static int read_declarations(tp_flow *flow, tp_flow_scope *scope, uint32_t field, tp_error *err)
+{
+    const tp_message *declared;
+    for (size_t at = 0; (declared = tp_message_next(scope->graph, field, &at));) {
+        const tp_message *type = tp_message_child(declared, ONNX_VALUE_TYPE);
+        const tp_message *tensor = tp_message_child(type, ONNX_TYPE_TENSOR);
+        tp_string name = tp_message_string(declared, ONNX_VALUE_NAME);
+        tp_flow_value *value = tp_flow_find(flow, scope, name);
+        TP_TRY(tp_map_put(flow->arena, &flow->taken, name, 0, err));
+        if (value && !value->element && type && type->fields.count)
+            value->element = tensor ? tp_message_int(tensor, ONNX_TENSOR_TYPE_ELEMENT) : -1;
+        if (value && field == ONNX_GRAPH_OUTPUT) {
+            value->is_output = true;
+            value->uses++;
+            TP_TRY(TP_PUSH(flow->arena, &scope->outputs, err, value));
+        }
+    }
+    return 0;
+}
+
+/* Exporters reach a weight that is shared or tied through such nodes. */
+static int follow_weight(tp_flow *flow, const tp_flow_step *step, tp_error *err)
+{
+    const tp_flow_value *from = tp_flow_input(step, 0);
+    if (!from || !from->weight || step->inputs.count != 1 || step->outputs.count != 1 ||
+        !step->outputs.items[0])
+        return 0;
+    bool turns = tp_flow_is(step, " Transpose ") && tp_onnx_values(from->weight->tensor)->shape.rank == 2;
+    if (!turns && !tp_flow_is(step, " Identity "))
+        return 0;
+    tp_numbers order = {0};
+    const tp_message *perm = tp_onnx_attribute(step->node, "perm");
+    if (perm)
+        TP_TRY(tp_message_numbers(flow->arena, perm, ONNX_ATTRIBUTE_INTS, &order, err));
+    step->outputs.items[0]->weight = from->weight;
+    step->outputs.items[0]->is_transposed =
+        from->is_transposed != (turns && (!order.count || order.items[0]));
+    return 0;
+}
+
+static int read_scope(tp_flow *flow, tp_message *graph, tp_flow_step *owner, tp_error *err);
+
+static int connect_step(tp_flow *flow, tp_flow_step *step, tp_error *err)
+{
+    tp_string name;
+    for (size_t at = 0; tp_message_next_string(step->node, ONNX_NODE_INPUT, &at, &name);) {
+        tp_flow_value *value = name.size ? tp_flow_find(flow, step->scope, name) : NULL;
+        if (name.size && !value)
+            return tp_fail_input(err, "node '%s': the graph is damaged: nothing defines its input '%s'",
+                                 tp_flow_label(step), name.data);
+        if (value)
+            value->uses++;
+        TP_TRY(TP_PUSH(flow->arena, &step->inputs, err, value));
+    }
+    tp_message *attribute, *graph;
+    for (size_t at = 0; (attribute = tp_message_next(step->node, ONNX_NODE_ATTRIBUTE, &at));) {
+        if ((graph = tp_message_child(attribute, ONNX_ATTRIBUTE_GRAPH)))
+            TP_TRY(read_scope(flow, graph, step, err));
+        for (size_t next = 0; (graph = tp_message_next(attribute, ONNX_ATTRIBUTE_GRAPHS, &next));)
+            TP_TRY(read_scope(flow, graph, step, err));
+    }
+    TP_TRY(follow_weight(flow, step, err));
+    return TP_PUSH(flow->arena, &flow->steps, err, step);
+}
+
+static int read_scope(tp_flow *flow, tp_message *graph, tp_flow_step *owner, tp_error *err)
+{
+    tp_flow_scope *scope = TP_NEW(flow->arena, tp_flow_scope);
+    if (!scope)
+        return tp_fail_memory(err);
+    *scope = (tp_flow_scope){.graph = graph, .parent = owner ? owner->scope : NULL};
+    if (owner)
+        owner->body = scope;
+    TP_TRY(TP_PUSH(flow->arena, &flow->scopes, err, scope));
+    TP_TRY(define_initializers(flow, scope, err));
+    TP_TRY(define_inputs(flow, scope, err));
+    tp_message *node;
+    for (size_t at = 0; (node = tp_message_next(graph, ONNX_GRAPH_NODE, &at));)
+        TP_TRY(define_step(flow, scope, node, err));
+    for (uint32_t field = ONNX_GRAPH_INPUT; field <= ONNX_GRAPH_VALUE_INFO; field++)
+        TP_TRY(read_declarations(flow, scope, field, err));
+    for (size_t i = 0; i < scope->steps.count; i++)
+        TP_TRY(connect_step(flow, scope->steps.items[i], err));
+    return 0;
+}
+
+int tp_flow_read(tp_onnx *onnx, tp_flow *flow, tp_error *err)
+{
+    *flow = (tp_flow){.arena = onnx->arena, .onnx = onnx, .opset = tp_onnx_opset(onnx, "")};
+    return read_scope(flow, onnx->graph, NULL, err);
+}

@@ -1,0 +1,103 @@
+#include "model/architecture/map.h"
+
+#include <stdlib.h>
+
+#include "base/path.h"
+#include "model/architecture/mapping.h"
+#include "model/tokenizer/tokenizer.h"
+
+bool tp_hf_is_known(tp_model *source)
+{
+    tp_arena scratch = {0};
+    tp_hf_mapping mapping = {.arena = &scratch, .source = source};
+    tp_error ignored;
+    bool known = tp_hf_find_architecture(&mapping, &ignored) == 0;
+    tp_arena_free(&scratch);
+    return known;
+}
+
+static int map_model(tp_hf_mapping *mapping, tp_error *err)
+{
+    TP_TRY(tp_hf_find_architecture(mapping, err));
+    TP_TRY(tp_hf_prepare_weights(mapping, err));
+    TP_TRY(tp_recipe_scope(mapping->arena, mapping->recipe, mapping->config, NULL, 0, &mapping->scope, err));
+    TP_TRY(tp_hf_set_facts(mapping, err));
+    TP_TRY(tp_model_derive(mapping->arena, mapping->source, &mapping->gguf, err));
+
+    /* The keys come first, so that a fault of config.json is not reported as hundreds of wrong shapes. */
+    TP_TRY(tp_hf_add_keys(mapping, err));
+    tp_recipe_run run = {.recipe = mapping->recipe, .scope = mapping->scope, .context = mapping->context};
+    TP_TRY(tp_recipe_apply(&run, mapping->source, mapping->gguf, err));
+    TP_TRY(tp_hf_add_computed_tensors(mapping, err));
+    return tp_hf_drop_tied_output(mapping, err);
+}
+
+int tp_hf_map_tensors(tp_arena *arena, tp_model *source, const tp_context *context, tp_model **gguf,
+                      tp_error *err)
+{
+    tp_hf_mapping mapping = {.arena = arena, .context = context, .source = source};
+    TP_TRY(map_model(&mapping, err));
+    *gguf = mapping.gguf;
+    return 0;
+}
+
+/* The folder's name, or the repository's for .../models--OWNER--NAME/snapshots/HASH. NULL without memory. */
+static const char *name_of(tp_arena *arena, const char *folder)
+{
+    char *real = realpath(folder, NULL);
+    char *path = tp_arena_strdup(arena, real ? real : folder);
+    free(real);
+    char *repository = path ? strstr(path, "/models--") : NULL;
+    char *end = repository ? strchr(repository + 1, '/') : NULL;
+    if (!end || !tp_starts_with(end, "/snapshots/"))
+        return path ? tp_path_name(path) : NULL;
+    *end = '\0';
+    const char *name = repository + strlen("/models--"), *owner_end = strstr(name, "--");
+    return owner_end ? owner_end + 2 : name;
+}
+
+static const char *find_phi3(const char *name)
+{
+    const char *found = strcasestr(name, "phi3");
+    return found ? found : strcasestr(name, "phi-3");
+}
+
+/* llama.cpp tokenizes differently when the name holds "phi3" or "phi-3". The tokenizer must decide that, and
+ * not what a folder happens to be called. */
+static int add_name(tp_model *gguf, bool strips_like_phi3, tp_error *err)
+{
+    const char *name = name_of(gguf->arena, gguf->folder);
+    if (name && !tp_utf8_valid(tp_string_of(name)))
+        name = "model";
+    if (name && strips_like_phi3 && !find_phi3(name))
+        name = tp_arena_printf(gguf->arena, "%s (phi3)", name);
+    for (const char *found; name && !strips_like_phi3 && (found = find_phi3(name));) {
+        const char *digit = strchr(found, '3');
+        name = tp_arena_printf(gguf->arena, "%.*s %s", (int)(found - name) + 3, name, digit);
+    }
+    return name ? tp_metadata_set_text(&gguf->metadata, "general.name", name, err) : tp_fail_memory(err);
+}
+
+int tp_hf_to_gguf(tp_arena *arena, tp_model *source, const tp_hf_options *options, const tp_context *context,
+                  tp_model **gguf, tp_error *err)
+{
+    tp_hf_mapping mapping = {.arena = arena, .context = context, .source = source};
+    const char *pre = options ? options->pre : NULL;
+    if (pre)
+        TP_TRY(tp_tokenizer_check_pre(pre, err));
+    TP_TRY(map_model(&mapping, err));
+
+    *gguf = mapping.gguf;
+    const tp_tensor *embedding = tp_model_find(*gguf, "token_embd.weight");
+    if (!embedding)
+        return tp_fail_input(err, "%s: the token embedding is missing", source->location);
+    tp_tokenizer_run run = {.source = *gguf,
+                            .config = mapping.config,
+                            .rows = embedding->shape.dims[0],
+                            .pre = pre,
+                            .context = context};
+    tp_metadata tokenizer = {.arena = arena};
+    TP_TRY(tp_tokenizer_to_gguf(&run, &tokenizer, err));
+    TP_TRY(add_name(*gguf, run.strips_like_phi3, err));
+    return tp_metadata_merge(&(*gguf)->metadata, &tokenizer, err);
+}

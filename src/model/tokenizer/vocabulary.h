@@ -1,0 +1,88 @@
+/* What the readers of the tokenizer's files share. */
+#ifndef TP_MODEL_TOKENIZER_VOCABULARY_H
+#define TP_MODEL_TOKENIZER_VOCABULARY_H
+
+#include "model/tokenizer/tokenizer.h"
+
+/* SentencePiece's sign for a space, U+2581. */
+#define TP_SPACE_MARK "\xE2\x96\x81"
+
+/* Numbered as in GGUF and in SentencePiece. */
+typedef enum tp_token_type {
+    TP_TOKEN_ABSENT,
+    TP_TOKEN_NORMAL,
+    TP_TOKEN_UNKNOWN,
+    TP_TOKEN_CONTROL,
+    TP_TOKEN_USER_DEFINED,
+    TP_TOKEN_UNUSED,
+    TP_TOKEN_BYTE,
+} tp_token_type;
+
+typedef enum tp_vocabulary_kind {
+    TP_VOCABULARY_BYTE_LEVEL,
+    TP_VOCABULARY_SENTENCEPIECE,
+    TP_VOCABULARY_WORDPIECE,
+} tp_vocabulary_kind;
+
+typedef struct tp_vocabulary {
+    tp_tokenizer_run *run;
+    tp_metadata *metadata;
+    tp_arena *scratch; /* the parsed files */
+
+    const tp_json *description; /* tokenizer.json, or NULL */
+    const tp_json *settings;    /* tokenizer_config.json, or NULL */
+    const char *path;           /* the file that the tokens come from */
+    tp_vocabulary_kind kind;
+
+    /* An entry for each row, in the metadata's arena. Texts are borrowed until the vocabulary is stored. */
+    tp_string *texts;
+    int32_t *types;
+    float *scores;
+    bool *is_added;
+
+    tp_map ids;    /* by the spelling in the tokenizer's files */
+    uint64_t size; /* one more than the highest id of the base vocabulary */
+
+    /* What a SentencePiece model says of itself. */
+    bool has_dummy_prefix;
+    const char *trained_bos, *trained_eos, *trained_unknown;
+} tp_vocabulary;
+
+/* vocabulary.c */
+int tp_vocabulary_init(tp_vocabulary *vocabulary, tp_error *err);
+/* A token of the base vocabulary. One past the last row only counts towards `size`. */
+int tp_vocabulary_put(tp_vocabulary *vocabulary, uint64_t id, tp_string text, tp_token_type type,
+                      tp_error *err);
+/* Every member of a JSON object of texts and ids. */
+int tp_vocabulary_put_all(tp_vocabulary *vocabulary, const tp_json *tokens, tp_error *err);
+/* Fills the gaps, makes the texts unique, and sets the arrays of tokens, types and scores. */
+int tp_vocabulary_store(tp_vocabulary *vocabulary, tp_error *err);
+/* A file beside the weights, read into the scratch arena. `text->data` is NULL if there is none. */
+int tp_vocabulary_load_text(tp_vocabulary *vocabulary, const char *name, tp_string *text, tp_error *err);
+/* Takes the first line off `rest`, without its LF or CRLF. False at the end. */
+bool tp_take_line(tp_string *rest, tp_string *line);
+
+/* steps.c: normalizers, pre-tokenizers and post-processors, with each Sequence flattened. */
+typedef TP_VECTOR(const tp_json *) tp_steps;
+int tp_vocabulary_steps(tp_vocabulary *vocabulary, const char *stage, tp_steps *steps, tp_error *err);
+bool tp_step_is(const tp_json *step, const char *type);
+/* The first step of a type, or NULL. */
+int tp_vocabulary_find_step(tp_vocabulary *vocabulary, const char *stage, const char *type,
+                            const tp_json **step, tp_error *err);
+
+/* The readers of the base vocabulary. Those that take no path read `description`. */
+int tp_read_byte_level(tp_vocabulary *vocabulary, tp_error *err);
+int tp_read_byte_level_files(tp_vocabulary *vocabulary, const char *vocab_json, tp_error *err);
+int tp_read_byte_fallback(tp_vocabulary *vocabulary, tp_error *err);
+int tp_read_sentencepiece(tp_vocabulary *vocabulary, const char *path, tp_error *err);
+int tp_read_wordpiece(tp_vocabulary *vocabulary, tp_error *err);
+int tp_read_wordpiece_file(tp_vocabulary *vocabulary, const char *vocab_txt, tp_error *err);
+/* Respells the ordinary tokens as llama.cpp wants them, once the special ones are known. */
+int tp_respell_wordpiece(tp_vocabulary *vocabulary, tp_error *err);
+
+int tp_read_added_tokens(tp_vocabulary *vocabulary, tp_error *err);
+int tp_store_special_tokens(tp_vocabulary *vocabulary, tp_error *err);
+int tp_store_chat_templates(tp_vocabulary *vocabulary, tp_error *err);
+int tp_choose_pre(tp_vocabulary *vocabulary, const char **name, tp_error *err);
+
+#endif

@@ -1,0 +1,238 @@
+#include "quantize/gguf/preset.h"
+
+#include "base/checked.h"
+#include "tensorpress/quantize.h"
+
+/* Of several with one base type, the usual one comes first. */
+static const tp_preset presets[] = {
+    {"F32", TP_FILE_F32, TP_TYPE_F32, false},           {"F16", TP_FILE_F16, TP_TYPE_F16, false},
+    {"BF16", TP_FILE_BF16, TP_TYPE_BF16, false},        {"Q8_0", TP_FILE_Q8_0, TP_TYPE_Q8_0, false},
+    {"Q6_K", TP_FILE_Q6_K, TP_TYPE_Q6_K, false},        {"Q5_K_M", TP_FILE_Q5_K_M, TP_TYPE_Q5_K, false},
+    {"Q5_K_S", TP_FILE_Q5_K_S, TP_TYPE_Q5_K, false},    {"Q5_1", TP_FILE_Q5_1, TP_TYPE_Q5_1, false},
+    {"Q5_0", TP_FILE_Q5_0, TP_TYPE_Q5_0, false},        {"Q4_K_M", TP_FILE_Q4_K_M, TP_TYPE_Q4_K, false},
+    {"Q4_K_S", TP_FILE_Q4_K_S, TP_TYPE_Q4_K, false},    {"Q4_1", TP_FILE_Q4_1, TP_TYPE_Q4_1, false},
+    {"Q4_0", TP_FILE_Q4_0, TP_TYPE_Q4_0, false},        {"IQ4_NL", TP_FILE_IQ4_NL, TP_TYPE_IQ4_NL, false},
+    {"IQ4_XS", TP_FILE_IQ4_XS, TP_TYPE_IQ4_XS, false},  {"MXFP4_MOE", TP_FILE_MXFP4_MOE, TP_TYPE_MXFP4, true},
+    {"MXFP4", TP_FILE_MXFP4_MOE, TP_TYPE_MXFP4, false}, {"Q3_K_M", TP_FILE_Q3_K_M, TP_TYPE_Q3_K, false},
+    {"Q3_K_S", TP_FILE_Q3_K_S, TP_TYPE_Q3_K, false},    {"Q3_K_L", TP_FILE_Q3_K_L, TP_TYPE_Q3_K, false},
+    {"Q2_K", TP_FILE_Q2_K, TP_TYPE_Q2_K, false},        {"Q2_K_S", TP_FILE_Q2_K_S, TP_TYPE_Q2_K, false},
+    {"TQ2_0", TP_FILE_TQ2_0, TP_TYPE_TQ2_0, false},     {"TQ1_0", TP_FILE_TQ1_0, TP_TYPE_TQ1_0, false},
+    {"COPY", TP_FILE_F32, TP_TYPE_NONE, false},
+};
+
+static const struct {
+    const char *name;
+    uint64_t number;
+} unsupported[] = {
+    {"IQ2_XXS", 19}, {"IQ2_XS", 20}, {"IQ3_XS", 22}, {"IQ3_XXS", 23}, {"IQ1_S", 24}, {"IQ3_S", 26},
+    {"IQ3_M", 27},   {"IQ2_S", 28},  {"IQ2_M", 29},  {"IQ1_M", 31},   {"NVFP4", 39}, {"Q1_0", 40},
+};
+
+const tp_preset *tp_preset_of_type(tp_type type)
+{
+    for (size_t i = 0; type != TP_TYPE_NONE && i < TP_COUNT_OF(presets); i++)
+        if (presets[i].base == type)
+            return &presets[i];
+    return NULL;
+}
+
+static int fail_unknown(const char *word, uint64_t number, tp_error *err)
+{
+    for (size_t i = 0; i < TP_COUNT_OF(unsupported); i++)
+        if (tp_same_name(word, unsupported[i].name) || number == unsupported[i].number)
+            return tp_fail(err, TP_ERR_UNSUPPORTED,
+                           "encoding to %s is not supported; for a file as small, use Q2_K, Q3_K_S or "
+                           "--target-bpw",
+                           unsupported[i].name);
+    tp_suggestion suggestion = {.word = word};
+    tp_error_set(err, TP_ERR_ARGUMENT, "unknown type '%s'", word);
+    for (size_t i = 0; i < TP_COUNT_OF(presets); i++) {
+        tp_suggest(&suggestion, presets[i].name);
+        tp_error_append(err, "%s%s", i ? ", " : " (known: ", presets[i].name);
+    }
+    tp_error_append(err, ")%s", tp_suggestion_text(&suggestion).text);
+    return TP_ERR_ARGUMENT;
+}
+
+int tp_preset_find(const char *word, const tp_preset **preset, const char **spelling, tp_error *err)
+{
+    uint64_t number;
+    if (!tp_parse_u64(tp_string_of(word), &number))
+        number = UINT64_MAX;
+    for (size_t i = 0; i < TP_COUNT_OF(presets); i++) {
+        *preset = &presets[i];
+        *spelling = presets[i].name;
+        if (tp_same_name(word, presets[i].name))
+            return 0;
+    }
+    for (size_t i = 0; i < TP_COUNT_OF(presets); i++) {
+        *preset = &presets[i];
+        *spelling = tp_ends_with(presets[i].name, "_M") ? tp_type_name(presets[i].base) : presets[i].name;
+        if (presets[i].base && (number == presets[i].file_type || tp_type_from_name(word) == presets[i].base))
+            return 0;
+    }
+    return fail_unknown(word, number, err);
+}
+
+int tp_quantize_preset_name(const char *word, const char **name, tp_error *err)
+{
+    const tp_preset *preset;
+    const char *spelling;
+    TP_TRY(tp_preset_find(word, &preset, &spelling, err));
+    *name = preset->name;
+    return 0;
+}
+
+/* The first and the last eighth of the layers, and every third one between. */
+static bool gets_more_bits(uint64_t index, uint64_t count)
+{
+    return index < count / 8 || index >= 7 * count / 8 || (index - count / 8) % 3 == 2;
+}
+
+/* Each of the next functions gives TP_TYPE_NONE where the preset's base type stands. */
+
+static tp_type value_type(tp_file_type preset, const tp_network *network, uint64_t index)
+{
+    switch (preset) {
+    case TP_FILE_Q2_K:
+        return network->shares_values ? TP_TYPE_Q4_K : TP_TYPE_Q3_K;
+    case TP_FILE_Q2_K_S:
+        return network->shares_values ? TP_TYPE_Q4_K : TP_TYPE_NONE;
+    case TP_FILE_Q3_K_M:
+        return index < 2 ? TP_TYPE_Q5_K : TP_TYPE_Q4_K;
+    case TP_FILE_Q3_K_L:
+        return TP_TYPE_Q5_K;
+    case TP_FILE_Q4_K_S:
+        return index < 4 ? TP_TYPE_Q5_K : TP_TYPE_NONE;
+    case TP_FILE_Q4_K_M:
+    case TP_FILE_Q5_K_M:
+        return gets_more_bits(index, network->value_count) ? TP_TYPE_Q6_K : TP_TYPE_NONE;
+    case TP_FILE_IQ4_NL:
+    case TP_FILE_IQ4_XS:
+        return network->shares_values ? TP_TYPE_Q5_K : TP_TYPE_NONE;
+    default:
+        return TP_TYPE_NONE;
+    }
+}
+
+static tp_type early_down_type(tp_file_type preset, bool has_importance)
+{
+    switch (preset) {
+    case TP_FILE_Q4_0:
+        return has_importance ? TP_TYPE_Q4_1 : TP_TYPE_NONE;
+    case TP_FILE_Q5_0:
+        return has_importance ? TP_TYPE_Q5_1 : TP_TYPE_NONE;
+    case TP_FILE_Q2_K_S:
+        return TP_TYPE_Q4_K;
+    case TP_FILE_Q4_K_S:
+        return TP_TYPE_Q5_K;
+    case TP_FILE_IQ4_NL:
+    case TP_FILE_IQ4_XS:
+        return has_importance ? TP_TYPE_NONE : TP_TYPE_Q5_K;
+    default:
+        return TP_TYPE_NONE;
+    }
+}
+
+static tp_type down_type(tp_file_type preset, const tp_network *network, uint64_t layer)
+{
+    bool earliest = layer < network->layer_count / 16, more = gets_more_bits(layer, network->layer_count);
+    bool lean = network->is_falcon;
+    if (preset == TP_FILE_Q2_K)
+        return TP_TYPE_Q3_K;
+    if (preset == TP_FILE_Q3_K_M && earliest)
+        return TP_TYPE_Q5_K;
+    if (preset == TP_FILE_Q3_K_M)
+        return more || !lean ? TP_TYPE_Q4_K : TP_TYPE_NONE;
+    if (preset == TP_FILE_Q3_K_L)
+        return lean ? TP_TYPE_Q4_K : TP_TYPE_Q5_K;
+    if (preset == TP_FILE_Q4_K_M && more)
+        return earliest || !lean ? TP_TYPE_Q6_K : TP_TYPE_Q5_K;
+    if (preset == TP_FILE_Q5_K_M && more)
+        return TP_TYPE_Q6_K;
+    if (layer >= network->layer_count / 8 || (preset == TP_FILE_Q4_K_S && lean))
+        return TP_TYPE_NONE;
+    return early_down_type(preset, network->has_importance);
+}
+
+static tp_type attention_output_type(tp_file_type preset, const tp_network *network)
+{
+    if (network->is_falcon)
+        return preset == TP_FILE_Q3_K_L ? TP_TYPE_Q4_K : TP_TYPE_NONE;
+    bool eight = network->expert_count == 8;
+    switch (preset) {
+    case TP_FILE_Q2_K:
+        return eight ? TP_TYPE_Q5_K : TP_TYPE_Q3_K;
+    case TP_FILE_Q3_K_M:
+        return eight ? TP_TYPE_Q5_K : TP_TYPE_Q4_K;
+    case TP_FILE_Q3_K_L:
+        return eight ? TP_TYPE_NONE : TP_TYPE_Q5_K;
+    case TP_FILE_Q3_K_S:
+    case TP_FILE_Q4_K_S:
+    case TP_FILE_Q4_K_M:
+    case TP_FILE_IQ4_NL:
+    case TP_FILE_IQ4_XS:
+        return eight ? TP_TYPE_Q5_K : TP_TYPE_NONE;
+    default:
+        return TP_TYPE_NONE;
+    }
+}
+
+static tp_type output_type(tp_type base, const tp_network *network, const tp_tensor *tensor)
+{
+    bool odd_rows = tp_tensor_row_length(tensor) % tp_type_block_length(base) != 0;
+    return base == TP_TYPE_Q8_0 || network->is_falcon || odd_rows ? TP_TYPE_Q8_0 : TP_TYPE_Q6_K;
+}
+
+static tp_type type_by_role(tp_preset_walk *walk, const tp_weight *weight)
+{
+    const tp_network *network = walk->network;
+    tp_file_type preset = walk->preset->file_type;
+    tp_type base = walk->preset->base;
+    if (tp_weight_is_output(network, weight))
+        return output_type(base, network, weight->tensor);
+    switch (weight->role) {
+    case TP_ROLE_EMBEDDING:
+        return base == TP_TYPE_TQ1_0 || base == TP_TYPE_TQ2_0 ? TP_TYPE_Q4_K : TP_TYPE_NONE;
+    case TP_ROLE_QKV:
+    case TP_ROLE_VALUE: {
+        tp_type type = value_type(preset, network, walk->values_seen++);
+        type = type ? type : base;
+        if (network->expert_count == 8)
+            return TP_TYPE_Q8_0;
+        return network->is_70b && (type == TP_TYPE_Q3_K || type == TP_TYPE_Q4_K) ? TP_TYPE_Q5_K : type;
+    }
+    case TP_ROLE_KEY:
+        return network->expert_count == 8 ? TP_TYPE_Q8_0 : TP_TYPE_NONE;
+    case TP_ROLE_DOWN:
+        return down_type(preset, network, network->expert_count > 1 ? weight->layer : walk->downs_seen++);
+    case TP_ROLE_ATTENTION_OUTPUT:
+        return attention_output_type(preset, network);
+    default:
+        return TP_TYPE_NONE;
+    }
+}
+
+tp_type tp_preset_next_type(tp_preset_walk *walk, const tp_weight *weight)
+{
+    tp_type base = walk->preset->base;
+    if (!tp_type_is_quantized(base))
+        return base;
+    if (walk->preset->experts_only)
+        return tp_expert_count(weight->tensor) > 1 ? base : TP_TYPE_Q8_0;
+    tp_type type = type_by_role(walk, weight);
+    return type ? type : base;
+}
+
+tp_type tp_type_for_rows(tp_type type, uint64_t row_length)
+{
+    static const tp_type short_blocks[TP_TYPE_COUNT] = {
+        [TP_TYPE_TQ1_0] = TP_TYPE_Q4_0, [TP_TYPE_TQ2_0] = TP_TYPE_Q4_0,    [TP_TYPE_Q2_K] = TP_TYPE_Q4_0,
+        [TP_TYPE_Q3_K] = TP_TYPE_Q4_0,  [TP_TYPE_IQ4_XS] = TP_TYPE_IQ4_NL, [TP_TYPE_Q4_K] = TP_TYPE_Q5_0,
+        [TP_TYPE_Q5_K] = TP_TYPE_Q5_1,  [TP_TYPE_Q6_K] = TP_TYPE_Q8_0,
+    };
+    if (row_length % tp_type_block_length(type) == 0)
+        return type;
+    tp_type shorter = short_blocks[type];
+    return shorter && row_length % tp_type_block_length(shorter) == 0 ? shorter : TP_TYPE_F16;
+}

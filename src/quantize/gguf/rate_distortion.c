@@ -1,0 +1,182 @@
+#include "quantize/gguf/rate_distortion.h"
+
+#include <math.h>
+
+#include "base/checked.h"
+#include "kernel/kernels.h"
+#include "tensor/cast.h"
+
+/* Half a million values pin a tensor's error to about a percent, and one step in type changes it severalfold.
+ */
+enum {
+    SPANS = 64,
+    SPAN_VALUES = 8192,
+    LONGEST_SPAN = 65536,
+};
+
+typedef struct trial_job {
+    const tp_weight *weights;
+    const tp_tensor **floats; /* each weight's values, checked for NaN */
+    tp_trial *trials;
+    tp_progress progress;
+} trial_job;
+
+/* Runs of whole rows, spread over a tensor. */
+typedef struct sample {
+    uint64_t row_length;
+    uint64_t rows;
+    uint64_t span_rows;
+    uint64_t spans;
+} sample;
+
+typedef struct span_buffers {
+    float *exact;
+    float *importance;
+    float *decoded;
+    void *encoded;
+} span_buffers;
+
+typedef struct trial_sums {
+    tp_error_sums weighted[TP_MAX_OPTIONS];
+    tp_error_sums plain[TP_MAX_OPTIONS];
+    double importance;
+    double values;
+} trial_sums;
+
+void tp_trial_list_types(const tp_tensor *tensor, tp_trial *trial)
+{
+    static const tp_type long_blocks[] = {TP_TYPE_Q2_K, TP_TYPE_Q3_K, TP_TYPE_IQ4_XS,
+                                          TP_TYPE_Q4_K, TP_TYPE_Q5_K, TP_TYPE_Q6_K,
+                                          TP_TYPE_Q8_0, TP_TYPE_F16,  TP_TYPE_NONE};
+    static const tp_type short_blocks[] = {TP_TYPE_MXFP4, TP_TYPE_IQ4_NL, TP_TYPE_Q4_0,
+                                           TP_TYPE_Q4_1,  TP_TYPE_Q5_0,   TP_TYPE_Q5_1,
+                                           TP_TYPE_Q8_0,  TP_TYPE_F16,    TP_TYPE_NONE};
+    uint64_t row_length = tp_tensor_row_length(tensor);
+    *trial = (tp_trial){0};
+    for (const tp_type *type = row_length % TP_BLOCK_MULTIPLE ? short_blocks : long_blocks; *type; type++)
+        if (row_length % tp_type_block_length(*type) == 0 &&
+            tp_type_bytes(*type, tensor->count) < tensor->bytes)
+            trial->types[trial->count++] = *type;
+    trial->types[trial->count++] = tensor->type;
+}
+
+static sample sample_of(const tp_tensor *tensor)
+{
+    sample s = {.row_length = tp_tensor_row_length(tensor)};
+    s.rows = tensor->count / s.row_length;
+    s.span_rows = tp_divide_up(SPAN_VALUES, s.row_length);
+    s.spans = tp_min(SPANS, tp_divide_up(s.rows, s.span_rows));
+    return s;
+}
+
+/* Each span has its own stretch of rows, and starts at a scattered place in it: a fixed stride could meet
+ * the same row of every attention head. */
+static void find_span(const sample *s, uint64_t span, uint64_t *first, size_t *count)
+{
+    uint64_t start = span * s->rows / s->spans, length = (span + 1) * s->rows / s->spans - start;
+    uint64_t rows = tp_min(length, s->span_rows);
+    *first = (start + (span * 0x9E3779B97F4A7C15 >> 32) % (length - rows + 1)) * s->row_length;
+    *count = tp_min(rows * s->row_length, LONGEST_SPAN);
+}
+
+static int read_importance(const tp_weight *weight, uint64_t first, size_t count, float *dst,
+                           tp_worker *worker, tp_error *err)
+{
+    uint64_t row_length = tp_tensor_row_length(weight->tensor);
+    uint64_t expert_values = weight->tensor->count / (weight->importance->count / row_length);
+    for (size_t done = 0; done < count; done += row_length) {
+        size_t length = tp_min(row_length, count - done);
+        if (done && (first + done) % expert_values)
+            memcpy(dst + done, dst + done - row_length, length * sizeof *dst);
+        else
+            TP_TRY(tp_tensor_read_floats(weight->importance, (first + done) / expert_values * row_length,
+                                         length, dst + done, worker, err));
+    }
+    return 0;
+}
+
+static void try_span(const tp_trial *trial, const span_buffers *span, size_t count, trial_sums *sums)
+{
+    const tp_kernels *kernels = tp_kernels_get();
+    for (unsigned i = 0; i < trial->count; i++) {
+        bool is_own_type = i + 1 == trial->count;
+        if (!is_own_type) {
+            kernels->encode[trial->types[i]](span->exact, span->importance, span->encoded, count);
+            kernels->decode[trial->types[i]](span->encoded, span->decoded, count);
+        }
+        const float *decoded = is_own_type ? span->exact : span->decoded;
+        kernels->squared_error(span->exact, decoded, span->importance, count, &sums->weighted[i]);
+        kernels->squared_error(span->exact, decoded, NULL, count, &sums->plain[i]);
+    }
+    for (size_t i = 0; i < count; i++)
+        sums->importance += span->importance ? span->importance[i] : 1;
+    sums->values += (double)count;
+}
+
+static double share(double noise, double whole)
+{
+    if (!isfinite(noise))
+        return INFINITY;
+    return whole > 0 ? noise / whole : 0;
+}
+
+static void conclude(const trial_sums *sums, uint64_t row_length, tp_trial *trial)
+{
+    double squares = sums->plain[0].signal, mean_importance = sums->importance / sums->values;
+    for (unsigned i = 0; i < trial->count; i++) {
+        trial->plain_error[i] = share(sums->plain[i].noise, squares);
+        /* Importance that is all zero says only that the text missed this matrix. */
+        trial->weighted_error[i] = mean_importance > 0
+                                       ? share(sums->weighted[i].noise, squares * mean_importance)
+                                       : trial->plain_error[i];
+    }
+    trial->energy = squares / sums->values * mean_importance * (double)row_length;
+}
+
+static int run_trial(void *context, uint64_t index, tp_worker *worker, tp_error *err)
+{
+    trial_job *job = context;
+    const tp_weight *weight = &job->weights[index];
+    if (job->trials[index].count == 0)
+        return 0;
+    size_t room = LONGEST_SPAN;
+    float *scratch = tp_worker_scratch(worker, 4 * room * sizeof(float));
+    if (!scratch)
+        return tp_fail_memory(err);
+    span_buffers span = {scratch, weight->importance ? scratch + room : NULL, scratch + 2 * room,
+                         scratch + 3 * room};
+    sample s = sample_of(weight->tensor);
+    trial_sums sums = {0};
+    for (uint64_t i = 0; i < s.spans; i++) {
+        uint64_t first;
+        size_t count;
+        find_span(&s, i, &first, &count);
+        int status = tp_tensor_read(job->floats[index], first, count, span.exact, worker, err);
+        TP_TRY(tp_tensor_blame(weight->tensor, status, err));
+        if (weight->importance)
+            TP_TRY(read_importance(weight, first, count, span.importance, worker, err));
+        try_span(&job->trials[index], &span, count, &sums);
+    }
+    conclude(&sums, s.row_length, &job->trials[index]);
+    return tp_progress_advance(&job->progress, weight->tensor->bytes, err);
+}
+
+int tp_trials_run(tp_arena *arena, const tp_network *network, tp_trial *trials, const tp_context *context,
+                  tp_error *err)
+{
+    trial_job job = {network->weights,
+                     TP_NEW_ARRAY(arena, const tp_tensor *, network->count),
+                     trials,
+                     {context, "measuring", 0, 0}};
+    if (!job.floats)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < network->count; i++) {
+        const tp_tensor *tensor = network->weights[i].tensor;
+        if (trials[i].count == 0)
+            continue;
+        TP_TRY(tp_tensor_cast(arena, tensor, TP_TYPE_F32, &(tp_cast_options){.require_finite = true},
+                              &job.floats[i], err));
+        job.progress.total += tensor->bytes;
+    }
+    return tp_parallel_for(context, network->count, run_trial, &job, err);
+}

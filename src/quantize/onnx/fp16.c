@@ -1,0 +1,210 @@
+/* Converting a graph to float16.
+ *
+ * First each node is given a precision, and each value learns in which types it is read. Then a value that is
+ * needed in the other type gets one Cast. Wherever a value exists in float32 it has its old name, so the
+ * inputs and outputs of every graph stay as they are. */
+#include "quantize/onnx/fp16_constants.h"
+#include "quantize/onnx/fp16_rules.h"
+#include "quantize/onnx/job.h"
+
+enum {
+    LARGEST_COPIED = 1 << 16 /* a larger constant that is read in both types is stored once, and cast */
+};
+
+typedef struct value_needs {
+    bool is_half; /* as it is made */
+    bool wants_half;
+    bool wants_single;
+    const char *half_name;
+} value_needs;
+
+typedef struct converter {
+    tp_onnx_job *job;
+    tp_flow *flow;
+    value_needs *needs;
+    tp_half_origin *origins;
+    bool *is_half_step;
+    tp_error *err;
+} converter;
+
+static bool is_float(const tp_flow_value *value)
+{
+    return value && value->element == ONNX_ELEMENT_FLOAT;
+}
+
+static int trace_constants(const converter *c)
+{
+    for (size_t i = 0; i < c->flow->steps.count; i++)
+        TP_TRY(tp_half_spell_out(c->flow->arena, c->flow->steps.items[i], c->err));
+    for (size_t i = 0; i < c->flow->values.count; i++) {
+        tp_flow_value *value = c->flow->values.items[i];
+        bool is_setting = value->producer && tp_flow_is(value->producer, " Constant ");
+        if (value->tensor) {
+            value->element = tp_message_int(value->tensor, ONNX_TENSOR_TYPE);
+            TP_TRY(tp_half_is_setting(tp_onnx_values(value->tensor), &is_setting, c->err));
+        }
+        c->origins[i] = is_setting ? TP_HALF_SETTING : TP_HALF_DATA;
+    }
+    return 0;
+}
+
+/* Shape and Cast take a value in whichever type it is made. */
+static bool takes_any_type(const tp_flow_step *step)
+{
+    return tp_flow_is(step, " Cast Shape Size ");
+}
+
+static int choose_precision(const converter *c, const tp_flow_step *step, bool *is_half)
+{
+    bool is_fragile;
+    tp_half_infer_types(step);
+    if (tp_flow_is(step, " Constant "))
+        return 0;
+    tp_half_origin origin = tp_half_trace(step, c->origins, &is_fragile);
+    for (size_t i = 0; i < 2; i++)
+        TP_TRY(tp_half_is_lost_factor(step, i, &is_fragile, c->err));
+    const char *reason = tp_onnx_patterns_refuse(c->job, step);
+    *is_half = !reason && !is_fragile && tp_half_is_allowed(step);
+    if (!*is_half && !reason && !(reason = tp_onnx_operator_reason(c->job, step)))
+        return tp_fail_memory(c->err);
+    if (!*is_half)
+        tp_onnx_blame_step(c->job, step, reason);
+
+    for (size_t i = 0; i < step->inputs.count; i++) {
+        const tp_flow_value *input = step->inputs.items[i];
+        value_needs *needs = input ? &c->needs[input->index] : NULL;
+        if (needs && (*is_half ? tp_half_takes(step, i) : needs->is_half && takes_any_type(step)))
+            needs->wants_half = true;
+        else if (needs && !(input->tensor && tp_flow_is(step, " Shape Size ")))
+            needs->wants_single = true;
+    }
+    for (size_t i = 0; i < step->outputs.count; i++)
+        if (step->outputs.items[i]) {
+            c->origins[step->outputs.items[i]->index] = origin;
+            c->needs[step->outputs.items[i]->index].is_half = *is_half && is_float(step->outputs.items[i]);
+        }
+    return 0;
+}
+
+static int narrow_tensor(const converter *c, tp_message *tensor, bool is_weight)
+{
+    const tp_tensor *values = tp_onnx_values(tensor);
+    tp_outcome *outcome = NULL;
+    if (is_weight && values->count > 1) {
+        TP_TRY(tp_onnx_add_outcome(c->job, values, &outcome, c->err));
+        outcome->type = TP_TYPE_F16;
+        outcome->bytes /= 2;
+    }
+    TP_TRY(tp_half_tensor(c->flow->arena, values, outcome, &values, c->err));
+    return tp_onnx_set_values(c->flow->arena, tensor, values, c->err);
+}
+
+/* Casting at run time would turn a mask into infinity and an epsilon into zero. */
+static int copy_constant(const converter *c, const tp_flow_value *value, const char *name)
+{
+    const tp_tensor *values;
+    tp_message *copy;
+    TP_TRY(tp_tensor_rename(c->flow->arena, tp_onnx_values(value->tensor), name, &values, c->err));
+    TP_TRY(tp_onnx_new_tensor(c->flow->arena, values, &copy, c->err));
+    TP_TRY(narrow_tensor(c, copy, false));
+    return TP_PUSH(c->flow->arena, &value->scope->initializers, c->err, copy);
+}
+
+/* Constants and Casts can make either type, so they follow their readers. */
+static int narrow_maker(const converter *c, tp_flow_value *value, value_needs *needs)
+{
+    const tp_flow_step *maker = value->producer;
+    if (maker && tp_flow_is(maker, " ConstantOfShape ")) {
+        tp_message *fill = tp_message_child(tp_onnx_attribute(maker->node, "value"), ONNX_ATTRIBUTE_TENSOR);
+        needs->is_half = fill && tp_onnx_values(fill)->type == TP_TYPE_F32;
+        return needs->is_half ? narrow_tensor(c, fill, false) : 0;
+    }
+    value->is_frozen = value->tensor != NULL;
+    if (needs->wants_single)
+        return 0;
+    needs->is_half = value->tensor || (maker && tp_flow_is(maker, " Cast "));
+    if (value->tensor)
+        return narrow_tensor(c, value->tensor, true);
+    return needs->is_half
+               ? tp_onnx_set_attribute_int(c->flow->arena, maker->node, "to", ONNX_ELEMENT_FLOAT16, c->err)
+               : 0;
+}
+
+static int provide_types(const converter *c, tp_flow_value *value)
+{
+    value_needs *needs = &c->needs[value->index];
+    needs->wants_single |= value->is_output;
+    needs->half_name = value->name;
+    if (!needs->is_half && needs->wants_half)
+        TP_TRY(narrow_maker(c, value, needs));
+    if (!(needs->is_half ? needs->wants_single : needs->wants_half))
+        return 0;
+    if (!(needs->half_name = tp_flow_new_name(c->flow, value->name, "_fp16")))
+        return tp_fail_memory(c->err);
+    if (value->tensor && tp_onnx_values(value->tensor)->count <= LARGEST_COPIED)
+        return copy_constant(c, value, needs->half_name);
+    tp_builder b = {.flow = c->flow,
+                    .scope = value->scope,
+                    .nodes = tp_flow_behind(value),
+                    .stem = value->name,
+                    .err = c->err};
+    tp_build_cast(&b, needs->is_half ? needs->half_name : value->name,
+                  needs->is_half ? TP_TYPE_F32 : TP_TYPE_F16);
+    return tp_build_finish(&b, needs->is_half ? value->name : needs->half_name);
+}
+
+static void reconnect(const converter *c, tp_flow_step *step, bool is_half)
+{
+    size_t input = 0, output = 0;
+    for (size_t i = 0; i < step->node->fields.count; i++) {
+        tp_field *field = &step->node->fields.items[i];
+        bool is_input = field->number == ONNX_NODE_INPUT;
+        if (field->form != TP_FORM_TEXT || (!is_input && field->number != ONNX_NODE_OUTPUT))
+            continue;
+        const tp_flow_value *value = is_input ? step->inputs.items[input++] : step->outputs.items[output++];
+        if (!is_float(value))
+            continue;
+        const value_needs *needs = &c->needs[value->index];
+        bool follows_maker = !is_input || (takes_any_type(step) && !needs->wants_single);
+        if (follows_maker ? needs->is_half : is_half && tp_half_takes(step, input - 1)) {
+            field->text = needs->half_name;
+            field->value = strlen(needs->half_name);
+        }
+    }
+}
+
+static int redeclare(const converter *c, const tp_flow_scope *scope)
+{
+    tp_message *declared;
+    for (size_t at = 0; (declared = tp_message_next(scope->graph, ONNX_GRAPH_VALUE_INFO, &at));) {
+        const tp_flow_value *value =
+            tp_flow_find(c->flow, scope, tp_message_string(declared, ONNX_VALUE_NAME));
+        tp_message *tensor = tp_message_child(tp_message_child(declared, ONNX_VALUE_TYPE), ONNX_TYPE_TENSOR);
+        if (value && tensor && c->needs[value->index].is_half && !c->needs[value->index].wants_single)
+            TP_TRY(tp_message_set_int(c->flow->arena, tensor, ONNX_TENSOR_TYPE_ELEMENT, ONNX_ELEMENT_FLOAT16,
+                                      c->err));
+    }
+    return 0;
+}
+
+int tp_onnx_plan_halves(tp_onnx_job *job, tp_error *err)
+{
+    tp_flow *flow = &job->flow;
+    converter c = {.job = job,
+                   .flow = flow,
+                   .needs = TP_NEW_ARRAY(job->arena, value_needs, flow->values.count),
+                   .origins = TP_NEW_ARRAY(job->arena, tp_half_origin, flow->values.count),
+                   .is_half_step = TP_NEW_ARRAY(job->arena, bool, flow->steps.count),
+                   .err = err};
+    TP_TRY(c.needs && c.origins && c.is_half_step ? trace_constants(&c) : tp_fail_memory(err));
+    for (size_t i = 0; i < flow->steps.count; i++)
+        TP_TRY(choose_precision(&c, flow->steps.items[i], &c.is_half_step[i]));
+    for (size_t i = 0; i < flow->values.count; i++)
+        if (is_float(flow->values.items[i]))
+            TP_TRY(provide_types(&c, flow->values.items[i]));
+    for (size_t i = 0; i < flow->steps.count; i++)
+        reconnect(&c, flow->steps.items[i], c.is_half_step[i]);
+    for (size_t i = 0; i < flow->scopes.count; i++)
+        TP_TRY(redeclare(&c, flow->scopes.items[i]));
+    return 0;
+}

@@ -1,0 +1,141 @@
+#include "quantize/onnx/job.h"
+
+#include <inttypes.h>
+
+#include "base/checked.h"
+
+enum {
+    DEFAULT_BLOCK = 32,
+    SMALLEST_BLOCK = 16,
+    LARGEST_BLOCK = 256,
+    OLDEST_OPSET = 7
+};
+
+static int choose_method(tp_onnx_job *job, tp_error *err)
+{
+    const tp_quantize_onnx_options *options = &job->options;
+    const char *word = options->type ? options->type : "";
+    tp_type type = tp_type_from_name(word);
+    if (type == TP_TYPE_I8) {
+        job->method = options->weights_only ? TP_ONNX_WEIGHTS_ONLY : TP_ONNX_DYNAMIC;
+        job->label = "int8";
+    } else if (type == TP_TYPE_I4) {
+        job->method = TP_ONNX_FOUR_BITS;
+        job->label = "int4";
+    } else if (type == TP_TYPE_F16) {
+        job->method = TP_ONNX_HALF;
+        job->label = "fp16";
+    } else {
+        return tp_fail(err, TP_ERR_ARGUMENT, "the type of an ONNX model is int8, int4 or fp16, not '%s'",
+                       word);
+    }
+    return 0;
+}
+
+static int check_options(const tp_onnx_job *job, tp_error *err)
+{
+    const tp_quantize_onnx_options *options = &job->options;
+    unsigned block = options->block_size;
+    if (options->weights_only && job->method != TP_ONNX_WEIGHTS_ONLY)
+        return tp_fail(err, TP_ERR_ARGUMENT, "--weights-only goes with int8, not with %s", job->label);
+    if ((block || options->asymmetric || options->float_inputs) && job->method != TP_ONNX_FOUR_BITS)
+        return tp_fail(err, TP_ERR_ARGUMENT, "--%s goes with int4, not with %s",
+                       block                 ? "block-size"
+                       : options->asymmetric ? "asymmetric"
+                                             : "float-inputs",
+                       job->label);
+    if (block && (block < SMALLEST_BLOCK || block > LARGEST_BLOCK || (block & (block - 1))))
+        return tp_fail(err, TP_ERR_ARGUMENT,
+                       "ONNX Runtime cannot run a block size of %u; --block-size is 16, 32, 64, 128 or 256",
+                       block);
+    return 0;
+}
+
+int tp_onnx_job_begin(tp_arena *arena, const tp_quantize_onnx_options *options, const tp_context *context,
+                      tp_onnx_job *job, tp_error *err)
+{
+    *job = (tp_onnx_job){.arena = arena, .context = tp_context_or_default(context)};
+    if (options)
+        job->options = *options;
+    TP_TRY(choose_method(job, err));
+    TP_TRY(check_options(job, err));
+    if (!job->options.block_size)
+        job->options.block_size = DEFAULT_BLOCK;
+    return tp_onnx_patterns_compile(job, err);
+}
+
+static bool computes_on_codes(const char *name)
+{
+    static const char *const marks[] = {"Quantize",    "Dequantize",  "QLinear",   "QGemm",
+                                        "QAttention",  "QMoE",        "QOrdered",  "MatMulInteger",
+                                        "ConvInteger", "MatMulNBits", "MatMulBnb4"};
+    for (size_t i = 0; i < TP_COUNT_OF(marks); i++)
+        if (tp_starts_with(name, marks[i]))
+            return true;
+    return tp_starts_with(name, "DynamicQuantize") || strcmp(name, "GatherBlockQuantized") == 0;
+}
+
+static int check_is_float(const tp_onnx_job *job, tp_error *err)
+{
+    for (size_t i = 0; i < job->flow.steps.count; i++) {
+        const tp_flow_step *step = job->flow.steps.items[i];
+        const char *domain = tp_onnx_domain(step->node), *name = tp_onnx_operator(step->node);
+        if ((!*domain || strcmp(domain, ONNX_RUNTIME_DOMAIN) == 0) && computes_on_codes(name))
+            return tp_fail_input(
+                err, "the model is already quantized: node '%s' is a %s; start from the float model",
+                tp_flow_label(step), name);
+    }
+    for (size_t i = 0; i < job->model->tensors.count; i++) {
+        const tp_tensor *tensor = job->model->tensors.items[i];
+        if (tp_type_is_integer(tensor->type) && tp_ends_with(tensor->name, "_quantized"))
+            return tp_fail_input(
+                err, "the model is already quantized: '%s' holds integers; start from the float model",
+                tensor->name);
+    }
+    return 0;
+}
+
+static int fail_for_nothing(const tp_onnx_job *job, tp_error *err)
+{
+    const tp_outcome *largest = NULL;
+    for (size_t i = 0; i < job->outcomes.count; i++)
+        if (!largest || job->outcomes.items[i]->bytes > largest->bytes)
+            largest = job->outcomes.items[i];
+    if (!largest)
+        return tp_fail_input(err, "there is nothing to quantize: the model has no float weights");
+    if (job->method == TP_ONNX_HALF && largest->type == TP_TYPE_F16)
+        return tp_fail_input(err, "there is nothing to quantize: the model is already float16");
+    return tp_fail_input(err, "there is nothing to quantize to %s; the largest weight, '%s', %s", job->label,
+                         largest->source->name, largest->note);
+}
+
+static int plan(tp_onnx_job *job, tp_error *err)
+{
+    tp_onnx *onnx = tp_onnx_of(job->model);
+    if (tp_message_has(onnx->root, ONNX_MODEL_TRAINING))
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "the model has a training graph; export it for inference");
+    TP_TRY(tp_flow_read(onnx, &job->flow, err));
+    TP_TRY(check_is_float(job, err));
+    TP_TRY(tp_onnx_patterns_check(job, err));
+    job->reasons = TP_NEW_ARRAY(job->arena, const char *, job->flow.values.count);
+    if (!job->reasons)
+        return tp_fail_memory(err);
+    TP_TRY(job->method == TP_ONNX_HALF ? tp_onnx_plan_halves(job, err) : tp_onnx_plan_integers(job, err));
+    job->changed = job->outcomes.count;
+    TP_TRY(tp_onnx_list_leftovers(job, err));
+    if (job->changed == 0)
+        return fail_for_nothing(job, err);
+    if (job->flow.opset < OLDEST_OPSET)
+        return tp_fail(err, TP_ERR_UNSUPPORTED,
+                       "opset %" PRId64 " is older than ONNX Runtime supports; raise it to %d or more with "
+                       "onnx.version_converter",
+                       job->flow.opset, OLDEST_OPSET);
+    return tp_flow_apply(&job->flow, err);
+}
+
+int tp_onnx_job_plan(tp_onnx_job *job, tp_model *model, tp_error *err)
+{
+    job->model = model;
+    int status = plan(job, err);
+    return tp_error_at(err, status, "%s", model->location);
+}

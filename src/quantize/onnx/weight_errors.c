@@ -1,0 +1,111 @@
+/* What happened to each weight, for the summary and the page. */
+#include "quantize/onnx/fp16_constants.h"
+#include "quantize/onnx/job.h"
+#include "report/result.h"
+
+void tp_onnx_blame_step(tp_onnx_job *job, const tp_flow_step *step, const char *reason)
+{
+    for (size_t i = 0; i < step->inputs.count; i++) {
+        const tp_flow_value *input = step->inputs.items[i];
+        if (input && input->weight && !job->reasons[input->weight->index])
+            job->reasons[input->weight->index] = reason;
+    }
+}
+
+const char *tp_onnx_operator_reason(const tp_onnx_job *job, const tp_flow_step *step)
+{
+    return tp_arena_printf(job->arena, "stays float: read by %s%s", tp_onnx_operator(step->node),
+                           job->method == TP_ONNX_HALF ? ", which computes in float32" : "");
+}
+
+int tp_onnx_add_outcome(tp_onnx_job *job, const tp_tensor *source, tp_outcome **outcome, tp_error *err)
+{
+    *outcome = TP_NEW(job->arena, tp_outcome);
+    if (!*outcome)
+        return tp_fail_memory(err);
+    **outcome = (tp_outcome){.source = source, .type = source->type, .bytes = source->bytes};
+    return TP_PUSH(job->arena, &job->outcomes, err, *outcome);
+}
+
+static int add_leftover(tp_onnx_job *job, const tp_tensor *source, const char *reason, tp_error *err)
+{
+    tp_outcome *outcome;
+    if (!tp_type_is_float(source->type) || source->count <= 1)
+        return 0;
+    TP_TRY(tp_onnx_add_outcome(job, source, &outcome, err));
+    outcome->note = reason;
+    return 0;
+}
+
+static const char *find_reason(const tp_onnx_job *job, const tp_flow_value *value)
+{
+    const tp_tensor *source = tp_onnx_values(value->tensor);
+    if (job->method == TP_ONNX_HALF && source->type != TP_TYPE_F32)
+        return "stays as it is: only float32 is converted";
+    if (job->method != TP_ONNX_HALF && source->shape.rank < 2)
+        return "stays float: it is a vector";
+    if (job->reasons[value->index])
+        return job->reasons[value->index];
+    return value->uses ? "stays float: it is an output" : "stays float: nothing reads it";
+}
+
+int tp_onnx_list_leftovers(tp_onnx_job *job, tp_error *err)
+{
+    tp_map seen = {0};
+    for (size_t i = 0; i < job->flow.values.count; i++) {
+        const tp_flow_value *value = job->flow.values.items[i];
+        const tp_tensor *source = tp_onnx_values(value->tensor);
+        if (source)
+            TP_TRY(tp_map_put(job->arena, &seen, tp_string_of(source->name), 0, err));
+        if (source && !value->is_removed && !source->input)
+            TP_TRY(add_leftover(job, source, find_reason(job, value), err));
+    }
+    for (size_t i = 0; i < job->model->tensors.count; i++) {
+        const tp_tensor *source = job->model->tensors.items[i];
+        if (!tp_map_find(&seen, tp_string_of(source->name), NULL))
+            TP_TRY(add_leftover(job, source, "stays float: it is sparse, or inside a function", err));
+    }
+    return 0;
+}
+
+int tp_onnx_start_page(tp_onnx_job *job, tp_outputs *outputs, const char *out, tp_report **report,
+                       tp_error *err)
+{
+    tp_report_heading heading = {tp_arena_printf(job->arena, "%s quantization", job->label),
+                                 job->model->location, out};
+    TP_TRY(heading.title ? tp_report_new(job->arena, outputs, job->options.html, &heading, report, err)
+                         : tp_fail_memory(err));
+    for (size_t i = 0; i < job->outcomes.count; i++) {
+        tp_outcome *outcome = job->outcomes.items[i];
+        const tp_tensor *source = outcome->source;
+        tp_report_row row = {NULL, source->name, source->shape, source->type, outcome->type, outcome->note};
+        TP_TRY(tp_report_add_row(*report, &row, &outcome->tally, err));
+        if (outcome->note)
+            TP_TRY(tp_report_add_note(*report, "Stayed float", source->name, strchr(outcome->note, ':') + 2,
+                                      err));
+    }
+    return 0;
+}
+
+int tp_onnx_summarize(const tp_onnx_job *job, const tp_quantized_model *written, tp_quantize_result **result,
+                      tp_error *err)
+{
+    TP_TRY(tp_quantize_result_new(result, err));
+    TP_TRY(tp_quantize_result_add_model(*result, written, err));
+    for (size_t i = 0; i < job->outcomes.count; i++) {
+        const tp_outcome *outcome = job->outcomes.items[i];
+        const tp_tensor *source = outcome->source;
+        tp_quantized_tensor tensor = {
+            source->name,  source->type,   outcome->type,        source->shape.rank,  source->shape.dims,
+            source->count, outcome->bytes, outcome->sums.signal, outcome->sums.noise, outcome->note};
+        TP_TRY(tp_quantize_result_add_tensor(*result, &tensor, err));
+    }
+    return 0;
+}
+
+void tp_onnx_warn_of_damage(const tp_onnx_job *job)
+{
+    for (size_t i = 0; i < job->outcomes.count; i++)
+        if (job->outcomes.items[i]->note == tp_half_clamped)
+            tp_warn(job->context, "weight '%s': %s", job->outcomes.items[i]->source->name, tp_half_clamped);
+}

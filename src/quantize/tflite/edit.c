@@ -1,0 +1,212 @@
+#include "quantize/tflite/edit.h"
+
+#include "tensor/cast.h"
+
+int tp_edit_begin(tp_edit *edit, tp_circle *circle, size_t graph, const tp_context *context,
+                  tp_edit_changes *changes, tp_error *err)
+{
+    circle->is_edited = true;
+    *edit = (tp_edit){circle->arena, context, &circle->graphs[graph], changes,
+                      .first_new = circle->graphs[graph].tensors.count};
+    return tp_edit_relink(edit, err);
+}
+
+static void note_reads(tp_edit *edit, const tp_circle_operator *reader, const tp_circle_tensors *tensors)
+{
+    for (size_t i = 0; i < tensors->count; i++) {
+        if (!tensors->items[i])
+            continue;
+        tp_edit_link *link = &edit->links[tensors->items[i]->index];
+        link->readers += !reader || link->last_reader != reader;
+        link->reads++;
+        link->last_reader = reader;
+    }
+}
+
+int tp_edit_relink(tp_edit *edit, tp_error *err)
+{
+    const tp_circle_graph *graph = edit->graph;
+    edit->link_count = graph->tensors.count;
+    edit->links = TP_NEW_ARRAY(edit->arena, tp_edit_link, edit->link_count);
+    if (!edit->links)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < graph->operators.count; i++) {
+        const tp_circle_operator *op = graph->operators.items[i];
+        note_reads(edit, op, &op->inputs);
+        note_reads(edit, op, &op->intermediates);
+        for (size_t k = 0; k < op->outputs.count; k++)
+            if (op->outputs.items[k])
+                edit->links[op->outputs.items[k]->index].producer = op;
+    }
+    note_reads(edit, NULL, &graph->outputs);
+    return 0;
+}
+
+int tp_edit_finish(tp_edit *edit, tp_error *err)
+{
+    tp_circle_tensors *tensors = &edit->graph->tensors;
+    tp_map names = {0};
+    size_t kept = 0;
+    TP_TRY(tp_edit_relink(edit, err));
+    note_reads(edit, NULL, &edit->graph->inputs);
+    for (size_t i = 0; i < tensors->count; i++) {
+        tp_circle_tensor *tensor = tensors->items[i];
+        tensor->index = 0;
+        if (!edit->links[i].reads && !edit->links[i].producer)
+            continue;
+        tensor->index = kept;
+        tensors->items[kept++] = tensor;
+        while (i >= edit->first_new && tp_map_find(&names, tp_string_of(tensor->name), NULL))
+            if (!(tensor->name = tp_arena_printf(edit->arena, "%s_%zu", tensor->name, tensor->index)))
+                return tp_fail_memory(err);
+        TP_TRY(tp_map_put(edit->arena, &names, tp_string_of(tensor->name), 0, err));
+    }
+    edit->first_new = tensors->count = kept;
+    return tp_edit_relink(edit, err);
+}
+
+int tp_edit_copy(tp_edit *edit, const tp_circle_tensor *model, const char *suffix, tp_circle_tensor **result,
+                 tp_error *err)
+{
+    tp_circle_tensor *copy = *result = tp_arena_copy(edit->arena, model, sizeof *model);
+    if (!copy || !(copy->name = tp_arena_printf(edit->arena, "%s%s", model->name, suffix)))
+        return tp_fail_memory(err);
+    copy->index = edit->graph->tensors.count;
+    copy->has_new_data = true;
+    return TP_PUSH(edit->arena, &edit->graph->tensors, err, copy);
+}
+
+int tp_edit_append_conversion(tp_edit *edit, tp_circle_tensor *from, tp_circle_tensor *to, tp_error *err)
+{
+    tp_circle_operator *op = TP_NEW(edit->arena, tp_circle_operator);
+    if (!op)
+        return tp_fail_memory(err);
+    bool widens = to->type == TP_TYPE_F32;
+    to->data = NULL;
+    op->code = widens ? TP_OP_DEQUANTIZE : TP_OP_QUANTIZE;
+    if (widens)
+        op->version = from->type == TP_TYPE_I16 ? 3 : from->type == TP_TYPE_I8 ? 2 : 1;
+    else
+        op->version = to->type == TP_TYPE_I16 ? 2 : 1;
+    TP_TRY(TP_PUSH(edit->arena, &op->inputs, err, from));
+    TP_TRY(TP_PUSH(edit->arena, &op->outputs, err, to));
+    return TP_PUSH(edit->arena, &edit->graph->operators, err, op);
+}
+
+int tp_edit_set_option(tp_edit *edit, tp_circle_operator *op, unsigned options_type, unsigned slot,
+                       tp_fb_field value, tp_error *err)
+{
+    tp_fb_table *options =
+        tp_fb_copy(edit->arena, op->options_type == options_type ? op->options : NULL, slot + 1);
+    if (!options)
+        return tp_fail_memory(err);
+    options->fields[slot] = value;
+    op->options = options;
+    op->options_type = options_type;
+    return 0;
+}
+
+int tp_edit_set_grids(tp_edit *edit, tp_circle_tensor *tensor, tp_grids grids, tp_error *err)
+{
+    float *scales = TP_NEW_ARRAY(edit->arena, float, grids.count);
+    int64_t *zeros = TP_NEW_ARRAY(edit->arena, int64_t, grids.count);
+    if (!scales || !zeros)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < grids.count; i++) {
+        scales[i] = grids.items[i].scale;
+        zeros[i] = grids.items[i].zero;
+    }
+    tp_circle_quantization *q = &tensor->quantization;
+    *q = (tp_circle_quantization){
+        true, q->min, q->max, {scales, grids.count}, zeros, grids.count, (int32_t)grids.axis};
+    return 0;
+}
+
+int tp_edit_set_grid(tp_edit *edit, tp_circle_tensor *tensor, tp_type type, tp_grid grid, tp_error *err)
+{
+    tensor->type = type;
+    return tp_edit_set_grids(edit, tensor, (tp_grids){&grid, 1, 0}, err);
+}
+
+int tp_edit_set_range(tp_edit *edit, tp_circle_tensor *tensor, tp_range range, tp_error *err)
+{
+    const tp_range *kept = tp_arena_copy(edit->arena, &range, sizeof range);
+    if (!kept)
+        return tp_fail_memory(err);
+    tensor->quantization =
+        (tp_circle_quantization){.present = true, .min = {&kept->min, 1}, .max = {&kept->max, 1}};
+    return 0;
+}
+
+void tp_edit_drop_ranges(tp_edit *edit)
+{
+    for (size_t i = 0; i < edit->graph->tensors.count; i++) {
+        tp_circle_quantization *q = &edit->graph->tensors.items[i]->quantization;
+        q->min = q->max = (tp_circle_floats){0};
+    }
+}
+
+tp_grid tp_edit_grid_of(const tp_circle_tensor *tensor)
+{
+    const tp_circle_quantization *q = &tensor->quantization;
+    return (tp_grid){.scale = q->scale.items[0],
+                     .zero = q->zero_point_count ? (int32_t)q->zero_points[0] : 0};
+}
+
+bool tp_edit_same_grid(tp_grid a, tp_grid b)
+{
+    return a.scale == b.scale && a.zero == b.zero;
+}
+
+int tp_edit_replace_input(tp_edit *edit, tp_circle_operator *op, size_t index, const tp_tensor *values,
+                          tp_type type, tp_grids grids, tp_error *err)
+{
+    tp_circle_tensor **slot = &op->inputs.items[index];
+    if ((*slot)->index < edit->link_count && edit->links[(*slot)->index].reads > 1)
+        TP_TRY(tp_edit_copy(edit, *slot, "", slot, err));
+    tp_circle_tensor *tensor = *slot;
+    /* Weights that an earlier stage of this job rounded are on the list already, with their exact values. */
+    if (!tensor->has_new_data || !tensor->quantization.scale.count)
+        TP_TRY(TP_PUSH(edit->arena, edit->changes, err, (tp_edit_change){tensor->data, tensor}));
+    tensor->data = values;
+    tensor->has_new_data = true;
+    tensor->type = type;
+    return tp_edit_set_grids(edit, tensor, grids, err);
+}
+
+int tp_edit_encode_input(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type, tp_grids grids,
+                         tp_encoding encoding, tp_error *err)
+{
+    const tp_tensor *values;
+    TP_TRY(
+        tp_tensor_on_grids(edit->arena, op->inputs.items[index]->data, grids, type, encoding, &values, err));
+    return tp_edit_replace_input(edit, op, index, values, encoding == TP_ENCODE_DECODED ? TP_TYPE_F32 : type,
+                                 grids, err);
+}
+
+int tp_edit_encode_whole(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type, tp_grid grid,
+                         tp_encoding encoding, tp_error *err)
+{
+    tp_grids grids = {tp_arena_copy(edit->arena, &grid, sizeof grid), 1, 0};
+    return grids.items ? tp_edit_encode_input(edit, op, index, type, grids, encoding, err)
+                       : tp_fail_memory(err);
+}
+
+int tp_edit_widen_halves(tp_edit *edit, tp_error *err)
+{
+    tp_circle_operators *operators = &edit->graph->operators;
+    size_t kept = 0, count = operators->count;
+    for (size_t i = 0; i < count; i++) {
+        tp_circle_operator *op = operators->items[i];
+        tp_circle_tensor *half = tp_circle_input(op, 0), *output = tp_ptq_first_output(op);
+        if (op->code == TP_OP_DEQUANTIZE && half && half->type == TP_TYPE_F16 && half->data &&
+            tp_ptq_is_float(output) && tp_shape_equal(&half->shape, &output->shape)) {
+            TP_TRY(tp_tensor_cast(edit->arena, half->data, TP_TYPE_F32, NULL, &output->data, err));
+            output->has_new_data = true;
+        } else {
+            operators->items[kept++] = op;
+        }
+    }
+    operators->count = kept;
+    return kept < count ? tp_edit_finish(edit, err) : 0;
+}

@@ -1,0 +1,83 @@
+/* The edits that quantizers make to one graph. */
+#ifndef TP_QUANTIZE_TFLITE_EDIT_H
+#define TP_QUANTIZE_TFLITE_EDIT_H
+
+#include "format/tflite/operator_rules.h"
+#include "quantize/tflite/grid.h"
+
+/* A constant that got new values. */
+typedef struct tp_edit_change {
+    const tp_tensor *before;
+    const tp_circle_tensor *after;
+} tp_edit_change;
+
+typedef TP_VECTOR(tp_edit_change) tp_edit_changes;
+
+/* How one tensor is connected. */
+typedef struct tp_edit_link {
+    const tp_circle_operator *producer;
+    const tp_circle_operator *last_reader;
+    size_t readers; /* operators; being an output of the graph counts as one */
+    size_t reads;   /* the same, but an operator counts as often as it lists the tensor */
+} tp_edit_link;
+
+typedef struct tp_edit {
+    tp_arena *arena;
+    const tp_context *context;
+    tp_circle_graph *graph;
+    tp_edit_changes *changes;
+    size_t first_new;    /* tensors from this index on were added by the edit */
+    tp_edit_link *links; /* by tensor index, as of the last tp_edit_relink() */
+    size_t link_count;
+} tp_edit;
+
+int tp_edit_begin(tp_edit *edit, tp_circle *circle, size_t graph, const tp_context *context,
+                  tp_edit_changes *changes, tp_error *err);
+
+/* Drops the tensors that nothing uses, and appends its index to each new tensor whose name is taken. */
+int tp_edit_finish(tp_edit *edit, tp_error *err);
+
+int tp_edit_relink(tp_edit *edit, tp_error *err);
+
+/* Adds a tensor like `model`, with `suffix` after its name. */
+int tp_edit_copy(tp_edit *edit, const tp_circle_tensor *model, const char *suffix, tp_circle_tensor **copy,
+                 tp_error *err);
+
+/* Appends to the graph the QUANTIZE or DEQUANTIZE that makes `to` of `from`. `to` has its type already. */
+int tp_edit_append_conversion(tp_edit *edit, tp_circle_tensor *from, tp_circle_tensor *to, tp_error *err);
+
+/* Sets one number of an operator's options, which become of `options_type` if it has none. */
+int tp_edit_set_option(tp_edit *edit, tp_circle_operator *op, unsigned options_type, unsigned slot,
+                       tp_fb_field value, tp_error *err);
+
+/* Sets the scales, zero points and axis, and leaves the range. */
+int tp_edit_set_grids(tp_edit *edit, tp_circle_tensor *tensor, tp_grids grids, tp_error *err);
+
+/* Makes an activation one of `type`. */
+int tp_edit_set_grid(tp_edit *edit, tp_circle_tensor *tensor, tp_type type, tp_grid grid, tp_error *err);
+
+int tp_edit_set_range(tp_edit *edit, tp_circle_tensor *tensor, tp_range range, tp_error *err);
+
+/* Removes the ranges of all tensors. */
+void tp_edit_drop_ranges(tp_edit *edit);
+
+/* Of a tensor that has one. */
+tp_grid tp_edit_grid_of(const tp_circle_tensor *tensor);
+bool tp_edit_same_grid(tp_grid a, tp_grid b);
+
+/* Gives input `index` new values and grids. A constant that others read too is copied first. */
+int tp_edit_replace_input(tp_edit *edit, tp_circle_operator *op, size_t index, const tp_tensor *values,
+                          tp_type type, tp_grids grids, tp_error *err);
+
+/* The same with its own values, rounded to the grids. */
+int tp_edit_encode_input(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type, tp_grids grids,
+                         tp_encoding encoding, tp_error *err);
+
+/* The same for one grid, which is copied. */
+int tp_edit_encode_whole(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type, tp_grid grid,
+                         tp_encoding encoding, tp_error *err);
+
+/* Makes float32 constants of the float16 ones that a DEQUANTIZE widens. */
+int tp_edit_widen_halves(tp_edit *edit, tp_error *err);
+
+#endif

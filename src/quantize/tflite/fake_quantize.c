@@ -1,0 +1,46 @@
+#include "quantize/tflite/fake_quantize.h"
+
+#include "quantize/tflite/edit.h"
+
+int tp_imitation_plan(tp_arena *arena, const tp_net_node *node, const tp_circle_operator *op,
+                      tp_imitation *layer, tp_error *err)
+{
+    *layer = (tp_imitation){op, TP_NEW_ARRAY(arena, const tp_tensor *, op->inputs.count), 0};
+    if (!layer->constants)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < op->inputs.count; i++) {
+        const tp_circle_tensor *tensor = op->inputs.items[i];
+        if (!tp_ptq_has_grid(tensor))
+            continue;
+        if (tensor->data)
+            TP_TRY(tp_circle_dequantize(arena, tensor, &layer->constants[i], err));
+        layer->floats += tensor->data ? tensor->data->count : node->in[i]->count;
+    }
+    return 0;
+}
+
+int tp_imitation_run(const tp_imitation *layer, tp_net_call *call, float *room, tp_worker *worker,
+                     tp_error *err)
+{
+    const tp_net_node *node = call->node;
+    for (size_t i = 0; i < layer->op->inputs.count; i++) {
+        const tp_circle_tensor *tensor = layer->op->inputs.items[i];
+        if (!tp_ptq_has_grid(tensor))
+            continue;
+        size_t count = tensor->data ? layer->constants[i]->count : node->in[i]->count;
+        if (tensor->data)
+            TP_TRY(tp_tensor_read_floats(layer->constants[i], 0, count, room, worker, err));
+        else
+            tp_grid_snap(tp_edit_grid_of(tensor), tensor->type, call->in[i], room, count);
+        call->in[i] = room;
+        room += count;
+    }
+    tp_net_execute(call, true);
+    for (size_t i = 0; i < node->out_count; i++) {
+        const tp_circle_tensor *tensor = layer->op->outputs.items[i];
+        if (tp_ptq_has_grid(tensor))
+            tp_grid_snap(tp_edit_grid_of(tensor), tensor->type, call->out[i], call->out[i],
+                         node->out[i]->count);
+    }
+    return 0;
+}
