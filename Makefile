@@ -3,7 +3,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD ?= build
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 600
-SUITES = tests/cli $(if $(filter Linux,$(shell uname)),tests/faults)
+SUITES = tests $(if $(filter-out Linux,$(shell uname)),--ignore tests/faults)
 export JOBS BUILD CMAKE_FLAGS THOROUGH
 export TENSORPRESS = $(abspath $(BUILD))/tensorpress
 

@@ -44,9 +44,9 @@ def test_neon_is_chosen():
 
 
 def test_every_kernel_on_awkward_values():
-    native = run_tool([NATIVE / "tests/unit/checkasm", "--digests"]).stdout.splitlines()
+    native = run_tool([NATIVE / "tests/checkasm", "--digests"]).stdout.splitlines()
     assert len(native) > 100
-    assert emulate("tests/unit/checkasm", "--digests").stdout.splitlines() == native
+    assert emulate("tests/checkasm", "--digests").stdout.splitlines() == native
 
 
 @pytest.mark.parametrize(
