@@ -59,6 +59,8 @@ typedef struct tp_context {
      * each shard appears as soon as it is complete. */
     unsigned part, part_count; /* write only share `part`, from 1, of the shards; 0 of 0 for all */
     bool resume;               /* keep the shards that this same job has finished */
+
+    bool allow_mismatch; /* write a model even if its runtime will run it differently from the original */
 } tp_context;
 
 /* The version of the library in use, which can be newer than TP_VERSION. */

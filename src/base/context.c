@@ -44,6 +44,19 @@ void tp_log(const tp_context *context, tp_log_level level, const char *format, .
     pthread_mutex_unlock(&callback_lock);
 }
 
+int tp_mismatch(const tp_context *context, tp_error *err, const char *format, ...)
+{
+    char text[4096];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    if (!context || !context->allow_mismatch)
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s (--allow-mismatch writes it all the same)", text);
+    tp_warn(context, "%s", text);
+    return 0;
+}
+
 int tp_progress_advance(tp_progress *progress, uint64_t bytes, tp_error *err)
 {
     const tp_context *context = progress->context;

@@ -20,6 +20,10 @@ void tp_log(const tp_context *context, tp_log_level level, const char *format, .
 #define tp_warn(context, ...) tp_log(context, TP_LOG_WARNING, __VA_ARGS__)
 #define tp_info(context, ...) tp_log(context, TP_LOG_INFO, __VA_ARGS__)
 
+/* For a model that its runtime would run differently from the original. The text gives the cause and the way
+ * on. It is a refusal, or a warning and 0 if the caller has allowed a mismatch. */
+int tp_mismatch(const tp_context *context, tp_error *err, const char *format, ...) TP_PRINTF(3);
+
 typedef struct tp_progress {
     const tp_context *context;
     const char *stage; /* one word, such as "writing" */

@@ -23,7 +23,7 @@ tp_edge tp_edge_origin(const tp_dialect *dialect, tp_edge edge, bool through_cas
 
 static bool refuse(tp_match *m, int kind, const tp_node *node, const char *expected)
 {
-    m->mismatch = (tp_mismatch){(unsigned)kind, node, expected, m->progress};
+    m->mismatch = (tp_match_failure){(unsigned)kind, node, expected, m->progress};
     return false;
 }
 
@@ -128,7 +128,7 @@ static bool match_term(tp_match *m, const tp_term *term, tp_edge edge)
     tp_match before = *m;
     if (match_one(m, term, edge))
         return true;
-    tp_mismatch first = m->mismatch;
+    tp_match_failure first = m->mismatch;
     *m = before;
     if (match_term(m, term->otherwise, edge))
         return true;
@@ -158,7 +158,7 @@ tp_edge tp_match_edge(const tp_match *match, const char *name)
                                                                             : (tp_edge){0};
 }
 
-const char *tp_mismatch_text(tp_arena *arena, const tp_mismatch *mismatch)
+const char *tp_mismatch_text(tp_arena *arena, const tp_match_failure *mismatch)
 {
     const char *name = mismatch->node->name, *expected = mismatch->expected;
     switch (mismatch->kind) {

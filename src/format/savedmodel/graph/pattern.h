@@ -46,7 +46,7 @@ int tp_pattern_compile(tp_arena *arena, const tp_dialect *dialect, const char *t
                        const tp_pattern **pattern, tp_error *err);
 
 /* The condition that failed. */
-typedef struct tp_mismatch {
+typedef struct tp_match_failure {
     enum {
         TP_MISMATCH_OPERATOR,
         TP_MISMATCH_CONSTANT,
@@ -59,14 +59,14 @@ typedef struct tp_mismatch {
     const tp_node *node;
     const char *expected;
     size_t progress; /* terms that had matched */
-} tp_mismatch;
+} tp_match_failure;
 
 /* Start from `{.pattern = ...}`. Matches build on one another: a name keeps what it was bound to. */
 typedef struct tp_match {
     const tp_pattern *pattern;
     tp_edge bound[TP_PATTERN_MOST_NAMES];
     size_t progress;
-    tp_mismatch mismatch; /* of the last call that failed */
+    tp_match_failure mismatch; /* of the last call that failed */
 } tp_match;
 
 /* Matches the definition of `name` against `edge`. A failure binds nothing. */
@@ -76,7 +76,7 @@ bool tp_match_at(tp_match *match, const char *name, tp_edge edge);
 tp_edge tp_match_edge(const tp_match *match, const char *name);
 
 /* "'a/NotEqual' is not ..." NULL when memory runs out. */
-const char *tp_mismatch_text(tp_arena *arena, const tp_mismatch *mismatch);
+const char *tp_mismatch_text(tp_arena *arena, const tp_match_failure *mismatch);
 
 /* Where a value comes from, behind identities, and behind integer casts too if asked. */
 tp_edge tp_edge_origin(const tp_dialect *dialect, tp_edge edge, bool through_casts);
