@@ -31,31 +31,10 @@ endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Generate.cmake)
+include(cmake/Kernels.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/")
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(FILTER library_sources EXCLUDE REGEX "/x86/[^/]*$")
-endif()
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  list(FILTER library_sources EXCLUDE REGEX "/arm/[^/]*$")
-endif()
-foreach(source ${library_sources})
-  if(source MATCHES "avx2\\.c$")
-    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
-  elseif(source MATCHES "avx512\\.c$")
-    set_source_files_properties(
-      ${source} PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")
-  endif()
-  # The kernels are written for constant folding: without it they are huge and slow.
-  if(source MATCHES "/src/kernel/")
-    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Debug>:-O2>)
-  endif()
-  # Instrumented, the encoders take many minutes to compile. They parse nothing, and checkasm guards their bounds.
-  if(TP_FUZZ AND source MATCHES "/(portable|avx2|avx512|neon)\\.c$")
-    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all -g0)
-  endif()
-endforeach()
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|kernel/families)/")
 
 tp_generate_list(format_list.h "^const tp_format (tp_format_[a-z0-9_]+) =" src/format/*/*.c)
 tp_embed_files(embedded_source recipes/*.json src/*.html src/*.css src/*.js)
@@ -67,7 +46,7 @@ target_compile_options(tensorpress_objects PRIVATE $<$<NOT:$<PLATFORM_ID:Darwin>
 target_include_directories(tensorpress_objects PRIVATE include src ${TP_GENERATED})
 target_link_libraries(tensorpress_objects PRIVATE tensorpress_dependencies)
 
-add_library(tensorpress_library STATIC $<TARGET_OBJECTS:tensorpress_objects>)
+add_library(tensorpress_library STATIC $<TARGET_OBJECTS:tensorpress_objects> ${kernel_objects})
 set_target_properties(tensorpress_library PROPERTIES OUTPUT_NAME tensorpress)
 target_include_directories(tensorpress_library INTERFACE include src ${TP_GENERATED})
 target_link_libraries(tensorpress_library INTERFACE tensorpress_dependencies)

@@ -25,7 +25,7 @@ else()
   set(export_option LINKER:--version-script=${export_file})
 endif()
 
-add_library(tensorpress_shared SHARED $<TARGET_OBJECTS:tensorpress_objects>)
+add_library(tensorpress_shared SHARED $<TARGET_OBJECTS:tensorpress_objects> ${kernel_objects})
 set_target_properties(
   tensorpress_shared PROPERTIES OUTPUT_NAME tensorpress EXPORT_NAME tensorpress LINK_DEPENDS ${export_file}
                                 VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

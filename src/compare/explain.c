@@ -49,7 +49,7 @@ static int take_sample(const tp_tensor *tensor, sample *taken, tp_error *err)
 static double distance(const sample *a, const sample *b)
 {
     tp_pair_sums sums =
-        tp_statistics_get()->measure_pairs(a->values, b->values, SAMPLE_VALUES, (tp_tolerance){0, 0});
+        tp_kernels_get()->measure_pairs(a->values, b->values, SAMPLE_VALUES, (tp_tolerance){0, 0});
     return sums.noise == 0 ? 0 : sums.noise / sums.signal;
 }
 

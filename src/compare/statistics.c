@@ -58,7 +58,7 @@ static void add_chunk(totals *to, tp_type type, const void *stored, size_t count
     tp_value_sums sums = {.squares = NAN};
     if (tp_type_fits_float(type) && count % TP_STATISTICS_STEP == 0) {
         tp_kernels_get()->decode[type](stored, scratch, count);
-        sums = tp_statistics_get()->measure_values(scratch, count, to->pivot);
+        sums = tp_kernels_get()->measure_values(scratch, count, to->pivot);
     }
     if (isfinite(sums.squares))
         add_sums(to, &sums);

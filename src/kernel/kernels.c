@@ -2,25 +2,42 @@
 
 #include <pthread.h>
 
-#include "kernel/levels.h"
+#include "kernel/scalar.h"
+
+/* The files of families/, and what each is handed. */
+#define FAMILIES(X, level)                                    \
+    X(rows, level, tp_kernels *, kernels)                     \
+    X(block_encoders, level, tp_encode_fn *, kernels->encode) \
+    X(channels, level, tp_kernels *, kernels)                 \
+    X(statistics, level, tp_kernels *, kernels)
+
+#define DECLARE(name, level, type, table) void tp_add_##name##_##level(type);
+#define CALL(name, level, type, table) tp_add_##name##_##level(table);
+#define DEFINE_LEVEL(level)                      \
+    FAMILIES(DECLARE, level)                     \
+    static void add_##level(tp_kernels *kernels) \
+    {                                            \
+        FAMILIES(CALL, level)                    \
+    }
+
+DEFINE_LEVEL(c)
+#if defined(__x86_64__)
+DEFINE_LEVEL(avx2)
+DEFINE_LEVEL(avx512)
+static void (*const add_level[])(tp_kernels *) = {add_c, add_avx2, add_avx512};
+#elif defined(__aarch64__)
+DEFINE_LEVEL(neon)
+static void (*const add_level[])(tp_kernels *) = {add_c, add_neon};
+#else
+static void (*const add_level[])(tp_kernels *) = {add_c};
+#endif
 
 void tp_kernels_init(tp_kernels *kernels, tp_cpu_level level)
 {
     *kernels = (tp_kernels){0};
     tp_kernels_add_scalar_casts(kernels);
     tp_kernels_add_legacy_decoders(kernels);
-    tp_kernels_add_c(kernels);
-#if defined(__x86_64__)
-    if (level == TP_CPU_AVX2)
-        tp_kernels_add_avx2(kernels);
-    if (level == TP_CPU_AVX512)
-        tp_kernels_add_avx512(kernels);
-#elif defined(__aarch64__)
-    if (level == TP_CPU_NEON)
-        tp_kernels_add_neon(kernels);
-#else
-    (void)level;
-#endif
+    add_level[level](kernels);
 }
 
 static tp_kernels chosen;

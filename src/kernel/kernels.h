@@ -1,5 +1,5 @@
-/* Row kernels. They neither allocate nor fail, and assume no alignment. Portable C defines every result, and
- * the SIMD versions match it bit for bit. */
+/* The table of all kernels. They neither allocate nor fail, and assume no alignment. Portable C defines every
+ * result, and the SIMD versions match it bit for bit. */
 #ifndef TP_KERNEL_KERNELS_H
 #define TP_KERNEL_KERNELS_H
 
@@ -7,19 +7,13 @@
 #include <stdint.h>
 
 #include "base/cpu.h"
+#include "kernel/channels.h"
+#include "kernel/encode.h"
+#include "kernel/statistics.h"
 #include "tensorpress/type.h"
 
 /* Every `count` is in values, and a multiple of the type's block length. */
 typedef void (*tp_decode_fn)(const void *src, float *dst, size_t count);
-
-/* `importance` is NULL, or a weight for each of the `count` values. The bytes of a block depend on that block
- * alone, so a tensor may be cut anywhere between blocks. Float types round as torch does. */
-typedef void (*tp_encode_fn)(const float *src, const float *importance, void *dst, size_t count);
-
-/* Block encoders work on many blocks at once: they are at full speed when `count` is a multiple of this. */
-enum {
-    TP_ENCODE_BATCH = 4096
-};
 
 /* Sums of exact^2 and of (exact - approximate)^2, each term times its importance if there is one. */
 typedef struct tp_error_sums {
@@ -42,6 +36,16 @@ typedef struct tp_kernels {
 
     /* The largest absolute value: infinity or NaN if there is one. */
     float (*max_magnitude)(const float *src, size_t count);
+
+    /* If a value is not finite, then neither is `noise` or `squares`, and the other results mean nothing. */
+    tp_pair_sums (*measure_pairs)(const float *a, const float *b, size_t count, tp_tolerance tolerance);
+    tp_value_sums (*measure_values)(const float *x, size_t count, double pivot);
+
+    void (*encode_strip[TP_GRID_COUNT])(const tp_strip *strip);
+
+    /* Moves finite values that F16 would turn into infinity or zero to the nearest that it holds, and tells
+     * whether any was too large. `count` is a multiple of TP_STRIP_WIDTH. */
+    bool (*clamp_to_half)(float *values, size_t count);
 } tp_kernels;
 
 void tp_kernels_init(tp_kernels *kernels, tp_cpu_level level);

@@ -154,4 +154,20 @@ INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
         columns[c] = (vf){rows[0][c], rows[1][c], rows[2][c], rows[3][c]};
 }
 
+/* On doubles. The load widens floats, and the other two are as v_min() and v_max(). */
+INLINE wf w_load(const float *src)
+{
+    return (wf){src[0], src[1]};
+}
+
+INLINE wf w_min(wf a, wf b)
+{
+    return (wf){a[0] < b[0] ? a[0] : b[0], a[1] < b[1] ? a[1] : b[1]};
+}
+
+INLINE wf w_max(wf a, wf b)
+{
+    return (wf){a[0] > b[0] ? a[0] : b[0], a[1] > b[1] ? a[1] : b[1]};
+}
+
 #endif

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "kernel/half.h"
-#include "kernel/levels.h"
+#include "kernel/scalar.h"
 
 #define DEFINE_DECODE(name, element)                                            \
     static void decode_##name(const void *src, float *dst, size_t count)        \

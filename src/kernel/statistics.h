@@ -1,11 +1,8 @@
-/* Kernels that measure values, in double precision. As with kernels.h, every level gives the same bits. */
+/* What the kernels that measure values give, in double precision. */
 #ifndef TP_KERNEL_STATISTICS_H
 #define TP_KERNEL_STATISTICS_H
 
-#include <stddef.h>
 #include <stdint.h>
-
-#include "base/cpu.h"
 
 /* Of values a and their approximations b. */
 typedef struct tp_pair_sums {
@@ -35,19 +32,5 @@ typedef struct tp_value_sums {
 enum {
     TP_STATISTICS_STEP = 16 /* every count is a multiple of this */
 };
-
-/* If a value is not finite, then neither is `noise` or `squares`, and the other results mean nothing. */
-typedef struct tp_statistics_kernels {
-    tp_pair_sums (*measure_pairs)(const float *a, const float *b, size_t count, tp_tolerance tolerance);
-    tp_value_sums (*measure_values)(const float *x, size_t count, double pivot);
-} tp_statistics_kernels;
-
-extern const tp_statistics_kernels tp_statistics_c, tp_statistics_avx2, tp_statistics_avx512,
-    tp_statistics_neon;
-
-const tp_statistics_kernels *tp_statistics_for(tp_cpu_level level);
-
-/* The kernels for tp_cpu_choose(). */
-const tp_statistics_kernels *tp_statistics_get(void);
 
 #endif

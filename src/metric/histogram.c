@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/checked.h"
-#include "kernel/statistics.h"
+#include "kernel/kernels.h"
 
 enum {
     RUN_VALUES = 4096,
@@ -107,7 +107,7 @@ void tp_histogram_add(tp_histogram *histogram, const float *values, size_t count
         size_t length = tp_min(RUN_VALUES, count - at);
         tp_value_sums range = {.squares = NAN};
         if (length % TP_STATISTICS_STEP == 0)
-            range = tp_statistics_get()->measure_values(values + at, length, 0);
+            range = tp_kernels_get()->measure_values(values + at, length, 0);
         if (isfinite(range.squares))
             add_run(histogram, values + at, length, range.min, range.max);
         else

@@ -72,7 +72,7 @@ static size_t add_by_kernel(tp_tally *tally, uint64_t first, const float *a, con
                             tp_tolerance tolerance)
 {
     count -= count % TP_STATISTICS_STEP;
-    tp_pair_sums sums = tp_statistics_get()->measure_pairs(a, b, count, tolerance);
+    tp_pair_sums sums = tp_kernels_get()->measure_pairs(a, b, count, tolerance);
     if (!isfinite(sums.noise))
         return 0;
     add_sums(tally, &sums);

@@ -2,7 +2,7 @@
 #ifndef TP_METRIC_TALLY_H
 #define TP_METRIC_TALLY_H
 
-#include "kernel/statistics.h"
+#include "kernel/kernels.h"
 #include "metric/histogram.h"
 #include "metric/sum.h"
 #include "report/report.h"

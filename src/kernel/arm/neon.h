@@ -122,4 +122,19 @@ INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
     columns[3] = vzip2q_f32(high02, high13);
 }
 
+INLINE wf w_load(const float *src)
+{
+    return vcvt_f64_f32(vld1_f32(src));
+}
+
+INLINE wf w_min(wf a, wf b)
+{
+    return vbslq_f64(vcltq_f64(a, b), a, b);
+}
+
+INLINE wf w_max(wf a, wf b)
+{
+    return vbslq_f64(vcltq_f64(b, a), a, b);
+}
+
 #endif

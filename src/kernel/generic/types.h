@@ -1,5 +1,5 @@
 /* Vectors of LANES 32-bit elements. The header of an instruction set defines LANES, includes this file and
- * adds its primitives; the other files of this folder are then compiled once for each such header. */
+ * adds its primitives; the other files of this folder are written over those. */
 #ifndef TP_KERNEL_GENERIC_TYPES_H
 #define TP_KERNEL_GENERIC_TYPES_H
 
@@ -11,6 +11,7 @@
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+typedef double wf __attribute__((vector_size(4 * LANES)));
 
 /* Layouts and callbacks are passed as arguments and must become constants in the caller. */
 #define INLINE static inline __attribute__((always_inline, unused))

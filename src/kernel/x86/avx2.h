@@ -117,4 +117,19 @@ INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
     }
 }
 
+INLINE wf w_load(const float *src)
+{
+    return _mm256_cvtps_pd(_mm_loadu_ps(src));
+}
+
+INLINE wf w_min(wf a, wf b)
+{
+    return _mm256_min_pd(a, b);
+}
+
+INLINE wf w_max(wf a, wf b)
+{
+    return _mm256_max_pd(a, b);
+}
+
 #endif

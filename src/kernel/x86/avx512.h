@@ -128,4 +128,19 @@ INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
     }
 }
 
+INLINE wf w_load(const float *src)
+{
+    return _mm512_cvtps_pd(_mm256_loadu_ps(src));
+}
+
+INLINE wf w_min(wf a, wf b)
+{
+    return _mm512_min_pd(a, b);
+}
+
+INLINE wf w_max(wf a, wf b)
+{
+    return _mm512_max_pd(a, b);
+}
+
 #endif

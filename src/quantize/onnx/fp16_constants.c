@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/checked.h"
-#include "kernel/channels.h"
 
 enum {
     CHUNK_VALUES = 2048,
@@ -75,7 +74,7 @@ static int read_halves(const tp_tensor *tensor, uint64_t first, size_t count, vo
     for (size_t done = 0; done < count; done += CHUNK_VALUES) {
         size_t length = tp_min(CHUNK_VALUES, count - done);
         char *halves = (char *)dst + 2 * done;
-        bool clamped = tp_channels_get()->clamp_to_half(values + done, tp_round_up(length, TP_STRIP_WIDTH));
+        bool clamped = tp_kernels_get()->clamp_to_half(values + done, tp_round_up(length, TP_STRIP_WIDTH));
         tp_kernels_get()->encode[TP_TYPE_F16](values + done, NULL, halves, length);
         if (outcome && clamped)
             TP_TRY(undo_clamping(outcome, first + done, length, values + done, worker, err));

@@ -144,7 +144,7 @@ static int encode_blocks(panel_work *w, size_t block)
     const tp_pack *pack = w->pack;
     size_t top = block * pack->block, length = tp_min(pack->block, pack->depth - top);
     size_t unit = tp_grid_has_nibbles(pack->grid) ? 4 : 1;
-    void (*encode)(const tp_strip *) = tp_channels_get()->encode[pack->grid];
+    void (*encode)(const tp_strip *) = tp_kernels_get()->encode_strip[pack->grid];
     if (top % w->slab_depth == 0)
         TP_TRY(read_slab(w, top, tp_min(w->slab_depth, pack->depth - top)));
     for (size_t left = 0; left < w->width; left += TP_STRIP_WIDTH) {

@@ -20,23 +20,23 @@ typedef struct encoded {
     float drift[WIDTH];
 } encoded;
 
-static void encode(tp_cpu_level level, tp_grid grid, const float *values, size_t length, bool half,
+static void encode(tp_cpu_level level, tp_strip_grid grid, const float *values, size_t length, bool half,
                    encoded *out)
 {
     memset(out, 0, sizeof *out);
     size_t row_bytes = tp_grid_has_nibbles(grid) ? 4 * WIDTH : WIDTH;
-    tp_channels_for(level)->encode[grid](&(tp_strip){values, length, half, out->decoded, out->codes,
-                                                     row_bytes, out->scales, out->zero_points, out->drift});
+    levels[level].encode_strip[grid](&(tp_strip){values, length, half, out->decoded, out->codes, row_bytes,
+                                                 out->scales, out->zero_points, out->drift});
 }
 
-static float code_at(const encoded *e, tp_grid grid, size_t k, size_t lane)
+static float code_at(const encoded *e, tp_strip_grid grid, size_t k, size_t lane)
 {
     if (tp_grid_has_nibbles(grid))
         return (float)(e->codes[(k / 8 * WIDTH + lane) * 4 + k % 8 / 2] >> k % 2 * 4 & 15);
     return grid == TP_GRID_I8 ? (float)(int8_t)e->codes[k * WIDTH + lane] : (float)e->codes[k * WIDTH + lane];
 }
 
-static void compare_levels(tp_grid grid, size_t length, pattern kind, bool half)
+static void compare_levels(tp_strip_grid grid, size_t length, pattern kind, bool half)
 {
     static encoded expected, actual;
     float *values = fenced_alloc(4 * length * WIDTH);
@@ -60,7 +60,7 @@ static void compare_levels(tp_grid grid, size_t length, pattern kind, bool half)
 void check_strip_encoders(void **state)
 {
     (void)state;
-    for (tp_grid grid = 0; grid < TP_GRID_COUNT; grid++)
+    for (tp_strip_grid grid = 0; grid < TP_GRID_COUNT; grid++)
         for (pattern kind = 0; kind < PATTERN_COUNT; kind++)
             for (size_t length = 16; length <= LONGEST; length *= 2) {
                 compare_levels(grid, tp_grid_has_nibbles(grid) ? length : length - 15, kind, false);
@@ -77,7 +77,7 @@ void check_strip_error_budgets(void **state)
     static const float sizes[] = {1, 1e-25F, 1e30F};
     static encoded e;
     float values[32 * WIDTH];
-    for (tp_grid grid = 0; grid < TP_GRID_COUNT; grid++) {
+    for (tp_strip_grid grid = 0; grid < TP_GRID_COUNT; grid++) {
         double signal = 0, noise = 0;
         for (size_t round = 0; round < 300; round++) {
             fill_values(values, 32 * WIDTH, PATTERN_GAUSSIAN);
@@ -102,10 +102,10 @@ void check_clamp_to_half(void **state)
     for (tp_cpu_level level = TP_CPU_C; level < level_count; level++) {
         float values[WIDTH];
         memcpy(values, given, sizeof values);
-        assert_false(tp_channels_for(level)->clamp_to_half(values, WIDTH));
+        assert_false(levels[level].clamp_to_half(values, WIDTH));
         assert_memory_equal(values, wanted, sizeof values);
         values[WIDTH - 1] = -3.4e38F;
-        assert_true(tp_channels_for(level)->clamp_to_half(values, WIDTH));
+        assert_true(levels[level].clamp_to_half(values, WIDTH));
         assert_true(values[WIDTH - 1] == -65504);
     }
 }

@@ -8,11 +8,11 @@
 static void compare_statistics(const float *a, const float *b, size_t count)
 {
     const tp_tolerance tolerance = {.absolute = 0.1, .relative = 0.5};
-    tp_pair_sums pairs = tp_statistics_c.measure_pairs(a, b, count, tolerance);
-    tp_value_sums values = tp_statistics_c.measure_values(a, count, 0.25);
+    tp_pair_sums pairs = levels[TP_CPU_C].measure_pairs(a, b, count, tolerance);
+    tp_value_sums values = levels[TP_CPU_C].measure_values(a, count, 0.25);
     for (tp_cpu_level level = TP_CPU_C + 1; level < level_count; level++) {
-        tp_pair_sums level_pairs = tp_statistics_for(level)->measure_pairs(a, b, count, tolerance);
-        tp_value_sums level_values = tp_statistics_for(level)->measure_values(a, count, 0.25);
+        tp_pair_sums level_pairs = levels[level].measure_pairs(a, b, count, tolerance);
+        tp_value_sums level_values = levels[level].measure_values(a, count, 0.25);
         assert_true(!isfinite(level_pairs.noise) == !isfinite(pairs.noise));
         assert_true(!isfinite(level_values.squares) == !isfinite(values.squares));
         if (isfinite(pairs.noise))

@@ -1,25 +1,13 @@
 /* The kernels of kernel/statistics.h. Term i goes to partial sum i % TP_STATISTICS_STEP at every vector
- * width. The including file defines the primitives on doubles: w_load, which widens floats, w_min and w_max.
- */
-#ifndef TP_KERNEL_GENERIC_STATISTICS_H
-#define TP_KERNEL_GENERIC_STATISTICS_H
-
-#include <math.h>
-
-#include "kernel/generic/types.h"
-#include "kernel/statistics.h"
+ * width. */
+#include "kernel/family.h"
+#include "kernel/kernels.h"
 
 enum {
     WIDE_LANES = LANES / 2
 };
 
-typedef double wf __attribute__((vector_size(4 * LANES)));
 typedef int64_t wi __attribute__((vector_size(4 * LANES)));
-
-INLINE wf w_load(const float *src);
-/* Both give `b` where the two are equal or either is NaN. */
-INLINE wf w_min(wf a, wf b);
-INLINE wf w_max(wf a, wf b);
 
 INLINE wf w_abs(wf a)
 {
@@ -98,4 +86,8 @@ static tp_value_sums measure_values(const float *values, size_t count, double pi
     return sums;
 }
 
-#endif
+TP_FAMILY(statistics, tp_kernels *kernels)
+{
+    kernels->measure_pairs = measure_pairs;
+    kernels->measure_values = measure_values;
+}

@@ -2,11 +2,8 @@
  *
  * A block is first divided by its extent, which keeps every sum in range whatever the size of the values. A
  * trial then stretches it over some number of steps, and rounds. */
-#ifndef TP_KERNEL_GENERIC_CHANNELS_H
-#define TP_KERNEL_GENERIC_CHANNELS_H
-
-#include "kernel/channels.h"
-#include "kernel/generic/vector.h"
+#include "kernel/family.h"
+#include "kernel/kernels.h"
 
 typedef struct grid_plan {
     float lowest, highest; /* codes */
@@ -68,7 +65,7 @@ INLINE grid_fit try_fine(const grid_plan *plan, const float *x, size_t length, f
 }
 
 /* `low` is the least of the values, which span 1 if the grid has zero points. */
-INLINE grid_fit search_grid(tp_grid grid, const float *x, size_t length, vf low)
+INLINE grid_fit search_grid(tp_strip_grid grid, const float *x, size_t length, vf low)
 {
     const grid_plan *plan = &grid_plans[grid];
     grid_fit best = {v_set(1 / plan->steps[0]), v_set(plan->zero), v_set(INFINITY)};
@@ -87,7 +84,7 @@ INLINE grid_fit search_grid(tp_grid grid, const float *x, size_t length, vf low)
 }
 
 /* Uses `x` for the scaled values. */
-INLINE grid_fit fit_grid(tp_grid grid, const float *values, size_t length, float *x)
+INLINE grid_fit fit_grid(tp_strip_grid grid, const float *values, size_t length, float *x)
 {
     vf low = {0}, high = {0};
     for (size_t i = 0; i < length; i++) {
@@ -115,7 +112,7 @@ INLINE vf lean_against(vf drift, vf scale)
     return v_min(v_max(drift * -0x1p-7F, -most), most);
 }
 
-INLINE void encode_lanes(tp_grid grid, const tp_strip *strip, size_t lane)
+INLINE void encode_lanes(tp_strip_grid grid, const tp_strip *strip, size_t lane)
 {
     const tp_strip s = *strip;
     const size_t per_row = tp_grid_has_nibbles(grid) ? 8 : 1;
@@ -174,9 +171,11 @@ static bool clamp_to_half(float *values, size_t count)
     return too_large;
 }
 
-#define CHANNEL_KERNELS                                                      \
-    {                                                                        \
-        {encode_i8, encode_u8, encode_u4_centered, encode_u4}, clamp_to_half \
-    }
-
-#endif
+TP_FAMILY(channels, tp_kernels *kernels)
+{
+    kernels->encode_strip[TP_GRID_I8] = encode_i8;
+    kernels->encode_strip[TP_GRID_U8] = encode_u8;
+    kernels->encode_strip[TP_GRID_U4_CENTERED] = encode_u4_centered;
+    kernels->encode_strip[TP_GRID_U4] = encode_u4;
+    kernels->clamp_to_half = clamp_to_half;
+}

@@ -1,9 +1,0 @@
-#include "kernel/x86/avx512.h"
-
-#include "kernel/generic/table.h"
-#include "kernel/levels.h"
-
-void tp_kernels_add_avx512(tp_kernels *kernels)
-{
-    fill_table(kernels);
-}
