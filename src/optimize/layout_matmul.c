@@ -1,6 +1,6 @@
 /* Packing weights for KPGEMM. Whoever else read a packed matrix would get wrong numbers and no error, so one
  * is packed only if untransposed matrix products, all on one side, are its only readers anywhere. */
-#include "optimize/flow.h"
+#include "optimize/families.h"
 #include "optimize/packing.h"
 
 enum {

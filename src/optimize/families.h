@@ -1,7 +1,7 @@
 /* Where the values of a checkpoint go. A variable is reached through reads, identities and calls, in several
  * MetaGraphs and functions, and it may be stored under two keys. All such places form one family. */
-#ifndef TP_OPTIMIZE_FLOW_H
-#define TP_OPTIMIZE_FLOW_H
+#ifndef TP_OPTIMIZE_FAMILIES_H
+#define TP_OPTIMIZE_FAMILIES_H
 
 #include "optimize/pass.h"
 

@@ -1,4 +1,4 @@
-#include "optimize/flow.h"
+#include "optimize/families.h"
 
 static const char variables[] = "VarHandleOp/VariableV2/Variable/" TF_ARGUMENT_OP;
 static const char movers[] = "Identity/ReadVariableOp/Assign/AssignVariableOp";
