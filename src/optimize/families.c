@@ -7,7 +7,7 @@ static const char onlookers[] =
 
 typedef struct tracer {
     const tp_pass_job *job;
-    tp_flow *flow;
+    tp_families *families;
     size_t graph;         /* the one being traced */
     tp_map functions;     /* of its MetaGraph: the graph of each name */
     tp_strings *restored; /* by node: the keys that a RestoreV2 reads */
@@ -50,14 +50,14 @@ static tp_family *key_place(const tracer *t, tp_string key)
 {
     const tp_bundle *bundle = t->job->saved->bundle;
     const tp_bundle_entry *entry = tp_bundle_find(bundle, key);
-    return entry ? &t->flow->keys[entry - bundle->entries.items] : NULL;
+    return entry ? &t->families->keys[entry - bundle->entries.items] : NULL;
 }
 
 static tp_family *place_of(const tracer *t, tp_edge edge)
 {
     const tp_strings *keys = &t->restored[edge.node->id];
     tp_family *key = edge.port < keys->count ? key_place(t, keys->items[edge.port]) : NULL;
-    return key ? key : &t->flow->nodes[t->graph][edge.node->id];
+    return key ? key : &t->families->nodes[t->graph][edge.node->id];
 }
 
 static bool holds_variable(const tp_node *node)
@@ -86,7 +86,7 @@ static bool find_callee(const tracer *t, const tp_node *node, size_t *callee)
 
 static void trace_node(const tracer *t, const tp_node *node)
 {
-    tp_family *own = &t->flow->nodes[t->graph][node->id];
+    tp_family *own = &t->families->nodes[t->graph][node->id];
     size_t callee;
     bool calls = find_callee(t, node, &callee), moves = tp_node_is(node, movers);
     if (!holds_variable(node) || node->fed || node->fetched)
@@ -94,7 +94,7 @@ static void trace_node(const tracer *t, const tp_node *node)
     for (size_t i = 0; i < node->inputs.count; i++) {
         tp_family *input = place_of(t, tp_node_input(node, i));
         if (calls)
-            unite(input, &t->flow->nodes[callee][i]);
+            unite(input, &t->families->nodes[callee][i]);
         else if (moves && !is_initial_value(t, node, i))
             unite(input, own);
         else if (tp_is_matrix_product(node) && !tp_tf_attr_int(node, "transpose_a") &&
@@ -141,9 +141,9 @@ static int trace_bound_inputs(tracer *t, size_t graph, const tp_message *concret
                 : NULL;
         tp_family *key = attribute ? key_place(t, tp_message_string(attribute, TF_TRACKED_KEY)) : NULL;
         if (key)
-            unite(key, &t->flow->nodes[graph][i]);
+            unite(key, &t->families->nodes[graph][i]);
         else
-            estrange(&t->flow->nodes[graph][i], function->graph.nodes.items[i]);
+            estrange(&t->families->nodes[graph][i], function->graph.nodes.items[i]);
     }
     return 0;
 }
@@ -181,18 +181,19 @@ static int read_checkpoint_objects(tracer *t)
     return tp_message_children(t->job->arena, root, TF_TRACKED_NODE, &t->checkpoint_objects, t->err);
 }
 
-int tp_flow_trace(const tp_pass_job *job, tp_flow *flow, tp_error *err)
+int tp_families_trace(const tp_pass_job *job, tp_families *families, tp_error *err)
 {
     const tp_bundle *bundle = job->saved->bundle;
-    tracer t = {.job = job, .flow = flow, .err = err};
-    flow->keys = TP_NEW_ARRAY(job->arena, tp_family, bundle->entries.count);
-    flow->nodes = TP_NEW_ARRAY(job->arena, tp_family *, job->graphs.count);
-    if (!flow->keys || !flow->nodes)
+    tracer t = {.job = job, .families = families, .err = err};
+    families->keys = TP_NEW_ARRAY(job->arena, tp_family, bundle->entries.count);
+    families->nodes = TP_NEW_ARRAY(job->arena, tp_family *, job->graphs.count);
+    if (!families->keys || !families->nodes)
         return tp_fail_memory(err);
     for (size_t i = 0; i < bundle->entries.count; i++)
-        flow->keys[i].entry = &bundle->entries.items[i];
+        families->keys[i].entry = &bundle->entries.items[i];
     for (size_t i = 0; i < job->graphs.count; i++)
-        if (!(flow->nodes[i] = TP_NEW_ARRAY(job->arena, tp_family, job->graphs.items[i]->graph.nodes.count)))
+        if (!(families->nodes[i] =
+                  TP_NEW_ARRAY(job->arena, tp_family, job->graphs.items[i]->graph.nodes.count)))
             return tp_fail_memory(err);
     TP_TRY(read_checkpoint_objects(&t));
     for (; t.graph < job->graphs.count; t.graph++) {

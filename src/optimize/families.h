@@ -13,13 +13,13 @@ typedef struct tp_family {
     const char *obstacle;         /* for the pass to use */
 } tp_family;
 
-typedef struct tp_flow {
+typedef struct tp_families {
     tp_family **nodes; /* by graph, then by node */
     tp_family *keys;   /* by entry of the bundle */
-} tp_flow;
+} tp_families;
 
 /* The model has a bundle. */
-int tp_flow_trace(const tp_pass_job *job, tp_flow *flow, tp_error *err);
+int tp_families_trace(const tp_pass_job *job, tp_families *families, tp_error *err);
 
 /* The family of any of the places above. */
 tp_family *tp_family_of(tp_family *place);

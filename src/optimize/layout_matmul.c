@@ -16,14 +16,14 @@ typedef int (*operand_fn)(tp_pass_job *job, tp_tf_graph *graph, tp_node *product
                           tp_family *family, tp_error *err);
 
 /* Visits each operand of a matrix product that comes from the checkpoint. */
-static int visit_operands(tp_pass_job *job, const tp_flow *flow, operand_fn visit, tp_error *err)
+static int visit_operands(tp_pass_job *job, const tp_families *families, operand_fn visit, tp_error *err)
 {
     for (size_t g = 0; g < job->graphs.count; g++) {
         tp_tf_graph *graph = job->graphs.items[g];
         for (size_t i = 0; i < graph->graph.nodes.count; i++) {
             tp_node *node = graph->graph.nodes.items[i];
             for (unsigned side = 0; side < 2 && !node->removed && tp_is_matrix_product(node); side++) {
-                tp_family *family = tp_family_of(&flow->nodes[g][tp_node_input(node, side).node->id]);
+                tp_family *family = tp_family_of(&families->nodes[g][tp_node_input(node, side).node->id]);
                 TP_TRY(family->entry ? visit(job, graph, node, (tp_packing)side, family, err) : 0);
             }
         }
@@ -76,13 +76,13 @@ static int mark(tp_pass_job *job, tp_tf_graph *graph, tp_node *product, tp_packi
     return tp_pass_rewrote(job, graph, product, sides[side].layout, err);
 }
 
-static int pack_entries(tp_pass_job *job, const tp_flow *flow, tp_error *err)
+static int pack_entries(tp_pass_job *job, const tp_families *families, tp_error *err)
 {
     tp_bundle *bundle = job->saved->bundle;
     size_t count = 0;
     for (size_t i = 0; i < bundle->entries.count; i++) {
         tp_bundle_entry *entry = &bundle->entries.items[i];
-        const tp_family *family = tp_family_of(&flow->keys[i]);
+        const tp_family *family = tp_family_of(&families->keys[i]);
         const tp_tensor *matrix;
         if (!is_packable(family))
             continue;
@@ -103,16 +103,16 @@ static int pack_entries(tp_pass_job *job, const tp_flow *flow, tp_error *err)
 int tp_pass_layout_matmul(tp_pass_job *job, tp_error *err)
 {
     const tp_bundle *bundle = job->saved->bundle;
-    tp_flow flow;
+    tp_families families;
     if (!bundle)
         return 0;
-    TP_TRY(tp_flow_trace(job, &flow, err));
+    TP_TRY(tp_families_trace(job, &families, err));
     for (size_t i = 0; i < bundle->entries.count; i++) {
-        tp_family *family = tp_family_of(&flow.keys[i]);
+        tp_family *family = tp_family_of(&families.keys[i]);
         if (!family->obstacle)
             family->obstacle = obstacle_in_entry(bundle, &bundle->entries.items[i]);
     }
-    TP_TRY(visit_operands(job, &flow, note_if_packed, err));
-    TP_TRY(visit_operands(job, &flow, mark, err));
-    return pack_entries(job, &flow, err);
+    TP_TRY(visit_operands(job, &families, note_if_packed, err));
+    TP_TRY(visit_operands(job, &families, mark, err));
+    return pack_entries(job, &families, err);
 }

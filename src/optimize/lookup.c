@@ -44,13 +44,13 @@ typedef struct facts {
     bool has_result;
 } facts;
 
-typedef struct search {
+typedef struct lookup_search {
     tp_pass_job *job;
     tp_match match;
     tp_lookup *lookup;
     facts *facts; /* by node of the graph being searched */
     tp_error *err;
-} search;
+} lookup_search;
 
 static tp_edge output_of(tp_node *node)
 {
@@ -62,7 +62,7 @@ static tp_edge origin(tp_edge edge)
     return tp_edge_origin(&tp_tf_dialect, edge, true);
 }
 
-static tp_edge bound(const search *s, const char *name)
+static tp_edge bound(const lookup_search *s, const char *name)
 {
     return tp_match_edge(&s->match, name);
 }
@@ -73,15 +73,15 @@ static const tp_literal *literal_at(tp_edge edge)
     return node->fed ? NULL : tp_tf_dialect.literal(node);
 }
 
-static int explain(search *s, const char **reason, const char *text)
+static int explain(lookup_search *s, const char **reason, const char *text)
 {
     *reason = text;
     return text ? 0 : tp_fail_memory(s->err);
 }
 
-static int explain_mismatch(search *s, const char **reason)
+static int explain_mismatch(lookup_search *s, const char **reason)
 {
-    return explain(s, reason, tp_mismatch_text(s->job->arena, &s->match.mismatch));
+    return explain(s, reason, tp_match_failure_text(s->job->arena, &s->match.mismatch));
 }
 
 #define EXPLAIN(s, reason, ...) explain(s, reason, tp_arena_printf((s)->job->arena, __VA_ARGS__))
@@ -98,7 +98,7 @@ static bool has_rows_in_order(tp_edge indices)
                             "StringSplitV2/RaggedTensorToSparse");
 }
 
-static int find_middle(search *s)
+static int find_middle(lookup_search *s)
 {
     tp_lookup *l = s->lookup;
     if (!tp_match_at(&s->match, "f", output_of(l->fill)))
@@ -126,7 +126,7 @@ static int find_middle(search *s)
 }
 
 /* With a batch of fixed size, the exporter writes the shape as a constant. */
-static bool is_shape_of_matrix(search *s, tp_tf_shape shape)
+static bool is_shape_of_matrix(lookup_search *s, tp_tf_shape shape)
 {
     const tp_literal *fixed = literal_at(s->lookup->dense_shape);
     if (fixed && fixed->count == 2 && fixed->values[0] == shape.dims[0] && fixed->values[1] == 1)
@@ -135,7 +135,7 @@ static bool is_shape_of_matrix(search *s, tp_tf_shape shape)
 }
 
 /* The GatherNd of stage A among the nearest nodes that the ids are made from. */
-static tp_node *find_values(search *s, tp_edge edge, int *budget)
+static tp_node *find_values(lookup_search *s, tp_edge edge, int *budget)
 {
     if (tp_node_is(edge.node, "GatherNd"))
         return tp_match_at(&s->match, "values", edge) ? edge.node : NULL;
@@ -145,7 +145,7 @@ static tp_node *find_values(search *s, tp_edge edge, int *budget)
     return found;
 }
 
-static int find_hash(search *s)
+static int find_hash(lookup_search *s)
 {
     tp_lookup *l = s->lookup;
     const tp_node *hash = l->ids.node;
@@ -158,7 +158,7 @@ static int find_hash(search *s)
                                                                        : explain_mismatch(s, &l->odd_hash);
 }
 
-static int find_front(search *s)
+static int find_front(lookup_search *s)
 {
     tp_lookup *l = s->lookup;
     if (!tp_match_at(&s->match, "ix", l->indices))
@@ -193,7 +193,7 @@ static int find_front(search *s)
 
 /* Once anything has gathered from a resource variable, TensorFlow copies it for each read of the whole. So
  * does a read from another device. */
-static bool is_free_to_read(const search *s)
+static bool is_free_to_read(const lookup_search *s)
 {
     const tp_lookup *l = s->lookup;
     const tp_node *table = l->table.node;
@@ -201,7 +201,7 @@ static bool is_free_to_read(const search *s)
            tp_string_equal(tp_tf_device(table), tp_tf_device(l->fill));
 }
 
-static int find_back(search *s)
+static int find_back(lookup_search *s)
 {
     tp_lookup *l = s->lookup;
     if (!l->result)
@@ -229,7 +229,7 @@ static int find_back(search *s)
     return 0;
 }
 
-static int add_lookup(search *s, tp_lookup lookup, tp_lookups *lookups)
+static int add_lookup(lookup_search *s, tp_lookup lookup, tp_lookups *lookups)
 {
     s->match = (tp_match){.pattern = s->match.pattern};
     s->lookup = &lookup;
@@ -242,7 +242,7 @@ static int add_lookup(search *s, tp_lookup lookup, tp_lookups *lookups)
     return status < 0 ? status : TP_PUSH(s->job->arena, lookups, s->err, lookup);
 }
 
-static void note_consumer(search *s, tp_node *node)
+static void note_consumer(lookup_search *s, tp_node *node)
 {
     if (tp_node_is(node, "Reshape") && node->inputs.count)
         s->facts[origin(tp_node_input(node, 0)).node->id].reshape = node;
@@ -251,7 +251,7 @@ static void note_consumer(search *s, tp_node *node)
             s->facts[tp_node_input(node, i).node->id].sparse_users++;
 }
 
-static int search_graph(search *s, tp_tf_graph *graph, tp_lookups *lookups)
+static int search_graph(lookup_search *s, tp_tf_graph *graph, tp_lookups *lookups)
 {
     tp_node **nodes = graph->graph.nodes.items;
     size_t count = graph->graph.nodes.count;
@@ -278,7 +278,7 @@ static int search_graph(search *s, tp_tf_graph *graph, tp_lookups *lookups)
 
 int tp_lookups_find(tp_pass_job *job, tp_lookups *lookups, tp_error *err)
 {
-    search s = {.job = job, .err = err};
+    lookup_search s = {.job = job, .err = err};
     TP_TRY(tp_pattern_compile(job->arena, &tp_tf_dialect, stages, &s.match.pattern, err));
     for (size_t i = 0; i < job->graphs.count; i++) {
         tp_tf_graph *graph = job->graphs.items[i];

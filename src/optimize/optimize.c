@@ -3,16 +3,16 @@
 
 #include "base/checked.h"
 
-typedef struct pass {
+typedef struct named_pass {
     const char *name;
     const char *subject;
     tp_pass_fn run;
     bool by_default; /* those run in this table's order: the most thorough first */
     bool kunpeng_only;
     bool runs_last;
-} pass;
+} named_pass;
 
-static const pass passes[] = {
+static const named_pass passes[] = {
     {"embed_hash_bucket", "lookup", tp_pass_embed_hash_bucket, .by_default = true},
     {"lookup_embedding_hash", "lookup", tp_pass_lookup_embedding_hash, .by_default = false},
     {"dnn_hash_bucket", "lookup", tp_pass_dnn_hash_bucket, .by_default = false},
@@ -32,17 +32,17 @@ typedef struct owned_result {
 typedef struct optimization {
     tp_arena arena;
     tp_pass_job job;
-    const pass *plan[TP_COUNT_OF(passes)];
+    const named_pass *plan[TP_COUNT_OF(passes)];
     size_t plan_count;
     owned_result *made;
 } optimization;
 
-static bool applies(const optimization *o, const pass *p)
+static bool applies(const optimization *o, const named_pass *p)
 {
     return !p->kunpeng_only || o->job.target == TP_TARGET_KUNPENG;
 }
 
-static int find_pass(const char *name, const pass **found, tp_error *err)
+static int find_pass(const char *name, const named_pass **found, tp_error *err)
 {
     tp_suggestion suggestion = {.word = name};
     for (*found = passes; *found < passes + TP_COUNT_OF(passes); ++*found) {
@@ -58,7 +58,7 @@ static int find_pass(const char *name, const pass **found, tp_error *err)
 }
 
 /* A second run of a pass would find nothing. */
-static void plan_once(optimization *o, const pass *p)
+static void plan_once(optimization *o, const named_pass *p)
 {
     for (size_t i = 0; i < o->plan_count; i++)
         if (o->plan[i] == p)
@@ -73,7 +73,7 @@ static int make_plan(optimization *o, const tp_optimize_options *options, tp_err
             plan_once(o, &passes[i]);
     for (int last = 0; last < 2; last++)
         for (size_t i = 0; i < options->pass_count; i++) {
-            const pass *p;
+            const named_pass *p;
             TP_TRY(find_pass(options->passes[i], &p, err));
             if (p->runs_last == last)
                 plan_once(o, p);
@@ -89,7 +89,7 @@ static size_t count_nodes(const tp_tf_graphs *graphs)
     return count;
 }
 
-static int run_pass(optimization *o, const pass *p, tp_optimize_pass *report, tp_error *err)
+static int run_pass(optimization *o, const named_pass *p, tp_optimize_pass *report, tp_error *err)
 {
     tp_pass_job *job = &o->job;
     size_t first_note = job->notes.count;

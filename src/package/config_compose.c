@@ -6,14 +6,14 @@ enum {
     DEFAULT_BATCH = 64
 };
 
-typedef struct plan {
+typedef struct config_plan {
     const tp_interface *interface;
     unsigned max_batch_size;
     bool joins_requests;
     bool lists_outputs;
-} plan;
+} config_plan;
 
-static int choose_batch(plan *p, const tp_package_options *options, tp_remarks *remarks, tp_error *err)
+static int choose_batch(config_plan *p, const tp_package_options *options, tp_remarks *remarks, tp_error *err)
 {
     tp_label obstacle = tp_interface_batch_obstacle(p->interface);
     bool is_safe = !*obstacle.text;
@@ -41,7 +41,7 @@ static int choose_batch(plan *p, const tp_package_options *options, tp_remarks *
 
 /* Triton fills an empty list of outputs from ONNX Runtime. But if everything then starts with -1, it also
  * turns max_batch_size 0 into 4, and joins requests at any size above 1. */
-static void choose_outputs(plan *p, const tp_package_options *options, tp_remarks *remarks)
+static void choose_outputs(config_plan *p, const tp_package_options *options, tp_remarks *remarks)
 {
     const char *name = NULL;
     uint32_t doubtful = 0;
@@ -84,7 +84,7 @@ static bool shows_vectors_as_columns(const tp_interface *interface)
 }
 
 /* `dims` cannot be empty. */
-static void add_shape(tp_buffer *text, const plan *p, const int64_t *dims, unsigned rank)
+static void add_shape(tp_buffer *text, const config_plan *p, const int64_t *dims, unsigned rank)
 {
     unsigned skipped = p->max_batch_size > 0;
     tp_buffer_add_text(text, "dims: ");
@@ -94,7 +94,7 @@ static void add_shape(tp_buffer *text, const plan *p, const int64_t *dims, unsig
         tp_buffer_add_text(text, "[ 1 ]");
 }
 
-static void add_endpoint(tp_buffer *text, const plan *p, const tp_endpoint *endpoint)
+static void add_endpoint(tp_buffer *text, const config_plan *p, const tp_endpoint *endpoint)
 {
     const tp_onnx_port *port = &endpoint->port;
     int64_t dims[TP_MAX_RANK];
@@ -112,7 +112,8 @@ static void add_endpoint(tp_buffer *text, const plan *p, const tp_endpoint *endp
     tp_buffer_add_text(text, "\n  }");
 }
 
-static void add_endpoints(tp_buffer *text, const plan *p, const char *field, const tp_endpoints *endpoints)
+static void add_endpoints(tp_buffer *text, const config_plan *p, const char *field,
+                          const tp_endpoints *endpoints)
 {
     for (size_t i = 0; i < endpoints->count; i++) {
         if (i == 0)
@@ -122,7 +123,7 @@ static void add_endpoints(tp_buffer *text, const plan *p, const char *field, con
     }
 }
 
-static void add_warmup(tp_buffer *text, const plan *p, tp_remarks *remarks)
+static void add_warmup(tp_buffer *text, const config_plan *p, tp_remarks *remarks)
 {
     bool guessed = false;
     tp_buffer_add_text(text, "model_warmup {\n  name: \"zeros\"\n  batch_size: 1\n");
@@ -157,7 +158,7 @@ int tp_config_compose(tp_arena *arena, const char *name, const tp_interface *int
                       tp_error *err)
 {
     static const char *const kinds[] = {"KIND_CPU", "KIND_GPU", "KIND_AUTO"};
-    plan p = {.interface = interface};
+    config_plan p = {.interface = interface};
     TP_TRY(choose_batch(&p, options, remarks, err));
     choose_outputs(&p, options, remarks);
     if (has_bfloat16(&interface->inputs) || has_bfloat16(&interface->outputs))

@@ -9,14 +9,14 @@ enum {
     COMPLETED_BATCH = 4 /* what auto-complete makes of a max_batch_size of 0 */
 };
 
-typedef struct comparison {
+typedef struct config_fit {
     const tp_inspection *in;
     const tp_interface *interface;
     const char *version;
     int64_t max_batch_size; /* after auto-complete */
     bool was_raised;
     tp_map given; /* the inputs that the config supplies in one way or another */
-} comparison;
+} config_fit;
 
 #define complain(c, format, ...) tp_problem((c)->in->remarks, "%s: " format, (c)->version, __VA_ARGS__)
 
@@ -43,7 +43,7 @@ static bool shape_fits(const tp_endpoint *endpoint, unsigned skipped, tp_config_
     return true;
 }
 
-static void compare_shape(const comparison *c, const char *side, const tp_message *entry,
+static void compare_shape(const config_fit *c, const char *side, const tp_message *entry,
                           const tp_endpoint *endpoint)
 {
     const tp_onnx_port *port = &endpoint->port;
@@ -94,7 +94,7 @@ static const tp_endpoint *find(const tp_endpoints *endpoints, const tp_map *inde
     return tp_map_find(index, name, &at) ? &endpoints->items[at] : NULL;
 }
 
-static void compare_entry(const comparison *c, const char *side, const tp_message *entry,
+static void compare_entry(const config_fit *c, const char *side, const tp_message *entry,
                           const tp_endpoint *endpoint, const tp_endpoints *candidates)
 {
     const char *name = tp_config_string(entry, "name").data;
@@ -120,13 +120,13 @@ static void compare_entry(const comparison *c, const char *side, const tp_messag
         compare_shape(c, side, entry, endpoint);
 }
 
-static void note_given(comparison *c, tp_string name)
+static void note_given(config_fit *c, tp_string name)
 {
     tp_error ignored;
     c->in->remarks->failed |= tp_map_put(c->in->arena, &c->given, name, 0, &ignored) < 0;
 }
 
-static void compare_input(comparison *c, const tp_message *entry)
+static void compare_input(config_fit *c, const tp_message *entry)
 {
     const tp_interface *model = c->interface;
     tp_string name = tp_config_string(entry, "name");
@@ -148,7 +148,7 @@ static void compare_input(comparison *c, const tp_message *entry)
 }
 
 /* The schedulers can feed inputs of their own. */
-static void note_scheduled_inputs(comparison *c)
+static void note_scheduled_inputs(config_fit *c)
 {
     const tp_message *config = c->in->config, *sequences = tp_config_child(config, "sequence_batching"),
                      *item;
@@ -161,7 +161,7 @@ static void note_scheduled_inputs(comparison *c)
 }
 
 /* An endpoint that auto-complete will list must be one that a config can state. */
-static void check_endpoints(const comparison *c, const char *side, const tp_endpoints *endpoints)
+static void check_endpoints(const config_fit *c, const char *side, const tp_endpoints *endpoints)
 {
     bool completed = !tp_config_has(c->in->config, side);
     for (size_t i = 0; i < endpoints->count; i++) {
@@ -183,7 +183,7 @@ static void check_endpoints(const comparison *c, const char *side, const tp_endp
     }
 }
 
-static void complete(comparison *c)
+static void complete(config_fit *c)
 {
     if (tp_config_has(c->in->config, "input") && tp_config_has(c->in->config, "output"))
         return;
@@ -199,7 +199,7 @@ static void complete(comparison *c)
             c->was_raised ? ", which sets max_batch_size 4 and dynamic batching" : "");
 }
 
-static void check_warmup_input(const comparison *c, const char *sample, tp_string name,
+static void check_warmup_input(const config_fit *c, const char *sample, tp_string name,
                                const tp_message *input)
 {
     const tp_endpoint *endpoint = find(&c->interface->inputs, &c->interface->input_index, name);
@@ -228,7 +228,7 @@ static void check_warmup_input(const comparison *c, const char *sample, tp_strin
         complain(c, "input '%s' of the warm-up '%s' %s", name.data, sample, cause);
 }
 
-static void check_warmup(comparison *c, const tp_message *sample)
+static void check_warmup(config_fit *c, const tp_message *sample)
 {
     const char *name = tp_config_string(sample, "name").data;
     int64_t size = tp_config_int(sample, "batch_size");
@@ -253,7 +253,7 @@ static void check_warmup(comparison *c, const tp_message *sample)
 
 void tp_rules_of_model(const tp_inspection *in, const tp_interface *interface, const char *version)
 {
-    comparison c = {in, interface, version, tp_config_int(in->config, "max_batch_size"), false, {0}};
+    config_fit c = {in, interface, version, tp_config_int(in->config, "max_batch_size"), false, {0}};
     const tp_message *entry;
     complete(&c);
     for (size_t at = 0; (entry = tp_config_next(in->config, "input", &at));)

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "format/tflite/operator_rules.h"
 #include "run/extremes.h"
 #include "run/interpreter/kernel.h"
 
@@ -14,35 +15,35 @@ enum {
     CHUNK = 8192,
 };
 
-typedef struct record {
+typedef struct sample_record {
     tp_range *ranges; /* by tensor index */
     float *means;     /* of all nodes, one after another */
-} record;
+} sample_record;
 
 typedef struct calibrator {
     const tp_net *net;
     const tp_samples *samples;
     tp_progress progress;
     uint64_t sample_bytes;
-    uint64_t first;        /* sample of this round */
-    record *records;       /* for each sample of a round */
-    size_t *mean_offsets;  /* for each node, and one more */
-    tp_extremes *extremes; /* two for each tensor */
+    uint64_t first;         /* sample of this round */
+    sample_record *records; /* for each sample of a round */
+    size_t *mean_offsets;   /* for each node, and one more */
+    tp_extremes *extremes;  /* two for each tensor */
     double *means;
 } calibrator;
 
 typedef struct observation {
     const calibrator *c;
-    const record *record;
+    const sample_record *record;
 } observation;
 
 static bool is_recorded(const tp_net_value *value)
 {
-    return value->is_defined && tp_ptq_is_float(value->tensor) && !value->tensor->data;
+    return value->is_defined && tp_circle_is_float(value->tensor) && !value->tensor->data;
 }
 
 /* The lowest float is what graphs pad with before a maximum, and is left out as NaN is. */
-static int record_range(const record *r, const tp_net_value *value, const float *data, tp_error *err)
+static int record_range(const sample_record *r, const tp_net_value *value, const float *data, tp_error *err)
 {
     if (!is_recorded(value))
         return 0;
@@ -82,7 +83,7 @@ static int observe(void *user, const tp_net_call *call, tp_error *err)
     const tp_net_node *node = call->node;
     const size_t *offsets = o->c->mean_offsets + node->position;
     if (offsets[1] > offsets[0]) {
-        size_t data = tp_ptq_weighted_of(node->op)->data;
+        size_t data = tp_circle_weighted_of(node->op)->data;
         average_rows(call->in[data], node->in[data]->count, offsets[1] - offsets[0],
                      o->record->means + offsets[0]);
     }
@@ -111,7 +112,7 @@ static int sample_task(void *job, uint64_t index, tp_worker *worker, tp_error *e
     return tp_error_at(err, status, "%s: sample %" PRIu64, c->samples->name, c->first + index);
 }
 
-static void merge(calibrator *c, const record *r)
+static void merge(calibrator *c, const sample_record *r)
 {
     for (size_t i = 0; i < c->net->graph->tensors.count; i++)
         if (is_recorded(&c->net->values[i])) {
@@ -125,11 +126,11 @@ static void merge(calibrator *c, const record *r)
 /* A dense layer reads rows as long as its weights', whatever the shape of its input. */
 static size_t input_channels(const tp_net_node *node)
 {
-    const tp_ptq_weighted *weighted = tp_ptq_weighted_of(node->op);
+    const tp_circle_weighted *weighted = tp_circle_weighted_of(node->op);
     if (!weighted || node->in[weighted->data]->count == 0)
         return 0;
     const tp_shape *shape =
-        &node->in[node->op->code == TP_OP_FULLY_CONNECTED ? TP_PTQ_WEIGHTS : weighted->data]->shape;
+        &node->in[node->op->code == TP_OP_FULLY_CONNECTED ? TP_CIRCLE_WEIGHTS : weighted->data]->shape;
     return shape->dims[shape->rank - 1];
 }
 
@@ -139,7 +140,7 @@ static int allocate(tp_arena *arena, calibrator *c, const tp_range_rule *rule, b
     const tp_net *net = c->net;
     size_t tensors = net->graph->tensors.count;
     c->mean_offsets = TP_NEW_ARRAY(arena, size_t, net->node_count + 1);
-    c->records = TP_NEW_ARRAY(arena, record, round);
+    c->records = TP_NEW_ARRAY(arena, sample_record, round);
     c->extremes = TP_NEW_ARRAY(arena, tp_extremes, 2 * tensors);
     if (!c->mean_offsets || !c->records || !c->extremes)
         return tp_fail_memory(err);
@@ -149,8 +150,8 @@ static int allocate(tp_arena *arena, calibrator *c, const tp_range_rule *rule, b
         if (is_recorded(&net->values[i / 2]))
             TP_TRY(tp_extremes_init(arena, &c->extremes[i], rule, i % 2, c->samples->count, err));
     size_t channels = c->mean_offsets[net->node_count];
-    for (record *r = c->records; r < c->records + round; r++) {
-        *r = (record){TP_NEW_ARRAY(arena, tp_range, tensors), TP_NEW_ARRAY(arena, float, channels)};
+    for (sample_record *r = c->records; r < c->records + round; r++) {
+        *r = (sample_record){TP_NEW_ARRAY(arena, tp_range, tensors), TP_NEW_ARRAY(arena, float, channels)};
         if (!r->ranges || !r->means)
             return tp_fail_memory(err);
     }
@@ -196,12 +197,9 @@ int tp_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *samples, 
     return conclude(arena, &c, calibration, err);
 }
 
-int tp_calibration_store(const tp_calibration *calibration, tp_edit *edit, tp_error *err)
+bool tp_calibration_covers(const tp_calibration *calibration, size_t tensor)
 {
-    for (size_t i = 0; i < edit->graph->tensors.count; i++)
-        if (is_recorded(&calibration->net->values[i]))
-            TP_TRY(tp_edit_set_range(edit, edit->graph->tensors.items[i], calibration->ranges[i], err));
-    return 0;
+    return is_recorded(&calibration->net->values[tensor]);
 }
 
 /* The layer is linear, so its mean error is what the weights' errors make of its mean input. Running the
@@ -209,8 +207,8 @@ int tp_calibration_store(const tp_calibration *calibration, tp_edit *edit, tp_er
 static int correct(const tp_net *net, const tp_net_node *node, const double *means, const tp_tensor *rounded,
                    float *bias, tp_worker *worker, tp_error *err)
 {
-    size_t data = tp_ptq_weighted_of(node->op)->data, channels = input_channels(node);
-    const tp_net_value *in = node->in[data], *weights = node->in[TP_PTQ_WEIGHTS], *out = node->out[0];
+    size_t data = tp_circle_weighted_of(node->op)->data, channels = input_channels(node);
+    const tp_net_value *in = node->in[data], *weights = node->in[TP_CIRCLE_WEIGHTS], *out = node->out[0];
     size_t units = out->shape.dims[out->shape.rank - 1];
     float *errors =
         tp_worker_scratch(worker, (weights->count + in->count + out->count + units) * sizeof(float));
@@ -232,7 +230,7 @@ static int correct(const tp_net *net, const tp_net_node *node, const double *mea
     memset((void *)call.in, 0, TP_NET_MIN_INPUTS * sizeof *call.in);
     call.node = node;
     call.in[data] = x;
-    call.in[TP_PTQ_WEIGHTS] = errors;
+    call.in[TP_CIRCLE_WEIGHTS] = errors;
     call.out[0] = y;
     tp_net_execute(&call, false);
     average_rows(y, out->count, units, shifts);

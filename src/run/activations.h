@@ -2,7 +2,7 @@
 #ifndef TP_RUN_ACTIVATIONS_H
 #define TP_RUN_ACTIVATIONS_H
 
-#include "quantize/tflite/edit.h"
+#include "metric/range.h"
 #include "run/samples.h"
 
 typedef struct tp_calibration {
@@ -17,8 +17,8 @@ typedef struct tp_calibration {
 int tp_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *samples, const tp_range_rule *rule,
                  bool wants_means, const tp_context *context, tp_calibration *calibration, tp_error *err);
 
-/* Gives the ranges to the tensors of the same graph, or of a copy of it. */
-int tp_calibration_store(const tp_calibration *calibration, tp_edit *edit, tp_error *err);
+/* Whether a tensor has a range: it is a float activation. */
+bool tp_calibration_covers(const tp_calibration *calibration, size_t tensor);
 
 /* Subtracts from `bias` what each output channel of a node gains on average if its weights become `rounded`.
  */

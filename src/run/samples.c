@@ -8,7 +8,6 @@
 #include "base/path.h"
 #include "format/hdf5/hdf5.h"
 #include "kernel/kernels.h"
-#include "quantize/tflite/config.h"
 
 enum {
     RANDOM_SAMPLES = 3
@@ -83,11 +82,11 @@ static int check_dataset(const tp_model *file, const tp_tensor *dataset, const t
         return tp_fail_input(err, "%s", dataset->problem);
     if (is_raw(file) && dataset->bytes != tp_samples_bytes(input))
         return tp_fail_input(err, "its size is %" PRIu64 " bytes, but %s %s takes %" PRIu64, dataset->bytes,
-                             tp_edge_type_name(input->type), tp_shape_text(&input->shape).text,
+                             tp_circle_type_name(input->type), tp_shape_text(&input->shape).text,
                              tp_samples_bytes(input));
     if (!is_raw(file) && dataset->type != input->type)
-        return tp_fail_input(err, "its type is %s, but the model takes %s", tp_edge_type_name(dataset->type),
-                             tp_edge_type_name(input->type));
+        return tp_fail_input(err, "its type is %s, but the model takes %s",
+                             tp_circle_type_name(dataset->type), tp_circle_type_name(input->type));
     if (!is_raw(file) && !tp_shape_equal(&dataset->shape, &input->shape))
         return tp_fail_input(err, "its shape is %s, but the model takes %s",
                              tp_shape_text(&dataset->shape).text, tp_shape_text(&input->shape).text);
@@ -150,7 +149,7 @@ static int count_in_array(const tp_tensor *array, const tp_circle_tensor *input,
     if (array->type != input->type)
         return tp_fail_input(err,
                              "the samples' type is %s, but the model takes %s; convert them with astype()",
-                             tp_edge_type_name(array->type), tp_edge_type_name(input->type));
+                             tp_circle_type_name(array->type), tp_circle_type_name(input->type));
     unsigned same = got->rank == wanted->rank && got->rank ? got->rank - 1 : wanted->rank;
     if ((got->rank != wanted->rank && got->rank != wanted->rank + 1) ||
         array->count % tp_samples_values(input) ||

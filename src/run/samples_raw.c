@@ -6,17 +6,16 @@
 
 #include "base/path.h"
 #include "kernel/kernels.h"
-#include "quantize/tflite/config.h"
 
-typedef struct piece {
+typedef struct sample_file {
     const char *path;
     uint64_t offset;
-} piece;
+} sample_file;
 
 /* One for each input of each sample. */
-typedef TP_VECTOR(piece) pieces;
+typedef TP_VECTOR(sample_file) sample_files;
 
-static int read_piece(tp_arena *arena, piece where, void *bytes, size_t size, tp_error *err)
+static int read_piece(tp_arena *arena, sample_file where, void *bytes, size_t size, tp_error *err)
 {
     const tp_source *source;
     TP_TRY(tp_source_open(arena, where.path, &source, err));
@@ -26,7 +25,7 @@ static int read_piece(tp_arena *arena, piece where, void *bytes, size_t size, tp
 static int read_raw(const tp_samples *samples, uint64_t sample, size_t input, float *dst, tp_worker *worker,
                     tp_error *err)
 {
-    const piece *all = samples->state;
+    const sample_file *all = samples->state;
     const tp_circle_tensor *tensor = samples->inputs->items[input];
     void *bytes = tp_worker_scratch(worker, tp_samples_bytes(tensor));
     if (!bytes)
@@ -41,7 +40,7 @@ static int read_raw(const tp_samples *samples, uint64_t sample, size_t input, fl
 }
 
 /* Adds a file that holds `count` inputs of the next sample, from input `first` on. */
-static int add_file(tp_arena *arena, tp_samples *samples, pieces *all, const char *path, size_t first,
+static int add_file(tp_arena *arena, tp_samples *samples, sample_files *all, const char *path, size_t first,
                     size_t count, tp_error *err)
 {
     tp_circle_tensor *const *inputs = samples->inputs->items;
@@ -51,7 +50,7 @@ static int add_file(tp_arena *arena, tp_samples *samples, pieces *all, const cha
         return tp_fail_errno(err, "sample %" PRIu64 ", input %zu '%s': cannot open %s", samples->count, first,
                              inputs[first]->name, path);
     for (size_t i = first; i < first + count; i++) {
-        TP_TRY(TP_PUSH(arena, all, err, (piece){path, size}));
+        TP_TRY(TP_PUSH(arena, all, err, (sample_file){path, size}));
         size += tp_samples_bytes(inputs[i]);
     }
     if ((uint64_t)status.st_size != size)
@@ -59,7 +58,7 @@ static int add_file(tp_arena *arena, tp_samples *samples, pieces *all, const cha
                              "sample %" PRIu64 ", input %zu '%s'%s: the size of %s is %" PRIu64
                              " bytes, but %s %s%s takes %" PRIu64,
                              samples->count, first, inputs[first]->name, count > 1 ? " and the rest" : "",
-                             path, (uint64_t)status.st_size, tp_edge_type_name(inputs[first]->type),
+                             path, (uint64_t)status.st_size, tp_circle_type_name(inputs[first]->type),
                              tp_shape_text(&inputs[first]->shape).text, count > 1 ? " with the rest" : "",
                              size);
     samples->count += first + count == samples->inputs->count;
@@ -68,7 +67,7 @@ static int add_file(tp_arena *arena, tp_samples *samples, pieces *all, const cha
     return tp_outputs_protect(samples->outputs, path, err);
 }
 
-static int add_line(tp_arena *arena, tp_samples *samples, pieces *all, char *line, tp_error *err)
+static int add_line(tp_arena *arena, tp_samples *samples, sample_files *all, char *line, tp_error *err)
 {
     size_t inputs = samples->inputs->count;
     if (inputs == 1 || !strchr(line, ' ') || tp_path_exists(line))
@@ -88,7 +87,7 @@ int tp_samples_open_list(tp_arena *arena, tp_samples *samples, tp_error *err)
 {
     const tp_source *source;
     char *text, *rest;
-    pieces all = {0};
+    sample_files all = {0};
     TP_TRY(tp_source_open(arena, samples->name, &source, err));
     TP_TRY(tp_source_load(arena, source, 0, source->size, &text, err));
     if (strlen(text) != source->size)
@@ -107,7 +106,7 @@ int tp_samples_open_list(tp_arena *arena, tp_samples *samples, tp_error *err)
 int tp_samples_open_folder(tp_arena *arena, tp_samples *samples, tp_error *err)
 {
     tp_names names;
-    pieces all = {0};
+    sample_files all = {0};
     TP_TRY(tp_path_list(arena, samples->name, &names, err));
     for (size_t i = 0; i < names.count; i++) {
         const char *path = tp_path_join(arena, samples->name, names.items[i]);

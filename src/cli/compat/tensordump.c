@@ -30,7 +30,8 @@ static int print_tensor(const tp_circle_tensor *tensor, tp_error *err)
     const tp_circle_quantization *q = &tensor->quantization;
     float values[VALUES_SHOWN];
     tp_error ignored;
-    cli_print("%s: %s %s", tensor->name, tp_edge_type_name(tensor->type), tp_shape_text(&tensor->shape).text);
+    cli_print("%s: %s %s", tensor->name, tp_circle_type_name(tensor->type),
+              tp_shape_text(&tensor->shape).text);
     if (tensor->data && tp_tensor_check_decodable(tensor->data, &ignored) == 0) {
         TP_TRY(tp_tensor_get_floats(tensor->data, 0, tp_min(tensor->data->count, VALUES_SHOWN), values, err));
         print_values("weights", values, tensor->data->count);

@@ -1,6 +1,6 @@
 #include "format/onnx/dataflow.h"
 
-tp_flow_value *tp_flow_find(const tp_flow *flow, const tp_flow_scope *scope, tp_string name)
+tp_onnx_value *tp_dataflow_find(const tp_dataflow *flow, const tp_onnx_scope *scope, tp_string name)
 {
     for (size_t at; scope; scope = scope->parent)
         if (tp_map_find(&scope->names, name, &at))
@@ -8,22 +8,22 @@ tp_flow_value *tp_flow_find(const tp_flow *flow, const tp_flow_scope *scope, tp_
     return NULL;
 }
 
-tp_flow_value *tp_flow_input(const tp_flow_step *step, size_t index)
+tp_onnx_value *tp_onnx_input(const tp_onnx_node *node, size_t index)
 {
-    return index < step->inputs.count ? step->inputs.items[index] : NULL;
+    return index < node->inputs.count ? node->inputs.items[index] : NULL;
 }
 
-const char *tp_flow_label(const tp_flow_step *step)
+const char *tp_onnx_label(const tp_onnx_node *node)
 {
-    tp_string name = tp_message_string(step->node, ONNX_NODE_NAME);
-    return name.size ? name.data : tp_message_string_at(step->node, ONNX_NODE_OUTPUT, 0).data;
+    tp_string name = tp_message_string(node->proto, ONNX_NODE_NAME);
+    return name.size ? name.data : tp_message_string_at(node->proto, ONNX_NODE_OUTPUT, 0).data;
 }
 
-bool tp_flow_is(const tp_flow_step *step, const char *names)
+bool tp_onnx_is(const tp_onnx_node *node, const char *names)
 {
-    const char *name = tp_onnx_operator(step->node);
+    const char *name = tp_onnx_operator(node->proto);
     size_t length = strlen(name);
-    if (length == 0 || *tp_onnx_domain(step->node) || strchr(name, ' '))
+    if (length == 0 || *tp_onnx_domain(node->proto) || strchr(name, ' '))
         return false;
     for (const char *at = names; (at = strstr(at + 1, name));)
         if (at[-1] == ' ' && at[length] == ' ')
@@ -31,22 +31,23 @@ bool tp_flow_is(const tp_flow_step *step, const char *names)
     return false;
 }
 
-static int define(tp_flow *flow, tp_flow_scope *scope, tp_string name, tp_flow_value **value, tp_error *err)
+static int define(tp_dataflow *flow, tp_onnx_scope *scope, tp_string name, tp_onnx_value **value,
+                  tp_error *err)
 {
     if (strlen(name.data) != name.size)
         return tp_fail_input(err, "the name '%s' holds a NUL", name.data);
     if (tp_map_find(&scope->names, name, NULL))
         return tp_fail_input(err, "the graph is damaged: it defines '%s' twice", name.data);
-    *value = TP_NEW(flow->arena, tp_flow_value);
+    *value = TP_NEW(flow->arena, tp_onnx_value);
     if (!*value)
         return tp_fail_memory(err);
-    **value = (tp_flow_value){.index = flow->values.count, .name = name.data, .scope = scope};
+    **value = (tp_onnx_value){.index = flow->values.count, .name = name.data, .scope = scope};
     TP_TRY(tp_map_put(flow->arena, &scope->names, name, flow->values.count, err));
     TP_TRY(tp_map_put(flow->arena, &flow->taken, name, 0, err));
     return TP_PUSH(flow->arena, &flow->values, err, *value);
 }
 
-static void make_constant(tp_flow_value *value, tp_message *tensor)
+static void make_constant(tp_onnx_value *value, tp_message *tensor)
 {
     if (!tp_onnx_values(tensor))
         return;
@@ -55,10 +56,10 @@ static void make_constant(tp_flow_value *value, tp_message *tensor)
     value->element = tp_message_int(tensor, ONNX_TENSOR_TYPE);
 }
 
-static int define_initializers(tp_flow *flow, tp_flow_scope *scope, tp_error *err)
+static int define_initializers(tp_dataflow *flow, tp_onnx_scope *scope, tp_error *err)
 {
     tp_message *tensor;
-    tp_flow_value *value;
+    tp_onnx_value *value;
     for (size_t at = 0; (tensor = tp_message_next(scope->graph, ONNX_GRAPH_INITIALIZER, &at));) {
         TP_TRY(define(flow, scope, tp_message_string(tensor, ONNX_TENSOR_NAME), &value, err));
         make_constant(value, tensor);
@@ -72,13 +73,13 @@ static int define_initializers(tp_flow *flow, tp_flow_scope *scope, tp_error *er
 }
 
 /* Old files must list every initializer as an input. In newer ones a subgraph's input is always fed. */
-static int define_inputs(tp_flow *flow, tp_flow_scope *scope, tp_error *err)
+static int define_inputs(tp_dataflow *flow, tp_onnx_scope *scope, tp_error *err)
 {
     bool is_old = tp_message_int(flow->onnx->root, ONNX_MODEL_IR_VERSION) < ONNX_IR_WITH_DEFAULTS;
     const tp_message *input;
     for (size_t at = 0; (input = tp_message_next(scope->graph, ONNX_GRAPH_INPUT, &at));) {
         tp_string name = tp_message_string(input, ONNX_VALUE_NAME);
-        tp_flow_value *value = tp_flow_find(flow, scope, name);
+        tp_onnx_value *value = tp_dataflow_find(flow, scope, name);
         if (!value || value->scope != scope)
             TP_TRY(define(flow, scope, name, &value, err));
         value->is_input = true;
@@ -91,36 +92,36 @@ static int define_inputs(tp_flow *flow, tp_flow_scope *scope, tp_error *err)
     return 0;
 }
 
-static int define_step(tp_flow *flow, tp_flow_scope *scope, tp_message *node, tp_error *err)
+static int define_node(tp_dataflow *flow, tp_onnx_scope *scope, tp_message *proto, tp_error *err)
 {
-    tp_flow_step *step = TP_NEW(flow->arena, tp_flow_step);
-    if (!step)
+    tp_onnx_node *node = TP_NEW(flow->arena, tp_onnx_node);
+    if (!node)
         return tp_fail_memory(err);
-    *step = (tp_flow_step){.node = node, .scope = scope};
+    *node = (tp_onnx_node){.proto = proto, .scope = scope};
     tp_string name;
-    for (size_t at = 0; tp_message_next_string(node, ONNX_NODE_OUTPUT, &at, &name);) {
-        tp_flow_value *value = NULL;
+    for (size_t at = 0; tp_message_next_string(proto, ONNX_NODE_OUTPUT, &at, &name);) {
+        tp_onnx_value *value = NULL;
         if (name.size) {
             TP_TRY(define(flow, scope, name, &value, err));
-            value->producer = step;
+            value->producer = node;
         }
-        TP_TRY(TP_PUSH(flow->arena, &step->outputs, err, value));
+        TP_TRY(TP_PUSH(flow->arena, &node->outputs, err, value));
     }
-    if (step->outputs.count == 1 && step->outputs.items[0] && tp_flow_is(step, " Constant "))
-        make_constant(step->outputs.items[0],
-                      tp_message_child(tp_onnx_attribute(node, "value"), ONNX_ATTRIBUTE_TENSOR));
-    TP_TRY(tp_map_put(flow->arena, &flow->taken, tp_message_string(node, ONNX_NODE_NAME), 0, err));
-    return TP_PUSH(flow->arena, &scope->steps, err, step);
+    if (node->outputs.count == 1 && node->outputs.items[0] && tp_onnx_is(node, " Constant "))
+        make_constant(node->outputs.items[0],
+                      tp_message_child(tp_onnx_attribute(proto, "value"), ONNX_ATTRIBUTE_TENSOR));
+    TP_TRY(tp_map_put(flow->arena, &flow->taken, tp_message_string(proto, ONNX_NODE_NAME), 0, err));
+    return TP_PUSH(flow->arena, &scope->nodes, err, node);
 }
 
-static int read_declarations(tp_flow *flow, tp_flow_scope *scope, uint32_t field, tp_error *err)
+static int read_declarations(tp_dataflow *flow, tp_onnx_scope *scope, uint32_t field, tp_error *err)
 {
     const tp_message *declared;
     for (size_t at = 0; (declared = tp_message_next(scope->graph, field, &at));) {
         const tp_message *type = tp_message_child(declared, ONNX_VALUE_TYPE);
         const tp_message *tensor = tp_message_child(type, ONNX_TYPE_TENSOR);
         tp_string name = tp_message_string(declared, ONNX_VALUE_NAME);
-        tp_flow_value *value = tp_flow_find(flow, scope, name);
+        tp_onnx_value *value = tp_dataflow_find(flow, scope, name);
         TP_TRY(tp_map_put(flow->arena, &flow->taken, name, 0, err));
         if (value && !value->element && type && type->fields.count)
             value->element = tensor ? tp_message_int(tensor, ONNX_TENSOR_TYPE_ELEMENT) : -1;
@@ -134,73 +135,73 @@ static int read_declarations(tp_flow *flow, tp_flow_scope *scope, uint32_t field
 }
 
 /* Exporters reach a weight that is shared or tied through such nodes. */
-static int follow_weight(tp_flow *flow, const tp_flow_step *step, tp_error *err)
+static int follow_weight(tp_dataflow *flow, const tp_onnx_node *node, tp_error *err)
 {
-    const tp_flow_value *from = tp_flow_input(step, 0);
-    if (!from || !from->weight || step->inputs.count != 1 || step->outputs.count != 1 ||
-        !step->outputs.items[0])
+    const tp_onnx_value *from = tp_onnx_input(node, 0);
+    if (!from || !from->weight || node->inputs.count != 1 || node->outputs.count != 1 ||
+        !node->outputs.items[0])
         return 0;
-    bool turns = tp_flow_is(step, " Transpose ") && tp_onnx_values(from->weight->tensor)->shape.rank == 2;
-    if (!turns && !tp_flow_is(step, " Identity "))
+    bool turns = tp_onnx_is(node, " Transpose ") && tp_onnx_values(from->weight->tensor)->shape.rank == 2;
+    if (!turns && !tp_onnx_is(node, " Identity "))
         return 0;
     tp_numbers order = {0};
-    const tp_message *perm = tp_onnx_attribute(step->node, "perm");
+    const tp_message *perm = tp_onnx_attribute(node->proto, "perm");
     if (perm)
         TP_TRY(tp_message_numbers(flow->arena, perm, ONNX_ATTRIBUTE_INTS, &order, err));
-    step->outputs.items[0]->weight = from->weight;
-    step->outputs.items[0]->is_transposed =
+    node->outputs.items[0]->weight = from->weight;
+    node->outputs.items[0]->is_transposed =
         from->is_transposed != (turns && (!order.count || order.items[0]));
     return 0;
 }
 
-static int read_scope(tp_flow *flow, tp_message *graph, tp_flow_step *owner, tp_error *err);
+static int read_scope(tp_dataflow *flow, tp_message *graph, tp_onnx_node *owner, tp_error *err);
 
-static int connect_step(tp_flow *flow, tp_flow_step *step, tp_error *err)
+static int connect_node(tp_dataflow *flow, tp_onnx_node *node, tp_error *err)
 {
     tp_string name;
-    for (size_t at = 0; tp_message_next_string(step->node, ONNX_NODE_INPUT, &at, &name);) {
-        tp_flow_value *value = name.size ? tp_flow_find(flow, step->scope, name) : NULL;
+    for (size_t at = 0; tp_message_next_string(node->proto, ONNX_NODE_INPUT, &at, &name);) {
+        tp_onnx_value *value = name.size ? tp_dataflow_find(flow, node->scope, name) : NULL;
         if (name.size && !value)
             return tp_fail_input(err, "node '%s': the graph is damaged: nothing defines its input '%s'",
-                                 tp_flow_label(step), name.data);
+                                 tp_onnx_label(node), name.data);
         if (value)
             value->uses++;
-        TP_TRY(TP_PUSH(flow->arena, &step->inputs, err, value));
+        TP_TRY(TP_PUSH(flow->arena, &node->inputs, err, value));
     }
     tp_message *attribute, *graph;
-    for (size_t at = 0; (attribute = tp_message_next(step->node, ONNX_NODE_ATTRIBUTE, &at));) {
+    for (size_t at = 0; (attribute = tp_message_next(node->proto, ONNX_NODE_ATTRIBUTE, &at));) {
         if ((graph = tp_message_child(attribute, ONNX_ATTRIBUTE_GRAPH)))
-            TP_TRY(read_scope(flow, graph, step, err));
+            TP_TRY(read_scope(flow, graph, node, err));
         for (size_t next = 0; (graph = tp_message_next(attribute, ONNX_ATTRIBUTE_GRAPHS, &next));)
-            TP_TRY(read_scope(flow, graph, step, err));
+            TP_TRY(read_scope(flow, graph, node, err));
     }
-    TP_TRY(follow_weight(flow, step, err));
-    return TP_PUSH(flow->arena, &flow->steps, err, step);
+    TP_TRY(follow_weight(flow, node, err));
+    return TP_PUSH(flow->arena, &flow->nodes, err, node);
 }
 
-static int read_scope(tp_flow *flow, tp_message *graph, tp_flow_step *owner, tp_error *err)
+static int read_scope(tp_dataflow *flow, tp_message *graph, tp_onnx_node *owner, tp_error *err)
 {
-    tp_flow_scope *scope = TP_NEW(flow->arena, tp_flow_scope);
+    tp_onnx_scope *scope = TP_NEW(flow->arena, tp_onnx_scope);
     if (!scope)
         return tp_fail_memory(err);
-    *scope = (tp_flow_scope){.graph = graph, .parent = owner ? owner->scope : NULL};
+    *scope = (tp_onnx_scope){.graph = graph, .parent = owner ? owner->scope : NULL};
     if (owner)
         owner->body = scope;
     TP_TRY(TP_PUSH(flow->arena, &flow->scopes, err, scope));
     TP_TRY(define_initializers(flow, scope, err));
     TP_TRY(define_inputs(flow, scope, err));
-    tp_message *node;
-    for (size_t at = 0; (node = tp_message_next(graph, ONNX_GRAPH_NODE, &at));)
-        TP_TRY(define_step(flow, scope, node, err));
+    tp_message *proto;
+    for (size_t at = 0; (proto = tp_message_next(graph, ONNX_GRAPH_NODE, &at));)
+        TP_TRY(define_node(flow, scope, proto, err));
     for (uint32_t field = ONNX_GRAPH_INPUT; field <= ONNX_GRAPH_VALUE_INFO; field++)
         TP_TRY(read_declarations(flow, scope, field, err));
-    for (size_t i = 0; i < scope->steps.count; i++)
-        TP_TRY(connect_step(flow, scope->steps.items[i], err));
+    for (size_t i = 0; i < scope->nodes.count; i++)
+        TP_TRY(connect_node(flow, scope->nodes.items[i], err));
     return 0;
 }
 
-int tp_flow_read(tp_onnx *onnx, tp_flow *flow, tp_error *err)
+int tp_dataflow_read(tp_onnx *onnx, tp_dataflow *flow, tp_error *err)
 {
-    *flow = (tp_flow){.arena = onnx->arena, .onnx = onnx, .opset = tp_onnx_opset(onnx, "")};
+    *flow = (tp_dataflow){.arena = onnx->arena, .onnx = onnx, .opset = tp_onnx_opset(onnx, "")};
     return read_scope(flow, onnx->graph, NULL, err);
 }

@@ -1,4 +1,4 @@
-/* How values flow through an ONNX graph and its subgraphs, and edits that wait until tp_flow_apply(). */
+/* How values flow through an ONNX graph and its subgraphs, and edits that wait until tp_dataflow_apply(). */
 #ifndef TP_FORMAT_ONNX_DATAFLOW_H
 #define TP_FORMAT_ONNX_DATAFLOW_H
 
@@ -8,17 +8,17 @@ enum {
     ONNX_IR_WITH_DEFAULTS = 4 /* from this version on, an initializer need not be an input */
 };
 
-typedef struct tp_flow_scope tp_flow_scope;
-typedef struct tp_flow_step tp_flow_step;
-typedef struct tp_flow_value tp_flow_value;
+typedef struct tp_onnx_scope tp_onnx_scope;
+typedef struct tp_onnx_node tp_onnx_node;
+typedef struct tp_onnx_value tp_onnx_value;
 
-struct tp_flow_value {
-    size_t index; /* in tp_flow.values, for a pass to keep its own notes by */
+struct tp_onnx_value {
+    size_t index; /* in tp_dataflow.values, for a pass to keep its own notes by */
     const char *name;
-    tp_flow_scope *scope;
-    tp_flow_step *producer; /* NULL for an input or an initializer */
+    tp_onnx_scope *scope;
+    tp_onnx_node *producer; /* NULL for an input or an initializer */
     tp_message *tensor;     /* of a dense initializer or a Constant node */
-    tp_flow_value *weight;  /* the constant that it is, seen through Identity and Transpose; or NULL */
+    tp_onnx_value *weight;  /* the constant that it is, seen through Identity and Transpose; or NULL */
     bool is_transposed;     /* from `weight` */
     bool is_input;
     bool is_output;
@@ -29,67 +29,67 @@ struct tp_flow_value {
     bool is_frozen; /* an initializer that is to leave the inputs */
 };
 
-typedef TP_VECTOR(tp_flow_value *) tp_flow_values;
+typedef TP_VECTOR(tp_onnx_value *) tp_onnx_value_list;
 
-struct tp_flow_step {
-    tp_message *node;
-    tp_flow_scope *scope;
-    tp_flow_values inputs; /* NULL in a slot that is skipped */
-    tp_flow_values outputs;
-    tp_flow_scope *body; /* the last of its subgraphs, or NULL */
+struct tp_onnx_node {
+    tp_message *proto;
+    tp_onnx_scope *scope;
+    tp_onnx_value_list inputs; /* NULL in a slot that is skipped */
+    tp_onnx_value_list outputs;
+    tp_onnx_scope *body; /* the last of its subgraphs, or NULL */
 
     bool is_removed;
     tp_messages after; /* new nodes that follow it, or take its place */
 };
 
-struct tp_flow_scope {
+struct tp_onnx_scope {
     tp_message *graph;
-    tp_flow_scope *parent; /* NULL for the main graph */
+    tp_onnx_scope *parent; /* NULL for the main graph */
     tp_map names;
-    TP_VECTOR(tp_flow_step *) steps;
-    tp_flow_values outputs;
+    TP_VECTOR(tp_onnx_node *) nodes;
+    tp_onnx_value_list outputs;
 
     tp_messages head; /* new nodes that come before all others */
     tp_messages initializers;
 };
 
-typedef struct tp_flow {
+typedef struct tp_dataflow {
     tp_arena *arena;
     tp_onnx *onnx;
     int64_t opset;
-    TP_VECTOR(tp_flow_scope *) scopes;
-    TP_VECTOR(tp_flow_step *) steps; /* a subgraph's come before the node that holds it */
-    tp_flow_values values;
+    TP_VECTOR(tp_onnx_scope *) scopes;
+    TP_VECTOR(tp_onnx_node *) nodes; /* a subgraph's come before the node that holds it */
+    tp_onnx_value_list values;
     tp_map taken; /* the names of all values and nodes */
-} tp_flow;
+} tp_dataflow;
 
-int tp_flow_read(tp_onnx *onnx, tp_flow *flow, tp_error *err);
+int tp_dataflow_read(tp_onnx *onnx, tp_dataflow *flow, tp_error *err);
 
 /* What a name means in a scope, or NULL. */
-tp_flow_value *tp_flow_find(const tp_flow *flow, const tp_flow_scope *scope, tp_string name);
+tp_onnx_value *tp_dataflow_find(const tp_dataflow *flow, const tp_onnx_scope *scope, tp_string name);
 
 /* NULL past the end too. */
-tp_flow_value *tp_flow_input(const tp_flow_step *step, size_t index);
+tp_onnx_value *tp_onnx_input(const tp_onnx_node *node, size_t index);
 
 /* The node's name, or that of its first output if it has none. */
-const char *tp_flow_label(const tp_flow_step *step);
+const char *tp_onnx_label(const tp_onnx_node *node);
 
 /* Whether the operator is of the default domain and among `names`, which have a space before and after each.
  */
-bool tp_flow_is(const tp_flow_step *step, const char *names);
+bool tp_onnx_is(const tp_onnx_node *node, const char *names);
 
 /* `stem` and `suffix` joined, with a number if any scope has that name. NULL when memory runs out. */
-const char *tp_flow_new_name(tp_flow *flow, const char *stem, const char *suffix);
+const char *tp_dataflow_new_name(tp_dataflow *flow, const char *stem, const char *suffix);
 
 /* Gives up one use of a value. A constant that nothing reads any more is removed. */
-void tp_flow_release(tp_flow_value *value);
+void tp_dataflow_release(tp_onnx_value *value);
 
 /* `name` is borrowed. */
-void tp_flow_set_input(tp_flow_step *step, size_t index, const char *name);
+void tp_onnx_set_input(tp_onnx_node *node, size_t index, const char *name);
 
 /* Where a new node goes that must come as soon as `value` is there. */
-tp_messages *tp_flow_behind(tp_flow_value *value);
+tp_messages *tp_dataflow_behind(tp_onnx_value *value);
 
-int tp_flow_apply(tp_flow *flow, tp_error *err);
+int tp_dataflow_apply(tp_dataflow *flow, tp_error *err);
 
 #endif

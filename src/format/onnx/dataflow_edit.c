@@ -1,6 +1,6 @@
 #include "format/onnx/dataflow.h"
 
-const char *tp_flow_new_name(tp_flow *flow, const char *stem, const char *suffix)
+const char *tp_dataflow_new_name(tp_dataflow *flow, const char *stem, const char *suffix)
 {
     tp_error ignored;
     const char *name = tp_arena_printf(flow->arena, "%s%s", stem, suffix);
@@ -9,7 +9,7 @@ const char *tp_flow_new_name(tp_flow *flow, const char *stem, const char *suffix
     return name && tp_map_put(flow->arena, &flow->taken, tp_string_of(name), 0, &ignored) == 0 ? name : NULL;
 }
 
-void tp_flow_release(tp_flow_value *value)
+void tp_dataflow_release(tp_onnx_value *value)
 {
     while (--value->uses == 0 && value->weight) {
         value->is_removed = true;
@@ -21,16 +21,16 @@ void tp_flow_release(tp_flow_value *value)
     }
 }
 
-void tp_flow_set_input(tp_flow_step *step, size_t index, const char *name)
+void tp_onnx_set_input(tp_onnx_node *node, size_t index, const char *name)
 {
-    tp_field *item = step->node->fields.items;
+    tp_field *item = node->proto->fields.items;
     while (item->number != ONNX_NODE_INPUT || item->form != TP_FORM_TEXT || index-- > 0)
         item++;
     item->text = name;
     item->value = strlen(name);
 }
 
-tp_messages *tp_flow_behind(tp_flow_value *value)
+tp_messages *tp_dataflow_behind(tp_onnx_value *value)
 {
     return value->producer ? &value->producer->after : &value->scope->head;
 }
@@ -42,27 +42,27 @@ static int append(tp_arena *arena, tp_messages *list, const tp_messages *more, t
     return 0;
 }
 
-static int apply_nodes(tp_flow *flow, const tp_flow_scope *scope, tp_error *err)
+static int apply_nodes(tp_dataflow *flow, const tp_onnx_scope *scope, tp_error *err)
 {
-    tp_messages nodes = {0};
-    TP_TRY(append(flow->arena, &nodes, &scope->head, err));
-    for (size_t i = 0; i < scope->steps.count; i++) {
-        const tp_flow_step *step = scope->steps.items[i];
-        if (!step->is_removed)
-            TP_TRY(TP_PUSH(flow->arena, &nodes, err, step->node));
-        TP_TRY(append(flow->arena, &nodes, &step->after, err));
+    tp_messages protos = {0};
+    TP_TRY(append(flow->arena, &protos, &scope->head, err));
+    for (size_t i = 0; i < scope->nodes.count; i++) {
+        const tp_onnx_node *node = scope->nodes.items[i];
+        if (!node->is_removed)
+            TP_TRY(TP_PUSH(flow->arena, &protos, err, node->proto));
+        TP_TRY(append(flow->arena, &protos, &node->after, err));
     }
-    return tp_message_set_children(flow->arena, scope->graph, ONNX_GRAPH_NODE, &nodes, err);
+    return tp_message_set_children(flow->arena, scope->graph, ONNX_GRAPH_NODE, &protos, err);
 }
 
 /* Drops the initializers, inputs or declarations of values that are gone. */
-static int apply_list(tp_flow *flow, const tp_flow_scope *scope, uint32_t field, tp_error *err)
+static int apply_list(tp_dataflow *flow, const tp_onnx_scope *scope, uint32_t field, tp_error *err)
 {
     bool has_tensors = field == ONNX_GRAPH_INITIALIZER;
     tp_messages kept = {0};
     tp_message *item;
     for (size_t at = 0; (item = tp_message_next(scope->graph, field, &at));) {
-        const tp_flow_value *value = tp_flow_find(
+        const tp_onnx_value *value = tp_dataflow_find(
             flow, scope, tp_message_string(item, has_tensors ? ONNX_TENSOR_NAME : ONNX_VALUE_NAME));
         if (!value || !(value->is_removed || (value->is_frozen && field == ONNX_GRAPH_INPUT)))
             TP_TRY(TP_PUSH(flow->arena, &kept, err, item));
@@ -72,10 +72,10 @@ static int apply_list(tp_flow *flow, const tp_flow_scope *scope, uint32_t field,
     return tp_message_set_children(flow->arena, scope->graph, field, &kept, err);
 }
 
-int tp_flow_apply(tp_flow *flow, tp_error *err)
+int tp_dataflow_apply(tp_dataflow *flow, tp_error *err)
 {
     for (size_t i = 0; i < flow->scopes.count; i++) {
-        const tp_flow_scope *scope = flow->scopes.items[i];
+        const tp_onnx_scope *scope = flow->scopes.items[i];
         TP_TRY(apply_nodes(flow, scope, err));
         TP_TRY(apply_list(flow, scope, ONNX_GRAPH_INITIALIZER, err));
         TP_TRY(apply_list(flow, scope, ONNX_GRAPH_INPUT, err));

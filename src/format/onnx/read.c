@@ -1,21 +1,21 @@
 /* Finding a model's weights: initializers and constants, in the graph, its subgraphs and its functions. */
 #include "format/onnx/graph.h"
 
-typedef struct reading {
+typedef struct weight_finder {
     tp_model *model;
     tp_onnx *onnx;
     tp_error *err;
-} reading;
+} weight_finder;
 
 /* Sibling subgraphs and functions may reuse a name. The tensor's position then tells them apart. */
-static const char *unused_name(const reading *r, const char *name)
+static const char *unused_name(const weight_finder *r, const char *name)
 {
     for (size_t n = r->model->tensors.count; name && (!*name || tp_model_find(r->model, name));)
         name = tp_arena_printf(r->model->arena, "%s#%zu", name, n);
     return name;
 }
 
-static int attach(const reading *r, tp_message *tensor, const char *name)
+static int attach(const weight_finder *r, tp_message *tensor, const char *name)
 {
     if (tensor->schema == tp_onnx_tensor_schema)
         return tp_onnx_attach_dense(r->model, r->onnx, tensor, name, r->err);
@@ -26,7 +26,7 @@ static int attach(const reading *r, tp_message *tensor, const char *name)
     return tp_onnx_attach_sparse(r->model->arena, tensor, name, r->err);
 }
 
-static int add_weight(const reading *r, tp_message *tensor, const char *name)
+static int add_weight(const weight_finder *r, tp_message *tensor, const char *name)
 {
     if (!tensor)
         return 0;
@@ -42,7 +42,7 @@ static const char *own_name(const tp_message *tensor)
     return tp_message_string(tensor, ONNX_TENSOR_NAME).data;
 }
 
-static int add_constant(const reading *r, const tp_message *node)
+static int add_constant(const weight_finder *r, const tp_message *node)
 {
     const char *name = tp_message_string_at(node, ONNX_NODE_OUTPUT, 0).data;
     TP_TRY(add_weight(r, tp_message_child(tp_onnx_attribute(node, "value"), ONNX_ATTRIBUTE_TENSOR), name));
@@ -50,7 +50,7 @@ static int add_constant(const reading *r, const tp_message *node)
         r, tp_message_child(tp_onnx_attribute(node, "sparse_value"), ONNX_ATTRIBUTE_SPARSE_TENSOR), name);
 }
 
-static int add_initializers(const reading *r, const tp_message *graph)
+static int add_initializers(const weight_finder *r, const tp_message *graph)
 {
     tp_message *tensor;
     for (size_t at = 0; (tensor = tp_message_next(graph, ONNX_GRAPH_INITIALIZER, &at));)
@@ -61,7 +61,7 @@ static int add_initializers(const reading *r, const tp_message *graph)
 }
 
 /* Tensors that are no weights, such as the fill value of ConstantOfShape, get values but are not listed. */
-static int visit(const reading *r, tp_message *message)
+static int visit(const weight_finder *r, tp_message *message)
 {
     if (message->schema == tp_onnx_tensor_schema || message->schema == tp_onnx_sparse_schema)
         return message->user ? 0 : attach(r, message, own_name(message));
@@ -108,5 +108,5 @@ int tp_onnx_read(const tp_read_request *request, tp_error *err)
                              onnx->graph ? "opset" : "graph");
     model->native = onnx;
     TP_TRY(read_metadata(&model->metadata, onnx->root, err));
-    return visit(&(reading){model, onnx, err}, onnx->root);
+    return visit(&(weight_finder){model, onnx, err}, onnx->root);
 }

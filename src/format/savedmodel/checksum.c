@@ -12,17 +12,17 @@ enum {
     CHUNK_BYTES = 128 * 1024
 };
 
-typedef struct tally {
+typedef struct checksum_tally {
     atomic_uint_least32_t crc;
     atomic_uint_fast64_t chunks_left;
     atomic_bool *claimed;
-} tally;
+} checksum_tally;
 
 typedef struct checked_source {
     tp_source source;
     const tp_source *shard;
     const tp_bundle_entry *entry;
-    tally *tally;
+    checksum_tally *tally;
 } checked_source;
 
 static int extend_from_file(const checked_source *c, uint64_t begin, uint64_t end, uint32_t *crc,
@@ -109,7 +109,7 @@ int tp_bundle_values(tp_arena *arena, const tp_bundle *bundle, const tp_bundle_e
     const tp_source *shard = bundle->shards.items[entry->shard];
     uint64_t chunks = tp_divide_up(entry->size, CHUNK_BYTES);
     checked_source *c = TP_NEW(arena, checked_source);
-    tally *sums = TP_NEW(arena, tally);
+    checksum_tally *sums = TP_NEW(arena, checksum_tally);
     if (!c || !sums || !(sums->claimed = TP_NEW_ARRAY(arena, atomic_bool, chunks)))
         return tp_fail_memory(err);
     atomic_init(&sums->chunks_left, chunks);

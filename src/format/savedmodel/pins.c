@@ -6,13 +6,13 @@ enum {
     DEEPEST_MESSAGE = 16
 };
 
-typedef struct search {
+typedef struct pin_search {
     tp_graph *graph;
     bool fed;
     bool fetched;
-} search;
+} pin_search;
 
-static void pin(const search *s, tp_string name)
+static void pin(const pin_search *s, tp_string name)
 {
     if (name.size && name.data[0] == '^')
         name = (tp_string){name.data + 1, name.size - 1};
@@ -27,7 +27,7 @@ static void pin(const search *s, tp_string name)
 }
 
 /* Takes the bytes as a name, and also as a message. What is not one fails to parse, which is no error. */
-static void search_bytes(const search *s, const char *bytes, tp_reader *reader, tp_pb_span span,
+static void search_bytes(const pin_search *s, const char *bytes, tp_reader *reader, tp_pb_span span,
                          unsigned depth)
 {
     pin(s, (tp_string){bytes + span.begin, span.end - span.begin});
@@ -38,13 +38,13 @@ static void search_bytes(const search *s, const char *bytes, tp_reader *reader, 
 }
 
 /* A field of the text format that the schema lacks, such as an Any that is spelt out. */
-static void search_quotes(const search *s, const char *text)
+static void search_quotes(const pin_search *s, const char *text)
 {
     while (*(text += strcspn(text, "\"'")))
         text++, pin(s, (tp_string){text, strcspn(text, "\"'")});
 }
 
-static int search_message(tp_arena *arena, const search *s, const tp_message *message, tp_error *err)
+static int search_message(tp_arena *arena, const pin_search *s, const tp_message *message, tp_error *err)
 {
     for (size_t i = 0; message && i < message->fields.count; i++) {
         const tp_field *field = &message->fields.items[i];
@@ -64,7 +64,7 @@ static int search_message(tp_arena *arena, const search *s, const tp_message *me
 }
 
 /* Searches the values of a map, and not its keys. */
-static int search_map(tp_arena *arena, search s, const tp_message *message, uint32_t field, tp_error *err)
+static int search_map(tp_arena *arena, pin_search s, const tp_message *message, uint32_t field, tp_error *err)
 {
     const tp_message *entry;
     for (size_t at = 0; (entry = tp_message_next(message, field, &at));)
@@ -75,12 +75,12 @@ static int search_map(tp_arena *arena, search s, const tp_message *message, uint
 int tp_tf_pin(tp_arena *arena, tp_tf_graph *graph, tp_error *err)
 {
     const tp_message *meta = graph->meta_graph, *entry;
-    search named = {.graph = &graph->graph};
+    pin_search named = {.graph = &graph->graph};
     for (size_t at = 0; (entry = tp_message_next(meta, TF_META_SIGNATURE, &at));) {
         const tp_message *signature = tp_message_child(entry, TF_MAP_VALUE);
-        TP_TRY(search_map(arena, (search){.graph = named.graph, .fed = true}, signature, TF_SIGNATURE_INPUT,
-                          err));
-        TP_TRY(search_map(arena, (search){.graph = named.graph, .fetched = true}, signature,
+        TP_TRY(search_map(arena, (pin_search){.graph = named.graph, .fed = true}, signature,
+                          TF_SIGNATURE_INPUT, err));
+        TP_TRY(search_map(arena, (pin_search){.graph = named.graph, .fetched = true}, signature,
                           TF_SIGNATURE_OUTPUT, err));
     }
     for (size_t at = 0; (entry = tp_message_next(meta, TF_META_ASSET, &at));)

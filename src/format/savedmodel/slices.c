@@ -6,10 +6,10 @@
 
 #include "tensor/layout.h"
 
-typedef struct slice {
+typedef struct variable_slice {
     uint64_t start[TP_MAX_RANK]; /* zero past the rank */
     const tp_tensor *values;
-} slice;
+} variable_slice;
 
 /* So that keys sort as their numbers do: big-endian in the fewest bytes, k, whose top k bits are ones. */
 static void add_ordered(tp_buffer *key, int64_t number)
@@ -23,7 +23,8 @@ static void add_ordered(tp_buffer *key, int64_t number)
 }
 
 /* 00, the name, 00 01, the rank, and then each axis's start and length, where -1 is the whole axis. */
-static void spell_key(tp_buffer *key, const tp_bundle_entry *whole, const tp_message *extents, slice *part)
+static void spell_key(tp_buffer *key, const tp_bundle_entry *whole, const tp_message *extents,
+                      variable_slice *part)
 {
     tp_buffer_add_le(key, 0, 1);
     for (const char *at = whole->name; *at; at++)
@@ -41,7 +42,7 @@ static void spell_key(tp_buffer *key, const tp_bundle_entry *whole, const tp_mes
 }
 
 static int read_slice(tp_arena *arena, const tp_bundle *bundle, const tp_bundle_entry *whole,
-                      const tp_message *extents, slice *part, tp_error *err)
+                      const tp_message *extents, variable_slice *part, tp_error *err)
 {
     tp_buffer key = {0};
     spell_key(&key, whole, extents, part);
@@ -60,7 +61,7 @@ static int read_slice(tp_arena *arena, const tp_bundle *bundle, const tp_bundle_
 
 static int compare_starts(const void *a, const void *b)
 {
-    const slice *x = a, *y = b;
+    const variable_slice *x = a, *y = b;
     for (unsigned axis = 0; axis < TP_MAX_RANK; axis++)
         if (x->start[axis] != y->start[axis])
             return x->start[axis] < y->start[axis] ? -1 : 1;
@@ -68,8 +69,8 @@ static int compare_starts(const void *a, const void *b)
 }
 
 /* Joins sorted slices that start alike before `axis`. The result is NULL unless they form a grid. */
-static int join(tp_arena *arena, const slice *parts, size_t count, unsigned axis, const tp_tensor **tensor,
-                tp_error *err)
+static int join(tp_arena *arena, const variable_slice *parts, size_t count, unsigned axis,
+                const tp_tensor **tensor, tp_error *err)
 {
     *tensor = count == 1 ? parts->values : NULL;
     if (axis == parts->values->shape.rank)
@@ -93,10 +94,10 @@ static int join(tp_arena *arena, const slice *parts, size_t count, unsigned axis
 int tp_bundle_join_slices(tp_arena *arena, const tp_bundle *bundle, const tp_bundle_entry *entry,
                           const tp_tensor **tensor, tp_error *err)
 {
-    TP_VECTOR(slice) parts = {0};
+    TP_VECTOR(variable_slice) parts = {0};
     const tp_message *extents;
     for (size_t at = 0; (extents = tp_message_next(entry->message, TF_ENTRY_SLICE, &at));) {
-        slice part = {0};
+        variable_slice part = {0};
         TP_TRY(read_slice(arena, bundle, entry, extents, &part, err));
         if (part.values->count)
             TP_TRY(TP_PUSH(arena, &parts, err, part));

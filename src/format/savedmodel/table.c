@@ -14,13 +14,13 @@ enum {
 
 static const char magic[8] = {0x57, (char)0xFB, (char)0x80, (char)0x8B, 0x24, 0x75, 0x47, (char)0xDB};
 
-typedef struct parser {
+typedef struct table_parser {
     tp_arena *arena;
     const char *bytes;
     tp_reader reader;
     uint64_t key_bytes; /* so far; shared prefixes could make them quadratic */
     tp_error *err;
-} parser;
+} table_parser;
 
 bool tp_table_has_magic(const tp_source *file)
 {
@@ -31,7 +31,7 @@ bool tp_table_has_magic(const tp_source *file)
            memcmp(tail, magic, sizeof tail) == 0;
 }
 
-static int fail_damaged(const parser *p, uint64_t offset, const char *cause)
+static int fail_damaged(const table_parser *p, uint64_t offset, const char *cause)
 {
     return tp_fail_input(
         p->err, "the index is damaged at offset %" PRIu64 ": %s; restore it from a good copy", offset, cause);
@@ -43,7 +43,7 @@ static uint32_t block_checksum(const char *bytes, tp_pb_span block)
 }
 
 /* Takes a handle off `span`. Its block lies at or after `least`. */
-static int take_block(parser *p, tp_pb_span *span, uint64_t least, tp_pb_span *block)
+static int take_block(table_parser *p, tp_pb_span *span, uint64_t least, tp_pb_span *block)
 {
     uint64_t offset, size, room = p->reader.source->size - FOOTER_BYTES;
     if (!tp_pb_next_varint(&p->reader, span, &offset) || !tp_pb_next_varint(&p->reader, span, &size) ||
@@ -59,7 +59,7 @@ static int take_block(parser *p, tp_pb_span *span, uint64_t least, tp_pb_span *b
     return 0;
 }
 
-static int read_rows(parser *p, tp_pb_span block, tp_table *table)
+static int read_rows(table_parser *p, tp_pb_span block, tp_table *table)
 {
     uint64_t restart_bytes = 4 * (tp_load_le(p->bytes + block.end - 4, 4) + 1);
     if (restart_bytes > block.end - block.begin)
@@ -99,7 +99,7 @@ int tp_table_read(tp_arena *arena, const tp_source *file, tp_table *table, tp_er
     if (!table->source)
         return tp_fail_memory(err);
 
-    parser p = {.arena = arena, .bytes = table->bytes, .err = err};
+    table_parser p = {.arena = arena, .bytes = table->bytes, .err = err};
     tp_reader_init(&p.reader, table->source, 0, err);
     tp_pb_span footer = {file->size - FOOTER_BYTES, file->size - sizeof magic}, block;
     tp_table handles = {0};

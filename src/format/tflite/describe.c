@@ -7,12 +7,12 @@ typedef struct tally_item {
 } tally_item;
 
 /* Counts of names, in the order in which they first appear. */
-typedef struct tally {
+typedef struct name_tally {
     TP_VECTOR(tally_item) items;
     tp_map index;
-} tally;
+} name_tally;
 
-static int count_name(tp_arena *arena, tally *t, const char *name, tp_error *err)
+static int count_name(tp_arena *arena, name_tally *t, const char *name, tp_error *err)
 {
     size_t at;
     if (!name)
@@ -25,7 +25,7 @@ static int count_name(tp_arena *arena, tally *t, const char *name, tp_error *err
     return TP_PUSH(arena, &t->items, err, (tally_item){name, 1});
 }
 
-static void put_tally(tp_json_writer *json, const char *key, const tally *t)
+static void put_tally(tp_json_writer *json, const char *key, const name_tally *t)
 {
     tp_json_begin_object(tp_json_put_key(json, key));
     for (size_t i = 0; i < t->items.count; i++)
@@ -69,7 +69,7 @@ static void put_signatures(tp_json_writer *json, const tp_circle *circle)
     tp_json_end_array(json);
 }
 
-static int count_quantization(tp_arena *arena, tally *t, const tp_circle_tensor *tensor, tp_error *err)
+static int count_quantization(tp_arena *arena, name_tally *t, const tp_circle_tensor *tensor, tp_error *err)
 {
     const tp_circle_quantization *q = &tensor->quantization;
     const char *role = tensor->data ? "constants" : "activations";
@@ -92,7 +92,7 @@ int tp_circle_describe(const tp_model *model, tp_json_writer *json, tp_error *er
     if (!circle)
         return 0;
     tp_arena *arena = model->arena;
-    tally operators = {0}, quantization = {0};
+    name_tally operators = {0}, quantization = {0};
     for (const tp_circle_graph *graph = circle->graphs; graph < circle->graphs + circle->graph_count;
          graph++) {
         for (size_t i = 0; i < graph->operators.count; i++) {

@@ -77,3 +77,14 @@ int tp_circle_shared_type_code(tp_type type)
     tp_circle_type_code(type, false, &code);
     return code;
 }
+
+const char *tp_circle_type_name(tp_type type)
+{
+    static const char *const names[TP_TYPE_COUNT] = {
+        [TP_TYPE_F32] = "float32", [TP_TYPE_I4] = "int4",   [TP_TYPE_I8] = "int8",
+        [TP_TYPE_U8] = "uint8",    [TP_TYPE_I16] = "int16", [TP_TYPE_I32] = "int32",
+        [TP_TYPE_I64] = "int64",   [TP_TYPE_BOOL] = "bool", [TP_TYPE_F64] = "float64",
+        [TP_TYPE_F16] = "float16",
+    };
+    return type < TP_TYPE_COUNT && names[type] ? names[type] : tp_type_name(type);
+}

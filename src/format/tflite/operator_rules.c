@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 
-int tp_ptq_fused_slot(const tp_circle_operator *op)
+int tp_circle_fused_slot(const tp_circle_operator *op)
 {
     static const struct {
         int code;
@@ -28,28 +28,28 @@ int tp_ptq_fused_slot(const tp_circle_operator *op)
     return -1;
 }
 
-int tp_ptq_fused_activation(const tp_circle_operator *op)
+int tp_circle_fused_activation(const tp_circle_operator *op)
 {
-    int slot = tp_ptq_fused_slot(op);
+    int slot = tp_circle_fused_slot(op);
     return slot < 0 ? TP_FUSED_NONE : (int)tp_fb_signed(op->options, (unsigned)slot, TP_FUSED_NONE);
 }
 
-const char *tp_ptq_layer_name(const tp_circle_operator *op)
+const char *tp_circle_layer_name(const tp_circle_operator *op)
 {
-    const tp_circle_tensor *output = tp_ptq_first_output(op);
+    const tp_circle_tensor *output = tp_circle_first_output(op);
     return output ? output->name : "";
 }
 
-int tp_ptq_blame(const tp_circle_operator *op, int status, tp_error *err)
+int tp_circle_blame(const tp_circle_operator *op, int status, tp_error *err)
 {
     if (status < 0)
-        tp_error_prefix(err, "%s '%s'", tp_circle_operator_name(op).text, tp_ptq_layer_name(op));
+        tp_error_prefix(err, "%s '%s'", tp_circle_operator_name(op).text, tp_circle_layer_name(op));
     return status;
 }
 
-const tp_ptq_weighted *tp_ptq_weighted_of(const tp_circle_operator *op)
+const tp_circle_weighted *tp_circle_weighted_of(const tp_circle_operator *op)
 {
-    static const tp_ptq_weighted layouts[] = {
+    static const tp_circle_weighted layouts[] = {
         {TP_OP_CONV_2D, 0, 2, 4, 0},
         {TP_OP_DEPTHWISE_CONV_2D, 0, 2, 4, 3},
         {TP_OP_FULLY_CONNECTED, 0, 2, 2, 0},

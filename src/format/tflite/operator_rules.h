@@ -13,47 +13,47 @@ enum {
 };
 
 /* Where its options hold the fused activation, or -1. */
-int tp_ptq_fused_slot(const tp_circle_operator *op);
+int tp_circle_fused_slot(const tp_circle_operator *op);
 
-int tp_ptq_fused_activation(const tp_circle_operator *op);
+int tp_circle_fused_activation(const tp_circle_operator *op);
 
 /* A layer goes by the name of its first output. */
-const char *tp_ptq_layer_name(const tp_circle_operator *op);
+const char *tp_circle_layer_name(const tp_circle_operator *op);
 
 /* Puts "CONV_2D 'NAME': " before the message if `status` is a failure. Returns `status`. */
-int tp_ptq_blame(const tp_circle_operator *op, int status, tp_error *err);
+int tp_circle_blame(const tp_circle_operator *op, int status, tp_error *err);
 
 /* Which inputs of a convolution or a dense layer are which. */
-typedef struct tp_ptq_weighted {
+typedef struct tp_circle_weighted {
     int code;
     unsigned data, bias;
     unsigned rank, axis; /* of the weights, and of their output channels */
-} tp_ptq_weighted;
+} tp_circle_weighted;
 
 enum {
-    TP_PTQ_WEIGHTS = 1 /* the input that holds them, in every such operator */
+    TP_CIRCLE_WEIGHTS = 1 /* the input that holds them, in every such operator */
 };
 
 /* NULL for any other operator. */
-const tp_ptq_weighted *tp_ptq_weighted_of(const tp_circle_operator *op);
+const tp_circle_weighted *tp_circle_weighted_of(const tp_circle_operator *op);
 
 /* These take NULL. */
-static inline bool tp_ptq_is_float(const tp_circle_tensor *tensor)
+static inline bool tp_circle_is_float(const tp_circle_tensor *tensor)
 {
     return tensor && tensor->type == TP_TYPE_F32;
 }
 
-static inline bool tp_ptq_is_float_constant(const tp_circle_tensor *tensor)
+static inline bool tp_circle_is_float_constant(const tp_circle_tensor *tensor)
 {
-    return tp_ptq_is_float(tensor) && tensor->data;
+    return tp_circle_is_float(tensor) && tensor->data;
 }
 
-static inline bool tp_ptq_has_grid(const tp_circle_tensor *tensor)
+static inline bool tp_circle_has_grid(const tp_circle_tensor *tensor)
 {
     return tensor && tensor->type != TP_TYPE_F32 && tensor->quantization.scale.count;
 }
 
-static inline tp_circle_tensor *tp_ptq_first_output(const tp_circle_operator *op)
+static inline tp_circle_tensor *tp_circle_first_output(const tp_circle_operator *op)
 {
     return op->outputs.count ? op->outputs.items[0] : NULL;
 }

@@ -2,8 +2,8 @@
  *
  * Every object keeps the table that it was read from. The writer lays the members below over that table, so
  * whatever has no member here passes through unchanged. */
-#ifndef TP_FORMAT_CIRCLE_H
-#define TP_FORMAT_CIRCLE_H
+#ifndef TP_FORMAT_TFLITE_TFLITE_H
+#define TP_FORMAT_TFLITE_TFLITE_H
 
 #include "codec/flatbuffer.h"
 #include "format/format.h"
@@ -94,6 +94,9 @@ int tp_circle_write(tp_writer *writer, const tp_circle *circle, bool to_circle, 
 
 /* "CONV_2D", a custom operator's own name, or "OPERATOR_300". */
 tp_label tp_circle_operator_name(const tp_circle_operator *op);
+
+/* "uint8", "float32": as ONE and LiteRT spell it. */
+const char *tp_circle_type_name(tp_type type);
 
 /* NULL if it is omitted or beyond the list. */
 static inline tp_circle_tensor *tp_circle_input(const tp_circle_operator *op, size_t index)

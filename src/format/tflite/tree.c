@@ -16,7 +16,7 @@ typedef enum buffer_use {
     BUFFER_IN_USE,
 } buffer_use;
 
-typedef struct builder {
+typedef struct tree_builder {
     tp_arena *arena;
     const tp_circle *circle;
     bool to_circle;
@@ -26,9 +26,9 @@ typedef struct builder {
     table_list codes;
     tp_map code_index;
     tp_error *err;
-} builder;
+} tree_builder;
 
-static int edit(builder *b, const tp_fb_table *table, unsigned slot_count, tp_fb_table **copy)
+static int edit(tree_builder *b, const tp_fb_table *table, unsigned slot_count, tp_fb_table **copy)
 {
     *copy = tp_fb_copy(b->arena, table, slot_count);
     return *copy ? 0 : tp_fail_memory(b->err);
@@ -49,7 +49,7 @@ static void set_number(tp_fb_table *table, unsigned slot, unsigned width, int64_
     table->fields[slot] = value ? tp_fb_scalar(width, value) : (tp_fb_field){0};
 }
 
-static int set_indexes(builder *b, tp_fb_table *table, unsigned slot, const tp_circle_tensors *tensors)
+static int set_indexes(tree_builder *b, tp_fb_table *table, unsigned slot, const tp_circle_tensors *tensors)
 {
     int32_t *indexes = TP_NEW_ARRAY(b->arena, int32_t, tensors->count);
     if (!indexes)
@@ -61,7 +61,7 @@ static int set_indexes(builder *b, tp_fb_table *table, unsigned slot, const tp_c
     return 0;
 }
 
-static int add_buffer(builder *b, const tp_fb_table *original, const tp_tensor *bytes)
+static int add_buffer(tree_builder *b, const tp_fb_table *original, const tp_tensor *bytes)
 {
     tp_fb_table *table;
     TP_TRY(edit(b, original, BUFFER_SLOTS, &table));
@@ -71,7 +71,8 @@ static int add_buffer(builder *b, const tp_fb_table *original, const tp_tensor *
     return TP_PUSH(b->arena, &b->buffers, b->err, table);
 }
 
-static void mark_buffers(const builder *b, const tp_circle_tensors *tensors, buffer_use use, buffer_use *uses)
+static void mark_buffers(const tree_builder *b, const tp_circle_tensors *tensors, buffer_use use,
+                         buffer_use *uses)
 {
     for (size_t i = 0; i < tensors->count; i++) {
         uint64_t index = tp_fb_unsigned(tensors->items[i]->table, TENSOR_BUFFER);
@@ -81,7 +82,7 @@ static void mark_buffers(const builder *b, const tp_circle_tensors *tensors, buf
     }
 }
 
-static int add_old_buffers(builder *b)
+static int add_old_buffers(tree_builder *b)
 {
     const tp_circle *circle = b->circle;
     buffer_use *uses = TP_NEW_ARRAY(b->arena, buffer_use, circle->buffer_count);
@@ -101,7 +102,7 @@ static int add_old_buffers(builder *b)
     return tables.count == 0 && circle->is_edited ? add_buffer(b, NULL, NULL) : 0;
 }
 
-static int set_quantization(builder *b, tp_fb_table *owner, const tp_circle_quantization *q)
+static int set_quantization(tree_builder *b, tp_fb_table *owner, const tp_circle_quantization *q)
 {
     tp_fb_table *table = NULL;
     if (q->present) {
@@ -117,7 +118,7 @@ static int set_quantization(builder *b, tp_fb_table *owner, const tp_circle_quan
     return 0;
 }
 
-static int set_shape(builder *b, tp_fb_table *table, const tp_shape *shape)
+static int set_shape(tree_builder *b, tp_fb_table *table, const tp_shape *shape)
 {
     int32_t *dims = TP_NEW_ARRAY(b->arena, int32_t, shape->rank);
     if (!dims)
@@ -128,7 +129,7 @@ static int set_shape(builder *b, tp_fb_table *table, const tp_shape *shape)
     return 0;
 }
 
-static int add_tensor(builder *b, const tp_circle_tensor *tensor, table_list *list)
+static int add_tensor(tree_builder *b, const tp_circle_tensor *tensor, table_list *list)
 {
     tp_fb_table *table;
     int code;
@@ -150,7 +151,7 @@ static int add_tensor(builder *b, const tp_circle_tensor *tensor, table_list *li
 }
 
 /* Edits change versions and add operators, so the list of codes is made anew. */
-static int find_code(builder *b, const tp_circle_operator *op, size_t *index)
+static int find_code(tree_builder *b, const tp_circle_operator *op, size_t *index)
 {
     const char *key =
         tp_arena_printf(b->arena, "%d %d %s", op->code, op->version, op->custom_name ? op->custom_name : "");
@@ -170,7 +171,7 @@ static int find_code(builder *b, const tp_circle_operator *op, size_t *index)
     return TP_PUSH(b->arena, &b->codes, b->err, table);
 }
 
-static int add_operator(builder *b, const tp_circle_operator *op, table_list *list)
+static int add_operator(tree_builder *b, const tp_circle_operator *op, table_list *list)
 {
     tp_fb_table *table;
     TP_TRY(edit(b, op->table, OPERATOR_SLOTS, &table));
@@ -195,7 +196,7 @@ static int add_operator(builder *b, const tp_circle_operator *op, table_list *li
     return TP_PUSH(b->arena, list, b->err, table);
 }
 
-static int add_graph(builder *b, const tp_circle_graph *graph, table_list *list)
+static int add_graph(tree_builder *b, const tp_circle_graph *graph, table_list *list)
 {
     tp_fb_table *table;
     table_list tensors = {0}, operators = {0};
@@ -214,7 +215,7 @@ static int add_graph(builder *b, const tp_circle_graph *graph, table_list *list)
 }
 
 /* Points a signature's inputs or outputs at the tensors that now stand in their places. */
-static int renumber_entries(builder *b, tp_fb_table *signature, unsigned slot)
+static int renumber_entries(tree_builder *b, tp_fb_table *signature, unsigned slot)
 {
     const tp_circle_graph *graph = &b->circle->graphs[tp_fb_unsigned(signature, SIGNATURE_SUBGRAPH)];
     bool is_input = slot == SIGNATURE_INPUTS;
@@ -240,7 +241,7 @@ static int renumber_entries(builder *b, tp_fb_table *signature, unsigned slot)
     return 0;
 }
 
-static int renumber_signatures(builder *b, tp_fb_table *root)
+static int renumber_signatures(tree_builder *b, tp_fb_table *root)
 {
     tp_fb_field signatures = tp_fb_get(root, MODEL_SIGNATURES, TP_FB_TABLES);
     table_list list = {0};
@@ -258,7 +259,7 @@ static int renumber_signatures(builder *b, tp_fb_table *root)
 int tp_circle_build_tree(tp_arena *arena, const tp_circle *circle, bool to_circle, tp_circle_tree *tree,
                          tp_error *err)
 {
-    builder b = {arena, circle, to_circle, to_circle != circle->is_circle, .tree = tree, .err = err};
+    tree_builder b = {arena, circle, to_circle, to_circle != circle->is_circle, .tree = tree, .err = err};
     tp_fb_table *root;
     table_list graphs = {0};
     TP_TRY(edit(&b, circle->table, MODEL_SLOTS, &root));

@@ -8,15 +8,15 @@ enum {
     COUNT_BYTES = 4,
 };
 
-typedef struct layout {
+typedef struct file_layout {
     tp_circle_tree tree;
     const char *identifier;
     bool is_outside; /* buffers are named by offset and size, and are no part of the flatbuffer */
     tp_buffer tables;
     uint64_t size;
-} layout;
+} file_layout;
 
-static void place_payloads(layout *file)
+static void place_payloads(file_layout *file)
 {
     file->size = file->tables.size;
     for (size_t i = 0; i < file->tree.payloads.count; i++) {
@@ -40,7 +40,7 @@ static void place_payloads(layout *file)
 }
 
 /* The first pass finds the size of the tables, and the second has the true positions. */
-static int lay_out(layout *file, tp_error *err)
+static int lay_out(file_layout *file, tp_error *err)
 {
     for (int pass = 0; pass < 2; pass++) {
         place_payloads(file);
@@ -60,8 +60,8 @@ static int write_archive(tp_writer *writer, const tp_circle_archive *archive, tp
     return tp_stream_add(&writer->stream, (tp_stream_entry){archive->members, output, start, NULL}, err);
 }
 
-static int write_file(tp_writer *writer, const tp_circle_archive *archive, layout *file, const char *path,
-                      tp_error *err)
+static int write_file(tp_writer *writer, const tp_circle_archive *archive, file_layout *file,
+                      const char *path, tp_error *err)
 {
     TP_TRY(lay_out(file, err));
     if (!file->is_outside && file->size >= TP_FB_MAX_BYTES) {
@@ -86,8 +86,8 @@ static int write_file(tp_writer *writer, const tp_circle_archive *archive, layou
 int tp_circle_write(tp_writer *writer, const tp_circle *circle, bool to_circle, const char *path,
                     tp_error *err)
 {
-    layout file = {.identifier = to_circle ? CIRCLE_IDENTIFIER : TFLITE_IDENTIFIER,
-                   .is_outside = circle->has_outside_payloads};
+    file_layout file = {.identifier = to_circle ? CIRCLE_IDENTIFIER : TFLITE_IDENTIFIER,
+                        .is_outside = circle->has_outside_payloads};
     if (to_circle != circle->is_circle || circle->is_edited)
         TP_TRY(tp_circle_check_target(circle, to_circle, err));
     TP_TRY(tp_circle_build_tree(writer->arena, circle, to_circle, &file.tree, err));

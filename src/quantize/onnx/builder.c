@@ -4,7 +4,7 @@
 
 static const char *new_name(tp_builder *b, const char *suffix)
 {
-    const char *name = b->status == 0 && suffix ? tp_flow_new_name(b->flow, b->stem, suffix) : NULL;
+    const char *name = b->status == 0 && suffix ? tp_dataflow_new_name(b->flow, b->stem, suffix) : NULL;
     if (!name && b->status == 0)
         b->status = tp_fail_memory(b->err);
     return name ? name : "";

@@ -7,8 +7,8 @@
 #define ONNX_RUNTIME_DOMAIN "com.microsoft"
 
 typedef struct tp_builder {
-    tp_flow *flow;
-    tp_flow_scope *scope;
+    tp_dataflow *flow;
+    tp_onnx_scope *scope;
     tp_messages *nodes; /* gets them */
     const char *stem;   /* of new names */
     tp_error *err;

@@ -13,7 +13,7 @@ typedef struct operands {
 
 static tp_type float_type(const tp_pack *pack)
 {
-    return pack->outcome->source->type;
+    return pack->weight_plan->source->type;
 }
 
 static const char *to_float_type(tp_builder *b, const tp_pack *pack, const char *single)
@@ -48,7 +48,7 @@ static const char *scale_codes(tp_builder *b, operands w)
 
 static void look_up_rows(tp_builder *b, const tp_weight_use *use)
 {
-    const char *indices = tp_flow_input(use->step, 1)->name;
+    const char *indices = tp_onnx_input(use->node, 1)->name;
     operands rows = stored(use->pack);
     rows.codes = tp_build(b, "Gather", rows.codes, indices);
     rows.scales = tp_build(b, "Gather", rows.scales, indices);
@@ -59,7 +59,7 @@ static void look_up_rows(tp_builder *b, const tp_weight_use *use)
 
 static const char *dequantize(tp_builder *b, const tp_pack *pack)
 {
-    unsigned rank = pack->outcome->source->shape.rank;
+    unsigned rank = pack->weight_plan->source->shape.rank;
     if (b->flow->opset >= ONNX_OPSET_WITH_AXIS_DEQUANTIZE) {
         operands w = with_vectors(b, pack);
         const char *weight = tp_build(b, "DequantizeLinear", w.codes, w.scales);
@@ -73,7 +73,7 @@ static int feed_dequantized(tp_onnx_job *job, const tp_weight_use *use, tp_share
                             tp_error *err)
 {
     const char **weight = &shared[use->value->index].dequantized[use->reads_rows];
-    tp_flow_scope *scope = use->value->scope;
+    tp_onnx_scope *scope = use->value->scope;
     tp_builder b = {
         .flow = &job->flow, .scope = scope, .nodes = &scope->head, .stem = use->value->name, .err = err};
     if (!*weight) {
@@ -81,7 +81,7 @@ static int feed_dequantized(tp_onnx_job *job, const tp_weight_use *use, tp_share
         if (use->reads_rows != use->pack->codes_have_rows)
             *weight = tp_build(&b, "Transpose", *weight);
     }
-    tp_flow_set_input(use->step, use->slot, *weight);
+    tp_onnx_set_input(use->node, use->slot, *weight);
     return b.status;
 }
 
@@ -123,7 +123,7 @@ static const char *multiply_bytes(tp_builder *b, const tp_pack *pack, const char
 
 static float factor_of(const tp_weight_use *use, const char *name)
 {
-    const tp_message *attribute = tp_onnx_attribute(use->step->node, name);
+    const tp_message *attribute = tp_onnx_attribute(use->node->proto, name);
     return attribute ? tp_f32_from_bits((uint32_t)tp_message_int(attribute, ONNX_ATTRIBUTE_FLOAT)) : 1;
 }
 
@@ -135,9 +135,9 @@ static const char *times(tp_builder *b, const tp_pack *pack, const char *x, cons
 /* alpha * x * weight + beta * bias. MatMul is a Gemm that has none of the attributes. */
 static void multiply(tp_builder *b, const tp_onnx_job *job, const tp_weight_use *use, tp_shared_nodes *shared)
 {
-    const tp_flow_value *input = tp_flow_input(use->step, 0), *bias = tp_flow_input(use->step, 2);
+    const tp_onnx_value *input = tp_onnx_input(use->node, 0), *bias = tp_onnx_input(use->node, 2);
     const tp_pack *pack = use->pack;
-    bool turns = tp_onnx_attribute_int(use->step->node, "transA", 0) != 0;
+    bool turns = tp_onnx_attribute_int(use->node->proto, "transA", 0) != 0;
     const char *x = turns ? tp_build(b, "Transpose", input->name) : input->name, *y;
     tp_shared_nodes alone = {0};
     if (tp_grid_has_nibbles(pack->grid))
@@ -151,19 +151,19 @@ static void multiply(tp_builder *b, const tp_onnx_job *job, const tp_weight_use 
 
 int tp_onnx_rewrite_use(tp_onnx_job *job, const tp_weight_use *use, tp_shared_nodes *shared, tp_error *err)
 {
-    tp_flow_step *step = use->step;
-    bool is_lookup = tp_flow_is(step, " Gather ");
+    tp_onnx_node *node = use->node;
+    bool is_lookup = tp_onnx_is(node, " Gather ");
     if (job->method == TP_ONNX_WEIGHTS_ONLY && !is_lookup)
         return feed_dequantized(job, use, shared, err);
     tp_builder b = {.flow = &job->flow,
-                    .scope = step->scope,
-                    .nodes = &step->after,
-                    .stem = tp_flow_label(step),
+                    .scope = node->scope,
+                    .nodes = &node->after,
+                    .stem = tp_onnx_label(node),
                     .err = err};
     if (is_lookup)
         look_up_rows(&b, use);
     else
         multiply(&b, job, use, shared);
-    step->is_removed = true;
-    return tp_build_finish(&b, step->outputs.items[0]->name);
+    node->is_removed = true;
+    return tp_build_finish(&b, node->outputs.items[0]->name);
 }

@@ -12,16 +12,16 @@ enum {
 
 /* One node's use of a weight. */
 typedef struct tp_weight_use {
-    tp_flow_step *step;
+    tp_onnx_node *node;
     size_t slot;
-    tp_flow_value *value; /* its `weight` is the constant */
+    tp_onnx_value *value; /* its `weight` is the constant */
     bool reads_rows;      /* the channels are the first axis of the value, and not its last */
     const tp_pack *pack;
 } tp_weight_use;
 
 /* What the readers of a value share. */
 typedef struct tp_shared_nodes {
-    const tp_flow_scope *scope; /* in which the next three are known */
+    const tp_onnx_scope *scope; /* in which the next three are known */
     const char *codes, *scale, *zero_point;
     const char *dequantized[2]; /* by `reads_rows` */
 } tp_shared_nodes;

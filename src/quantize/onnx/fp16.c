@@ -20,68 +20,68 @@ typedef struct value_needs {
 
 typedef struct converter {
     tp_onnx_job *job;
-    tp_flow *flow;
+    tp_dataflow *flow;
     value_needs *needs;
-    tp_half_origin *origins;
-    bool *is_half_step;
+    tp_fp16_origin *origins;
+    bool *is_half_node;
     tp_error *err;
 } converter;
 
-static bool is_float(const tp_flow_value *value)
+static bool is_float(const tp_onnx_value *value)
 {
     return value && value->element == ONNX_ELEMENT_FLOAT;
 }
 
 static int trace_constants(const converter *c)
 {
-    for (size_t i = 0; i < c->flow->steps.count; i++)
-        TP_TRY(tp_half_spell_out(c->flow->arena, c->flow->steps.items[i], c->err));
+    for (size_t i = 0; i < c->flow->nodes.count; i++)
+        TP_TRY(tp_fp16_spell_out(c->flow->arena, c->flow->nodes.items[i], c->err));
     for (size_t i = 0; i < c->flow->values.count; i++) {
-        tp_flow_value *value = c->flow->values.items[i];
-        bool is_setting = value->producer && tp_flow_is(value->producer, " Constant ");
+        tp_onnx_value *value = c->flow->values.items[i];
+        bool is_setting = value->producer && tp_onnx_is(value->producer, " Constant ");
         if (value->tensor) {
             value->element = tp_message_int(value->tensor, ONNX_TENSOR_TYPE);
-            TP_TRY(tp_half_is_setting(tp_onnx_values(value->tensor), &is_setting, c->err));
+            TP_TRY(tp_fp16_is_setting(tp_onnx_values(value->tensor), &is_setting, c->err));
         }
-        c->origins[i] = is_setting ? TP_HALF_SETTING : TP_HALF_DATA;
+        c->origins[i] = is_setting ? TP_FP16_SETTING : TP_FP16_DATA;
     }
     return 0;
 }
 
 /* Shape and Cast take a value in whichever type it is made. */
-static bool takes_any_type(const tp_flow_step *step)
+static bool takes_any_type(const tp_onnx_node *node)
 {
-    return tp_flow_is(step, " Cast Shape Size ");
+    return tp_onnx_is(node, " Cast Shape Size ");
 }
 
-static int choose_precision(const converter *c, const tp_flow_step *step, bool *is_half)
+static int choose_precision(const converter *c, const tp_onnx_node *node, bool *is_half)
 {
     bool is_fragile;
-    tp_half_infer_types(step);
-    if (tp_flow_is(step, " Constant "))
+    tp_fp16_infer_types(node);
+    if (tp_onnx_is(node, " Constant "))
         return 0;
-    tp_half_origin origin = tp_half_trace(step, c->origins, &is_fragile);
+    tp_fp16_origin origin = tp_fp16_trace(node, c->origins, &is_fragile);
     for (size_t i = 0; i < 2; i++)
-        TP_TRY(tp_half_is_lost_factor(step, i, &is_fragile, c->err));
-    const char *reason = tp_onnx_patterns_refuse(c->job, step);
-    *is_half = !reason && !is_fragile && tp_half_is_allowed(step);
-    if (!*is_half && !reason && !(reason = tp_onnx_operator_reason(c->job, step)))
+        TP_TRY(tp_fp16_is_lost_factor(node, i, &is_fragile, c->err));
+    const char *reason = tp_onnx_patterns_refuse(c->job, node);
+    *is_half = !reason && !is_fragile && tp_fp16_is_allowed(node);
+    if (!*is_half && !reason && !(reason = tp_onnx_operator_reason(c->job, node)))
         return tp_fail_memory(c->err);
     if (!*is_half)
-        tp_onnx_blame_step(c->job, step, reason);
+        tp_onnx_blame_node(c->job, node, reason);
 
-    for (size_t i = 0; i < step->inputs.count; i++) {
-        const tp_flow_value *input = step->inputs.items[i];
+    for (size_t i = 0; i < node->inputs.count; i++) {
+        const tp_onnx_value *input = node->inputs.items[i];
         value_needs *needs = input ? &c->needs[input->index] : NULL;
-        if (needs && (*is_half ? tp_half_takes(step, i) : needs->is_half && takes_any_type(step)))
+        if (needs && (*is_half ? tp_fp16_takes(node, i) : needs->is_half && takes_any_type(node)))
             needs->wants_half = true;
-        else if (needs && !(input->tensor && tp_flow_is(step, " Shape Size ")))
+        else if (needs && !(input->tensor && tp_onnx_is(node, " Shape Size ")))
             needs->wants_single = true;
     }
-    for (size_t i = 0; i < step->outputs.count; i++)
-        if (step->outputs.items[i]) {
-            c->origins[step->outputs.items[i]->index] = origin;
-            c->needs[step->outputs.items[i]->index].is_half = *is_half && is_float(step->outputs.items[i]);
+    for (size_t i = 0; i < node->outputs.count; i++)
+        if (node->outputs.items[i]) {
+            c->origins[node->outputs.items[i]->index] = origin;
+            c->needs[node->outputs.items[i]->index].is_half = *is_half && is_float(node->outputs.items[i]);
         }
     return 0;
 }
@@ -89,18 +89,18 @@ static int choose_precision(const converter *c, const tp_flow_step *step, bool *
 static int narrow_tensor(const converter *c, tp_message *tensor, bool is_weight)
 {
     const tp_tensor *values = tp_onnx_values(tensor);
-    tp_outcome *outcome = NULL;
+    tp_weight_plan *weight_plan = NULL;
     if (is_weight && values->count > 1) {
-        TP_TRY(tp_onnx_add_outcome(c->job, values, &outcome, c->err));
-        outcome->type = TP_TYPE_F16;
-        outcome->bytes /= 2;
+        TP_TRY(tp_onnx_add_weight_plan(c->job, values, &weight_plan, c->err));
+        weight_plan->type = TP_TYPE_F16;
+        weight_plan->bytes /= 2;
     }
-    TP_TRY(tp_half_tensor(c->flow->arena, values, outcome, &values, c->err));
+    TP_TRY(tp_fp16_tensor(c->flow->arena, values, weight_plan, &values, c->err));
     return tp_onnx_set_values(c->flow->arena, tensor, values, c->err);
 }
 
 /* Casting at run time would turn a mask into infinity and an epsilon into zero. */
-static int copy_constant(const converter *c, const tp_flow_value *value, const char *name)
+static int copy_constant(const converter *c, const tp_onnx_value *value, const char *name)
 {
     const tp_tensor *values;
     tp_message *copy;
@@ -111,26 +111,26 @@ static int copy_constant(const converter *c, const tp_flow_value *value, const c
 }
 
 /* Constants and Casts can make either type, so they follow their readers. */
-static int narrow_maker(const converter *c, tp_flow_value *value, value_needs *needs)
+static int narrow_maker(const converter *c, tp_onnx_value *value, value_needs *needs)
 {
-    const tp_flow_step *maker = value->producer;
-    if (maker && tp_flow_is(maker, " ConstantOfShape ")) {
-        tp_message *fill = tp_message_child(tp_onnx_attribute(maker->node, "value"), ONNX_ATTRIBUTE_TENSOR);
+    const tp_onnx_node *maker = value->producer;
+    if (maker && tp_onnx_is(maker, " ConstantOfShape ")) {
+        tp_message *fill = tp_message_child(tp_onnx_attribute(maker->proto, "value"), ONNX_ATTRIBUTE_TENSOR);
         needs->is_half = fill && tp_onnx_values(fill)->type == TP_TYPE_F32;
         return needs->is_half ? narrow_tensor(c, fill, false) : 0;
     }
     value->is_frozen = value->tensor != NULL;
     if (needs->wants_single)
         return 0;
-    needs->is_half = value->tensor || (maker && tp_flow_is(maker, " Cast "));
+    needs->is_half = value->tensor || (maker && tp_onnx_is(maker, " Cast "));
     if (value->tensor)
         return narrow_tensor(c, value->tensor, true);
     return needs->is_half
-               ? tp_onnx_set_attribute_int(c->flow->arena, maker->node, "to", ONNX_ELEMENT_FLOAT16, c->err)
+               ? tp_onnx_set_attribute_int(c->flow->arena, maker->proto, "to", ONNX_ELEMENT_FLOAT16, c->err)
                : 0;
 }
 
-static int provide_types(const converter *c, tp_flow_value *value)
+static int provide_types(const converter *c, tp_onnx_value *value)
 {
     value_needs *needs = &c->needs[value->index];
     needs->wants_single |= value->is_output;
@@ -139,13 +139,13 @@ static int provide_types(const converter *c, tp_flow_value *value)
         TP_TRY(narrow_maker(c, value, needs));
     if (!(needs->is_half ? needs->wants_single : needs->wants_half))
         return 0;
-    if (!(needs->half_name = tp_flow_new_name(c->flow, value->name, "_fp16")))
+    if (!(needs->half_name = tp_dataflow_new_name(c->flow, value->name, "_fp16")))
         return tp_fail_memory(c->err);
     if (value->tensor && tp_onnx_values(value->tensor)->count <= LARGEST_COPIED)
         return copy_constant(c, value, needs->half_name);
     tp_builder b = {.flow = c->flow,
                     .scope = value->scope,
-                    .nodes = tp_flow_behind(value),
+                    .nodes = tp_dataflow_behind(value),
                     .stem = value->name,
                     .err = c->err};
     tp_build_cast(&b, needs->is_half ? needs->half_name : value->name,
@@ -153,32 +153,32 @@ static int provide_types(const converter *c, tp_flow_value *value)
     return tp_build_finish(&b, needs->is_half ? value->name : needs->half_name);
 }
 
-static void reconnect(const converter *c, tp_flow_step *step, bool is_half)
+static void reconnect(const converter *c, tp_onnx_node *node, bool is_half)
 {
     size_t input = 0, output = 0;
-    for (size_t i = 0; i < step->node->fields.count; i++) {
-        tp_field *field = &step->node->fields.items[i];
+    for (size_t i = 0; i < node->proto->fields.count; i++) {
+        tp_field *field = &node->proto->fields.items[i];
         bool is_input = field->number == ONNX_NODE_INPUT;
         if (field->form != TP_FORM_TEXT || (!is_input && field->number != ONNX_NODE_OUTPUT))
             continue;
-        const tp_flow_value *value = is_input ? step->inputs.items[input++] : step->outputs.items[output++];
+        const tp_onnx_value *value = is_input ? node->inputs.items[input++] : node->outputs.items[output++];
         if (!is_float(value))
             continue;
         const value_needs *needs = &c->needs[value->index];
-        bool follows_maker = !is_input || (takes_any_type(step) && !needs->wants_single);
-        if (follows_maker ? needs->is_half : is_half && tp_half_takes(step, input - 1)) {
+        bool follows_maker = !is_input || (takes_any_type(node) && !needs->wants_single);
+        if (follows_maker ? needs->is_half : is_half && tp_fp16_takes(node, input - 1)) {
             field->text = needs->half_name;
             field->value = strlen(needs->half_name);
         }
     }
 }
 
-static int redeclare(const converter *c, const tp_flow_scope *scope)
+static int redeclare(const converter *c, const tp_onnx_scope *scope)
 {
     tp_message *declared;
     for (size_t at = 0; (declared = tp_message_next(scope->graph, ONNX_GRAPH_VALUE_INFO, &at));) {
-        const tp_flow_value *value =
-            tp_flow_find(c->flow, scope, tp_message_string(declared, ONNX_VALUE_NAME));
+        const tp_onnx_value *value =
+            tp_dataflow_find(c->flow, scope, tp_message_string(declared, ONNX_VALUE_NAME));
         tp_message *tensor = tp_message_child(tp_message_child(declared, ONNX_VALUE_TYPE), ONNX_TYPE_TENSOR);
         if (value && tensor && c->needs[value->index].is_half && !c->needs[value->index].wants_single)
             TP_TRY(tp_message_set_int(c->flow->arena, tensor, ONNX_TENSOR_TYPE_ELEMENT, ONNX_ELEMENT_FLOAT16,
@@ -187,23 +187,23 @@ static int redeclare(const converter *c, const tp_flow_scope *scope)
     return 0;
 }
 
-int tp_onnx_plan_halves(tp_onnx_job *job, tp_error *err)
+int tp_onnx_plan_fp16(tp_onnx_job *job, tp_error *err)
 {
-    tp_flow *flow = &job->flow;
+    tp_dataflow *flow = &job->flow;
     converter c = {.job = job,
                    .flow = flow,
                    .needs = TP_NEW_ARRAY(job->arena, value_needs, flow->values.count),
-                   .origins = TP_NEW_ARRAY(job->arena, tp_half_origin, flow->values.count),
-                   .is_half_step = TP_NEW_ARRAY(job->arena, bool, flow->steps.count),
+                   .origins = TP_NEW_ARRAY(job->arena, tp_fp16_origin, flow->values.count),
+                   .is_half_node = TP_NEW_ARRAY(job->arena, bool, flow->nodes.count),
                    .err = err};
-    TP_TRY(c.needs && c.origins && c.is_half_step ? trace_constants(&c) : tp_fail_memory(err));
-    for (size_t i = 0; i < flow->steps.count; i++)
-        TP_TRY(choose_precision(&c, flow->steps.items[i], &c.is_half_step[i]));
+    TP_TRY(c.needs && c.origins && c.is_half_node ? trace_constants(&c) : tp_fail_memory(err));
+    for (size_t i = 0; i < flow->nodes.count; i++)
+        TP_TRY(choose_precision(&c, flow->nodes.items[i], &c.is_half_node[i]));
     for (size_t i = 0; i < flow->values.count; i++)
         if (is_float(flow->values.items[i]))
             TP_TRY(provide_types(&c, flow->values.items[i]));
-    for (size_t i = 0; i < flow->steps.count; i++)
-        reconnect(&c, flow->steps.items[i], c.is_half_step[i]);
+    for (size_t i = 0; i < flow->nodes.count; i++)
+        reconnect(&c, flow->nodes.items[i], c.is_half_node[i]);
     for (size_t i = 0; i < flow->scopes.count; i++)
         TP_TRY(redeclare(&c, flow->scopes.items[i]));
     return 0;

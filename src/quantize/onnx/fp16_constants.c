@@ -10,15 +10,15 @@ enum {
     ATTRIBUTE_KIND_TENSOR = 4
 };
 
-const char tp_half_clamped[] = "values beyond 65504 were clamped; --exclude keeps them";
+const char tp_fp16_clamped[] = "values beyond 65504 were clamped; --exclude keeps them";
 
 /* Infinities are at home in masks, so they are left out of the error. */
-static int measure_with_infinities(const tp_outcome *outcome, float *exact, float *rounded, size_t count,
-                                   tp_error_sums *sums, tp_error *err)
+static int measure_with_infinities(const tp_weight_plan *weight_plan, float *exact, float *rounded,
+                                   size_t count, tp_error_sums *sums, tp_error *err)
 {
     for (size_t i = 0; i < count; i++) {
         if (isnan(exact[i]))
-            return tp_outcome_refuse(outcome, exact[i], err);
+            return tp_weight_plan_refuse(weight_plan, exact[i], err);
         if (isinf(exact[i]))
             exact[i] = rounded[i] = 0;
     }
@@ -26,19 +26,19 @@ static int measure_with_infinities(const tp_outcome *outcome, float *exact, floa
     return 0;
 }
 
-static int measure(const tp_outcome *outcome, float *exact, const void *halves, size_t count,
+static int measure(const tp_weight_plan *weight_plan, float *exact, const void *halves, size_t count,
                    tp_error_sums *sums, tp_worker *worker, tp_error *err)
 {
     float rounded[CHUNK_VALUES];
     tp_error_sums before = *sums;
     tp_kernels_get()->decode[TP_TYPE_F16](halves, rounded, count);
-    if (outcome->tally)
-        tp_tally_observe(outcome->tally, exact, rounded, count, worker);
+    if (weight_plan->tally)
+        tp_tally_observe(weight_plan->tally, exact, rounded, count, worker);
     tp_kernels_get()->squared_error(exact, rounded, NULL, count, sums);
     if (isfinite(sums->signal))
         return 0;
     *sums = before;
-    return measure_with_infinities(outcome, exact, rounded, count, sums, err);
+    return measure_with_infinities(weight_plan, exact, rounded, count, sums, err);
 }
 
 static bool is_mask(float value)
@@ -47,25 +47,25 @@ static bool is_mask(float value)
 }
 
 /* Brings back the true values, so that the error counts what was lost. A mask loses nothing. */
-static int undo_clamping(tp_outcome *outcome, uint64_t first, size_t count, float *values, tp_worker *worker,
-                         tp_error *err)
+static int undo_clamping(tp_weight_plan *weight_plan, uint64_t first, size_t count, float *values,
+                         tp_worker *worker, tp_error *err)
 {
     float exact[CHUNK_VALUES];
     bool has_lost = false;
-    TP_TRY(tp_tensor_read(outcome->source, first, count, exact, worker, err));
+    TP_TRY(tp_tensor_read(weight_plan->source, first, count, exact, worker, err));
     for (size_t i = 0; i < count; i++) {
         values[i] = is_mask(exact[i]) ? values[i] : exact[i];
         has_lost |= fabsf(values[i]) > 65504 && !is_mask(values[i]);
     }
-    tp_outcome_add(outcome, (tp_error_sums){0, 0},
-                   has_lost ? tp_half_clamped : "its mask values became 65504");
+    tp_weight_plan_add(weight_plan, (tp_error_sums){0, 0},
+                       has_lost ? tp_fp16_clamped : "its mask values became 65504");
     return 0;
 }
 
 static int read_halves(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
                        tp_error *err)
 {
-    tp_outcome *outcome = (tp_outcome *)tensor->state;
+    tp_weight_plan *weight_plan = (tp_weight_plan *)tensor->state;
     size_t padded = tp_round_up(count, TP_STRIP_WIDTH);
     float *values = tp_worker_scratch(worker, padded * sizeof *values);
     TP_TRY(values ? tp_tensor_read(tensor->input, first, count, values, worker, err) : tp_fail_memory(err));
@@ -76,54 +76,54 @@ static int read_halves(const tp_tensor *tensor, uint64_t first, size_t count, vo
         char *halves = (char *)dst + 2 * done;
         bool clamped = tp_kernels_get()->clamp_to_half(values + done, tp_round_up(length, TP_STRIP_WIDTH));
         tp_kernels_get()->encode[TP_TYPE_F16](values + done, NULL, halves, length);
-        if (outcome && clamped)
-            TP_TRY(undo_clamping(outcome, first + done, length, values + done, worker, err));
-        if (outcome)
-            TP_TRY(measure(outcome, values + done, halves, length, &sums, worker, err));
+        if (weight_plan && clamped)
+            TP_TRY(undo_clamping(weight_plan, first + done, length, values + done, worker, err));
+        if (weight_plan)
+            TP_TRY(measure(weight_plan, values + done, halves, length, &sums, worker, err));
     }
-    if (outcome)
-        tp_outcome_add(outcome, sums, NULL);
+    if (weight_plan)
+        tp_weight_plan_add(weight_plan, sums, NULL);
     return 0;
 }
 
-int tp_half_tensor(tp_arena *arena, const tp_tensor *source, tp_outcome *outcome, const tp_tensor **tensor,
-                   tp_error *err)
+int tp_fp16_tensor(tp_arena *arena, const tp_tensor *source, tp_weight_plan *weight_plan,
+                   const tp_tensor **tensor, tp_error *err)
 {
     tp_tensor *made;
     TP_TRY(tp_tensor_derive(arena, source, TP_TYPE_F16, &source->shape, &made, err));
     made->read = read_halves;
     made->input = source;
-    made->state = outcome;
+    made->state = weight_plan;
     *tensor = made;
     return 0;
 }
 
-static int set_value(tp_arena *arena, tp_message *node, const tp_shape *shape, const void *data,
+static int set_value(tp_arena *arena, tp_message *proto, const tp_shape *shape, const void *data,
                      tp_message **tensor, tp_error *err)
 {
     const tp_tensor *values;
     tp_message *attribute;
-    const char *name = tp_message_string_at(node, ONNX_NODE_OUTPUT, 0).data;
+    const char *name = tp_message_string_at(proto, ONNX_NODE_OUTPUT, 0).data;
     TP_TRY(tp_tensor_of_memory(arena, name, TP_TYPE_F32, shape, data, &values, err));
     TP_TRY(tp_onnx_new_tensor(arena, values, tensor, err));
-    tp_message_remove(node, ONNX_NODE_ATTRIBUTE);
-    TP_TRY(tp_message_add_child(arena, node, ONNX_NODE_ATTRIBUTE, &attribute, err));
+    tp_message_remove(proto, ONNX_NODE_ATTRIBUTE);
+    TP_TRY(tp_message_add_child(arena, proto, ONNX_NODE_ATTRIBUTE, &attribute, err));
     TP_TRY(tp_message_add_string(arena, attribute, ONNX_ATTRIBUTE_NAME, tp_string_of("value"), err));
     TP_TRY(
         tp_message_set_children(arena, attribute, ONNX_ATTRIBUTE_TENSOR, &(tp_messages){tensor, 1, 1}, err));
     return tp_message_add_int(arena, attribute, ONNX_ATTRIBUTE_TYPE, ATTRIBUTE_KIND_TENSOR, err);
 }
 
-int tp_half_spell_out(tp_arena *arena, tp_flow_step *step, tp_error *err)
+int tp_fp16_spell_out(tp_arena *arena, tp_onnx_node *node, tp_error *err)
 {
     static const float zero = 0;
-    tp_flow_value *value = step->outputs.count == 1 ? step->outputs.items[0] : NULL;
-    const tp_message *one = tp_onnx_attribute(step->node, "value_float");
-    const tp_message *many = tp_onnx_attribute(step->node, "value_floats");
+    tp_onnx_value *value = node->outputs.count == 1 ? node->outputs.items[0] : NULL;
+    const tp_message *one = tp_onnx_attribute(node->proto, "value_float");
+    const tp_message *many = tp_onnx_attribute(node->proto, "value_floats");
     tp_message *tensor;
-    if (value && tp_flow_is(step, " ConstantOfShape ") && !tp_onnx_attribute(step->node, "value"))
-        return set_value(arena, step->node, &(tp_shape){1, {1}}, &zero, &tensor, err);
-    if (!value || !(one || many) || !tp_flow_is(step, " Constant "))
+    if (value && tp_onnx_is(node, " ConstantOfShape ") && !tp_onnx_attribute(node->proto, "value"))
+        return set_value(arena, node->proto, &(tp_shape){1, {1}}, &zero, &tensor, err);
+    if (!value || !(one || many) || !tp_onnx_is(node, " Constant "))
         return 0;
     tp_numbers numbers = {0};
     TP_TRY(one ? TP_PUSH(arena, &numbers, err, (uint64_t)tp_message_int(one, ONNX_ATTRIBUTE_FLOAT))
@@ -134,10 +134,10 @@ int tp_half_spell_out(tp_arena *arena, tp_flow_step *step, tp_error *err)
     for (size_t i = 0; i < numbers.count; i++)
         bits[i] = (uint32_t)numbers.items[i];
     value->weight = value;
-    return set_value(arena, step->node, &(tp_shape){!one, {numbers.count}}, bits, &value->tensor, err);
+    return set_value(arena, node->proto, &(tp_shape){!one, {numbers.count}}, bits, &value->tensor, err);
 }
 
-int tp_half_is_setting(const tp_tensor *values, bool *is_setting, tp_error *err)
+int tp_fp16_is_setting(const tp_tensor *values, bool *is_setting, tp_error *err)
 {
     float numbers[LARGEST_SETTING];
     *is_setting = values->count <= LARGEST_SETTING;
@@ -149,15 +149,15 @@ int tp_half_is_setting(const tp_tensor *values, bool *is_setting, tp_error *err)
     return 0;
 }
 
-int tp_half_is_lost_factor(const tp_flow_step *step, size_t input, bool *is_lost, tp_error *err)
+int tp_fp16_is_lost_factor(const tp_onnx_node *node, size_t input, bool *is_lost, tp_error *err)
 {
-    const tp_flow_value *factor = tp_flow_input(step, input);
+    const tp_onnx_value *factor = tp_onnx_input(node, input);
     const tp_tensor *values = factor && factor->tensor ? tp_onnx_values(factor->tensor) : NULL;
     float number;
-    if (!values || values->count != 1 || values->type != TP_TYPE_F32 || !tp_flow_is(step, " Div Mul "))
+    if (!values || values->count != 1 || values->type != TP_TYPE_F32 || !tp_onnx_is(node, " Div Mul "))
         return 0;
     TP_TRY(tp_tensor_get_floats(values, 0, 1, &number, err));
-    bool makes_mask = is_mask(number) && tp_flow_is(step, " Mul ");
+    bool makes_mask = is_mask(number) && tp_onnx_is(node, " Mul ");
     *is_lost |= number != 0 && !makes_mask && (fabsf(number) < 0x1p-14F || fabsf(number) > 65504);
     return 0;
 }

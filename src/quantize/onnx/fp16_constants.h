@@ -6,20 +6,20 @@
 #include "quantize/onnx/weight_plan.h"
 
 /* The values of `source` in F16, where none that is finite becomes infinite and none but zero becomes zero.
- * With an `outcome`, which measures them, NaN is an error. */
-int tp_half_tensor(tp_arena *arena, const tp_tensor *source, tp_outcome *outcome, const tp_tensor **tensor,
-                   tp_error *err);
+ * With an `weight_plan`, which measures them, NaN is an error. */
+int tp_fp16_tensor(tp_arena *arena, const tp_tensor *source, tp_weight_plan *weight_plan,
+                   const tp_tensor **tensor, tp_error *err);
 
 /* Gives a tensor to a Constant that has plain floats, and to a ConstantOfShape that leaves out its zero. */
-int tp_half_spell_out(tp_arena *arena, tp_flow_step *step, tp_error *err);
+int tp_fp16_spell_out(tp_arena *arena, tp_onnx_node *node, tp_error *err);
 
 /* Whether a constant is a few numbers, none of which is out of the range of float16. */
-int tp_half_is_setting(const tp_tensor *values, bool *is_setting, tp_error *err);
+int tp_fp16_is_setting(const tp_tensor *values, bool *is_setting, tp_error *err);
 
 /* Sets `is_lost` if the node multiplies or divides by a constant input that float16 cannot hold. */
-int tp_half_is_lost_factor(const tp_flow_step *step, size_t input, bool *is_lost, tp_error *err);
+int tp_fp16_is_lost_factor(const tp_onnx_node *node, size_t input, bool *is_lost, tp_error *err);
 
 /* The note of a weight that was damaged by clamping. */
-extern const char tp_half_clamped[];
+extern const char tp_fp16_clamped[];
 
 #endif

@@ -11,23 +11,23 @@ enum {
 };
 
 /* Fills in `element` for the node's outputs, and for inputs that must have the type of another. */
-void tp_half_infer_types(const tp_flow_step *step);
+void tp_fp16_infer_types(const tp_onnx_node *node);
 
 /* Whether the operator is one that may compute in float16, and the types of its inputs are known. */
-bool tp_half_is_allowed(const tp_flow_step *step);
+bool tp_fp16_is_allowed(const tp_onnx_node *node);
 
 /* Whether a float input changes type along with the node. */
-bool tp_half_takes(const tp_flow_step *step, size_t input);
+bool tp_fp16_takes(const tp_onnx_node *node, size_t input);
 
 /* Where a value comes from, if that calls for float32. */
-typedef enum tp_half_origin {
-    TP_HALF_DATA,
-    TP_HALF_SETTING,    /* a few constants, or sizes: float16 cannot count past 2048 */
-    TP_HALF_STATISTIC,  /* a power, a sum, or what a normalization makes of one */
-    TP_HALF_NORMALIZED, /* data scaled by a statistic: its gain and bias cost nothing to apply exactly */
-} tp_half_origin;
+typedef enum tp_fp16_origin {
+    TP_FP16_DATA,
+    TP_FP16_SETTING,    /* a few constants, or sizes: float16 cannot count past 2048 */
+    TP_FP16_STATISTIC,  /* a power, a sum, or what a normalization makes of one */
+    TP_FP16_NORMALIZED, /* data scaled by a statistic: its gain and bias cost nothing to apply exactly */
+} tp_fp16_origin;
 
 /* The origin of a node's outputs, given that of every value. Sets `is_fragile` if it must stay float32. */
-tp_half_origin tp_half_trace(const tp_flow_step *step, const tp_half_origin *origins, bool *is_fragile);
+tp_fp16_origin tp_fp16_trace(const tp_onnx_node *node, const tp_fp16_origin *origins, bool *is_fragile);
 
 #endif

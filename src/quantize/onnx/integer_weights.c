@@ -38,27 +38,27 @@ static bool is_lookup(const tp_weight_use *use)
     return use->slot == 0;
 }
 
-static bool find_use(tp_flow_step *step, tp_weight_use *use)
+static bool find_use(tp_onnx_node *node, tp_weight_use *use)
 {
-    if (!tp_flow_is(step, " MatMul Gemm Gather Conv ConvTranspose ") || step->outputs.count != 1 ||
-        !step->outputs.items[0] || !tp_flow_input(step, 0) || !tp_flow_input(step, 1))
+    if (!tp_onnx_is(node, " MatMul Gemm Gather Conv ConvTranspose ") || node->outputs.count != 1 ||
+        !node->outputs.items[0] || !tp_onnx_input(node, 0) || !tp_onnx_input(node, 1))
         return false;
-    *use = (tp_weight_use){.step = step, .slot = !tp_flow_is(step, " Gather ")};
-    use->value = step->inputs.items[use->slot];
-    use->reads_rows = !tp_flow_is(step, " MatMul Gemm ") || tp_onnx_attribute_int(step->node, "transB", 0);
+    *use = (tp_weight_use){.node = node, .slot = !tp_onnx_is(node, " Gather ")};
+    use->value = node->inputs.items[use->slot];
+    use->reads_rows = !tp_onnx_is(node, " MatMul Gemm ") || tp_onnx_attribute_int(node->proto, "transB", 0);
     return use->value->weight && tp_type_is_float(source_of(use)->type) && source_of(use)->shape.rank >= 2;
 }
 
 static const char *refuse_use(tp_onnx_job *job, const tp_weight_use *use)
 {
     const tp_tensor *source = source_of(use);
-    int64_t axis = tp_onnx_attribute_int(use->step->node, "axis", 0);
+    int64_t axis = tp_onnx_attribute_int(use->node->proto, "axis", 0);
     bool is_weights_only = job->method == TP_ONNX_WEIGHTS_ONLY;
     if (source->type != TP_TYPE_F32 && source->type != TP_TYPE_F16)
         return "stays float: only float32 and float16 are quantized";
     if (source->count == 0)
         return "stays float: it is empty";
-    if (!is_weights_only && tp_flow_is(use->step, " Conv ConvTranspose "))
+    if (!is_weights_only && tp_onnx_is(use->node, " Conv ConvTranspose "))
         return "stays float: convolutions need int8 --weights-only";
     if (source->shape.rank > 2 && (is_lookup(use) || !is_weights_only))
         return "stays float: it has more than two dimensions";
@@ -69,23 +69,23 @@ static const char *refuse_use(tp_onnx_job *job, const tp_weight_use *use)
         return "stays float: its rows are too short to gain";
     if (depth > TP_PACK_LONGEST_CHANNEL)
         return "stays float: a channel has more than 262144 values";
-    return tp_onnx_patterns_refuse(job, use->step);
+    return tp_onnx_patterns_refuse(job, use->node);
 }
 
-static int consider(planner *p, tp_flow_step *step)
+static int consider(planner *p, tp_onnx_node *node)
 {
     tp_weight_use use;
-    if (step->outputs.count == 1 && step->outputs.items[0] && step->outputs.items[0]->weight)
+    if (node->outputs.count == 1 && node->outputs.items[0] && node->outputs.items[0]->weight)
         return 0;
-    bool is_use = find_use(step, &use);
+    bool is_use = find_use(node, &use);
     const char *reason = is_use ? refuse_use(p->job, &use) : NULL;
     if (is_use && !reason)
         return TP_PUSH(p->job->arena, &p->uses, p->err, use);
-    if (!is_use && tp_flow_is(step, " MatMul Gemm "))
+    if (!is_use && tp_onnx_is(node, " MatMul Gemm "))
         reason = "stays float: it is the left side of a product";
-    if (!reason && !(reason = tp_onnx_operator_reason(p->job, step)))
+    if (!reason && !(reason = tp_onnx_operator_reason(p->job, node)))
         return tp_fail_memory(p->err);
-    tp_onnx_blame_step(p->job, step, reason);
+    tp_onnx_blame_node(p->job, node, reason);
     return 0;
 }
 
@@ -116,17 +116,18 @@ static tp_pack design_pack(const tp_onnx_job *job, const tp_weight_use *use)
 
 /* The names are ONNX Runtime's, and format/onnx/dequantize.c finds the float tensor's name and layout in
  * them. */
-static int add_part(planner *p, tp_flow_scope *scope, tp_pack *pack, tp_pack_part part, const char *stem)
+static int add_part(planner *p, tp_onnx_scope *scope, tp_pack *pack, tp_pack_part part, const char *stem)
 {
     static const char *const suffixes[2][TP_PACK_PARTS] = {{"_quantized", "_scale", "_zero_point"},
                                                            {"_Q4", "_scales", "_zero_points"}};
-    tp_flow *flow = &p->job->flow;
+    tp_dataflow *flow = &p->job->flow;
     const tp_tensor *stand_in;
     tp_message *tensor;
-    pack->parts[part].name = tp_flow_new_name(flow, stem, suffixes[tp_grid_has_nibbles(pack->grid)][part]);
+    pack->parts[part].name =
+        tp_dataflow_new_name(flow, stem, suffixes[tp_grid_has_nibbles(pack->grid)][part]);
     TP_TRY(pack->parts[part].name ? tp_pack_stand_in(flow->arena, pack, part, &stand_in, p->err)
                                   : tp_fail_memory(p->err));
-    pack->outcome->bytes += stand_in->bytes;
+    pack->weight_plan->bytes += stand_in->bytes;
     TP_TRY(tp_onnx_new_tensor(flow->arena, stand_in, &tensor, p->err));
     return TP_PUSH(flow->arena, &scope->initializers, p->err, tensor);
 }
@@ -139,9 +140,9 @@ static int add_pack(planner *p, const tp_weight_use *use, tp_pack *pack)
     bool is_turned = pack->source_has_rows != (pack->codes_have_rows && !has_nibbles);
     const char *stem =
         is_turned ? tp_arena_printf(job->arena, "%s" ONNX_TRANSPOSED, source->name) : source->name;
-    TP_TRY(stem ? tp_onnx_add_outcome(job, source, &pack->outcome, p->err) : tp_fail_memory(p->err));
-    pack->outcome->type = has_nibbles ? TP_TYPE_U4 : pack->grid == TP_GRID_I8 ? TP_TYPE_I8 : TP_TYPE_U8;
-    pack->outcome->bytes = 0;
+    TP_TRY(stem ? tp_onnx_add_weight_plan(job, source, &pack->weight_plan, p->err) : tp_fail_memory(p->err));
+    pack->weight_plan->type = has_nibbles ? TP_TYPE_U4 : pack->grid == TP_GRID_I8 ? TP_TYPE_I8 : TP_TYPE_U8;
+    pack->weight_plan->bytes = 0;
     tp_pack_part last = tp_grid_has_zero_points(pack->grid) ? TP_PACK_ZERO_POINTS : TP_PACK_SCALES;
     for (tp_pack_part part = TP_PACK_CODES; part <= last; part++)
         TP_TRY(add_part(p, use->value->weight->scope, pack, part, stem));
@@ -163,14 +164,14 @@ static int find_pack(planner *p, tp_weight_use *use)
 
 int tp_onnx_plan_integers(tp_onnx_job *job, tp_error *err)
 {
-    const tp_flow *flow = &job->flow;
+    const tp_dataflow *flow = &job->flow;
     planner p = {
         .job = job, .packed = TP_NEW_ARRAY(job->arena, weight_packs, flow->values.count), .err = err};
     tp_shared_nodes *shared = TP_NEW_ARRAY(job->arena, tp_shared_nodes, flow->values.count);
     if (!p.packed || !shared)
         return tp_fail_memory(err);
-    for (size_t i = 0; i < flow->steps.count; i++)
-        TP_TRY(consider(&p, flow->steps.items[i]));
+    for (size_t i = 0; i < flow->nodes.count; i++)
+        TP_TRY(consider(&p, flow->nodes.items[i]));
     /* Tables go first: a product can use a table's pack, but not the other way round. */
     for (size_t i = 0; i < p.uses.count; i++)
         if (is_lookup(&p.uses.items[i]))
@@ -181,7 +182,7 @@ int tp_onnx_plan_integers(tp_onnx_job *job, tp_error *err)
         TP_TRY(tp_onnx_rewrite_use(job, use, shared, err));
         job->shares_ranges |= job->method == TP_ONNX_DYNAMIC && !is_lookup(use);
         use->value->weight->is_frozen = true;
-        tp_flow_release(use->value);
+        tp_dataflow_release(use->value);
     }
     return 0;
 }

@@ -23,7 +23,7 @@ static int choose_method(tp_onnx_job *job, tp_error *err)
         job->method = TP_ONNX_FOUR_BITS;
         job->label = "int4";
     } else if (type == TP_TYPE_F16) {
-        job->method = TP_ONNX_HALF;
+        job->method = TP_ONNX_FP16;
         job->label = "fp16";
     } else {
         return tp_fail(err, TP_ERR_ARGUMENT, "the type of an ONNX model is int8, int4 or fp16, not '%s'",
@@ -77,13 +77,13 @@ static bool computes_on_codes(const char *name)
 
 static int check_is_float(const tp_onnx_job *job, tp_error *err)
 {
-    for (size_t i = 0; i < job->flow.steps.count; i++) {
-        const tp_flow_step *step = job->flow.steps.items[i];
-        const char *domain = tp_onnx_domain(step->node), *name = tp_onnx_operator(step->node);
+    for (size_t i = 0; i < job->flow.nodes.count; i++) {
+        const tp_onnx_node *node = job->flow.nodes.items[i];
+        const char *domain = tp_onnx_domain(node->proto), *name = tp_onnx_operator(node->proto);
         if ((!*domain || strcmp(domain, ONNX_RUNTIME_DOMAIN) == 0) && computes_on_codes(name))
             return tp_fail_input(
                 err, "the model is already quantized: node '%s' is a %s; start from the float model",
-                tp_flow_label(step), name);
+                tp_onnx_label(node), name);
     }
     for (size_t i = 0; i < job->model->tensors.count; i++) {
         const tp_tensor *tensor = job->model->tensors.items[i];
@@ -97,13 +97,13 @@ static int check_is_float(const tp_onnx_job *job, tp_error *err)
 
 static int fail_for_nothing(const tp_onnx_job *job, tp_error *err)
 {
-    const tp_outcome *largest = NULL;
-    for (size_t i = 0; i < job->outcomes.count; i++)
-        if (!largest || job->outcomes.items[i]->bytes > largest->bytes)
-            largest = job->outcomes.items[i];
+    const tp_weight_plan *largest = NULL;
+    for (size_t i = 0; i < job->weight_plans.count; i++)
+        if (!largest || job->weight_plans.items[i]->bytes > largest->bytes)
+            largest = job->weight_plans.items[i];
     if (!largest)
         return tp_fail_input(err, "there is nothing to quantize: the model has no float weights");
-    if (job->method == TP_ONNX_HALF && largest->type == TP_TYPE_F16)
+    if (job->method == TP_ONNX_FP16 && largest->type == TP_TYPE_F16)
         return tp_fail_input(err, "there is nothing to quantize: the model is already float16");
     return tp_fail_input(err, "there is nothing to quantize to %s; the largest weight, '%s', %s", job->label,
                          largest->source->name, largest->note);
@@ -114,14 +114,14 @@ static int plan(tp_onnx_job *job, tp_error *err)
     tp_onnx *onnx = tp_onnx_of(job->model);
     if (tp_message_has(onnx->root, ONNX_MODEL_TRAINING))
         return tp_fail(err, TP_ERR_UNSUPPORTED, "the model has a training graph; export it for inference");
-    TP_TRY(tp_flow_read(onnx, &job->flow, err));
+    TP_TRY(tp_dataflow_read(onnx, &job->flow, err));
     TP_TRY(check_is_float(job, err));
     TP_TRY(tp_onnx_patterns_check(job, err));
     job->reasons = TP_NEW_ARRAY(job->arena, const char *, job->flow.values.count);
     if (!job->reasons)
         return tp_fail_memory(err);
-    TP_TRY(job->method == TP_ONNX_HALF ? tp_onnx_plan_halves(job, err) : tp_onnx_plan_integers(job, err));
-    job->changed = job->outcomes.count;
+    TP_TRY(job->method == TP_ONNX_FP16 ? tp_onnx_plan_fp16(job, err) : tp_onnx_plan_integers(job, err));
+    job->changed = job->weight_plans.count;
     TP_TRY(tp_onnx_list_leftovers(job, err));
     if (job->changed == 0)
         return fail_for_nothing(job, err);
@@ -130,7 +130,7 @@ static int plan(tp_onnx_job *job, tp_error *err)
                        "opset %" PRId64 " is older than ONNX Runtime supports; raise it to %d or more with "
                        "onnx.version_converter",
                        job->flow.opset, OLDEST_OPSET);
-    return tp_flow_apply(&job->flow, err);
+    return tp_dataflow_apply(&job->flow, err);
 }
 
 int tp_onnx_job_plan(tp_onnx_job *job, tp_model *model, tp_error *err)

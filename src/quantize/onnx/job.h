@@ -11,7 +11,7 @@ typedef enum tp_onnx_method {
     TP_ONNX_DYNAMIC,
     TP_ONNX_WEIGHTS_ONLY,
     TP_ONNX_FOUR_BITS,
-    TP_ONNX_HALF,
+    TP_ONNX_FP16,
 } tp_onnx_method;
 
 typedef struct tp_onnx_pattern {
@@ -29,10 +29,10 @@ typedef struct tp_onnx_job {
     TP_VECTOR(tp_onnx_pattern) patterns;
 
     tp_model *model;
-    tp_flow flow;
+    tp_dataflow flow;
     const char **reasons; /* for each value, why it stays float */
     tp_packs packs;
-    TP_VECTOR(tp_outcome *) outcomes;
+    TP_VECTOR(tp_weight_plan *) weight_plans;
     size_t changed;     /* so many of them come first */
     bool shares_ranges; /* all rows of a batch are rounded with one scale */
 } tp_onnx_job;
@@ -50,7 +50,7 @@ void tp_onnx_warn_of_damage(const tp_onnx_job *job);
 /* Between the files of this folder. */
 
 int tp_onnx_plan_integers(tp_onnx_job *job, tp_error *err);
-int tp_onnx_plan_halves(tp_onnx_job *job, tp_error *err);
+int tp_onnx_plan_fp16(tp_onnx_job *job, tp_error *err);
 
 int tp_onnx_patterns_compile(tp_onnx_job *job, tp_error *err);
 
@@ -58,16 +58,17 @@ int tp_onnx_patterns_compile(tp_onnx_job *job, tp_error *err);
 int tp_onnx_patterns_check(tp_onnx_job *job, tp_error *err);
 
 /* Why the patterns keep a node as it is, or NULL. */
-const char *tp_onnx_patterns_refuse(tp_onnx_job *job, const tp_flow_step *step);
+const char *tp_onnx_patterns_refuse(tp_onnx_job *job, const tp_onnx_node *node);
 
 /* Gives the reason to every weight that the node reads and that has none yet. */
-void tp_onnx_blame_step(tp_onnx_job *job, const tp_flow_step *step, const char *reason);
+void tp_onnx_blame_node(tp_onnx_job *job, const tp_onnx_node *node, const char *reason);
 
 /* The reason for a node whose operator has no other form. NULL when memory runs out. */
-const char *tp_onnx_operator_reason(const tp_onnx_job *job, const tp_flow_step *step);
+const char *tp_onnx_operator_reason(const tp_onnx_job *job, const tp_onnx_node *node);
 
 /* A line of the summary, which starts as `source` unchanged. */
-int tp_onnx_add_outcome(tp_onnx_job *job, const tp_tensor *source, tp_outcome **outcome, tp_error *err);
+int tp_onnx_add_weight_plan(tp_onnx_job *job, const tp_tensor *source, tp_weight_plan **weight_plan,
+                            tp_error *err);
 
 /* Adds the lines of the weights that are still there as they were. */
 int tp_onnx_list_leftovers(tp_onnx_job *job, tp_error *err);

@@ -65,7 +65,7 @@ static tp_shape part_shape(const tp_pack *pack, tp_pack_part part)
         column.dims[column.rank++] = 1;
     if (part != TP_PACK_CODES)
         return column;
-    const tp_shape *shape = &pack->outcome->source->shape;
+    const tp_shape *shape = &pack->weight_plan->source->shape;
     return pack->codes_have_rows == pack->source_has_rows ? *shape
                                                           : (tp_shape){2, {shape->dims[1], shape->dims[0]}};
 }
@@ -96,7 +96,7 @@ int tp_pack_stand_in(tp_arena *arena, tp_pack *pack, tp_pack_part part, const tp
 static int read_slab(const panel_work *w, size_t top, size_t count)
 {
     const tp_pack *pack = w->pack;
-    const tp_tensor *source = pack->outcome->source;
+    const tp_tensor *source = pack->weight_plan->source;
     if (pack->source_has_rows || w->width == pack->channels)
         return tp_tensor_read_floats(source, w->first * pack->depth + top * pack->channels, count * w->width,
                                      w->slab, w->worker, w->err);
@@ -126,16 +126,17 @@ static void load_strip(const panel_work *w, size_t top, size_t length, size_t le
 
 static int measure_strip(panel_work *w, size_t length, size_t lanes)
 {
-    const tp_outcome *outcome = w->pack->outcome;
+    const tp_weight_plan *weight_plan = w->pack->weight_plan;
     for (size_t k = 1; lanes < TP_STRIP_WIDTH && k < length; k++) {
         memmove(w->values + k * lanes, w->values + k * TP_STRIP_WIDTH, lanes * sizeof(float));
         memmove(w->decoded + k * lanes, w->decoded + k * TP_STRIP_WIDTH, lanes * sizeof(float));
     }
     tp_kernels_get()->squared_error(w->values, w->decoded, NULL, length * lanes, &w->sums);
     if (!isfinite(w->sums.signal))
-        return tp_outcome_refuse(outcome, tp_kernels_get()->max_magnitude(w->values, length * lanes), w->err);
-    if (outcome->tally)
-        tp_tally_observe(outcome->tally, w->values, w->decoded, length * lanes, w->worker);
+        return tp_weight_plan_refuse(weight_plan, tp_kernels_get()->max_magnitude(w->values, length * lanes),
+                                     w->err);
+    if (weight_plan->tally)
+        tp_tally_observe(weight_plan->tally, w->values, w->decoded, length * lanes, w->worker);
     return 0;
 }
 
@@ -232,8 +233,8 @@ static int encode_panel(panel_work *w)
         return tp_fail_memory(w->err);
     memset(w->drift, 0, w->stride * sizeof(float));
     for (size_t block = 0; block < w->blocks; block++)
-        TP_TRY(tp_tensor_blame(pack->outcome->source, encode_blocks(w, block), w->err));
-    tp_outcome_add(pack->outcome, w->sums, NULL);
+        TP_TRY(tp_tensor_blame(pack->weight_plan->source, encode_blocks(w, block), w->err));
+    tp_weight_plan_add(pack->weight_plan, w->sums, NULL);
     TP_TRY(write_codes(w));
     TP_TRY(write_scales(w));
     return tp_grid_has_zero_points(pack->grid) ? write_zero_points(w) : 0;
@@ -245,8 +246,8 @@ static int run_panel(void *job, uint64_t index, tp_worker *worker, tp_error *err
     const panel *p = &s->panels.items[index];
     TP_TRY(encode_panel(
         &(panel_work){.pack = p->pack, .first = p->first, .width = p->width, .worker = worker, .err = err}));
-    return tp_progress_advance(&s->progress,
-                               tp_type_bytes(p->pack->outcome->source->type, p->width * p->pack->depth), err);
+    return tp_progress_advance(
+        &s->progress, tp_type_bytes(p->pack->weight_plan->source->type, p->width * p->pack->depth), err);
 }
 
 static int add_panels(tp_arena *arena, schedule *s, const tp_pack *pack, tp_error *err)
@@ -255,7 +256,7 @@ static int add_panels(tp_arena *arena, schedule *s, const tp_pack *pack, tp_erro
     size_t width = tp_round_up(tp_min(tp_divide_up(values, pack->depth), WIDEST_PANEL), TP_STRIP_WIDTH);
     for (uint64_t first = 0; first < pack->channels; first += width)
         TP_TRY(TP_PUSH(arena, &s->panels, err, (panel){pack, first, tp_min(width, pack->channels - first)}));
-    s->progress.total += pack->outcome->source->bytes;
+    s->progress.total += pack->weight_plan->source->bytes;
     return 0;
 }
 

@@ -27,7 +27,7 @@ typedef struct tp_pack_place {
 } tp_pack_place;
 
 typedef struct tp_pack {
-    tp_outcome *outcome; /* has the source */
+    tp_weight_plan *weight_plan; /* has the source */
     tp_strip_grid grid;
     size_t block; /* values of a channel that share a scale: all of them with 8 bits */
     uint64_t channels;

@@ -17,16 +17,16 @@ int tp_onnx_patterns_compile(tp_onnx_job *job, tp_error *err)
     return compile_list(job, job->options.exclude, false, err);
 }
 
-static bool matches(const tp_onnx_pattern *pattern, const tp_flow_step *step)
+static bool matches(const tp_onnx_pattern *pattern, const tp_onnx_node *node)
 {
-    for (size_t i = 0; i < step->inputs.count; i++) {
-        const tp_flow_value *input = step->inputs.items[i];
+    for (size_t i = 0; i < node->inputs.count; i++) {
+        const tp_onnx_value *input = node->inputs.items[i];
         if (input && input->weight &&
             (tp_regex_search(pattern->regex, input->name) ||
              tp_regex_search(pattern->regex, input->weight->name)))
             return true;
     }
-    return tp_regex_search(pattern->regex, tp_flow_label(step));
+    return tp_regex_search(pattern->regex, tp_onnx_label(node));
 }
 
 int tp_onnx_patterns_check(tp_onnx_job *job, tp_error *err)
@@ -34,9 +34,9 @@ int tp_onnx_patterns_check(tp_onnx_job *job, tp_error *err)
     for (size_t i = 0; i < job->patterns.count; i++) {
         const tp_onnx_pattern *pattern = &job->patterns.items[i];
         size_t at = 0;
-        while (at < job->flow.steps.count && !matches(pattern, job->flow.steps.items[at]))
+        while (at < job->flow.nodes.count && !matches(pattern, job->flow.nodes.items[at]))
             at++;
-        if (at == job->flow.steps.count)
+        if (at == job->flow.nodes.count)
             return tp_fail_input(
                 err, "--%s '%s' matches no node or weight; 'tensorpress inspect' lists the weights",
                 pattern->includes ? "include" : "exclude", pattern->text);
@@ -44,12 +44,12 @@ int tp_onnx_patterns_check(tp_onnx_job *job, tp_error *err)
     return 0;
 }
 
-const char *tp_onnx_patterns_refuse(tp_onnx_job *job, const tp_flow_step *step)
+const char *tp_onnx_patterns_refuse(tp_onnx_job *job, const tp_onnx_node *node)
 {
     bool is_included = !job->options.include || !*job->options.include;
     for (size_t i = 0; i < job->patterns.count; i++) {
         const tp_onnx_pattern *pattern = &job->patterns.items[i];
-        if (!matches(pattern, step))
+        if (!matches(pattern, node))
             continue;
         if (!pattern->includes)
             return "stays float: excluded";

@@ -3,46 +3,47 @@
 #include "quantize/onnx/job.h"
 #include "report/result.h"
 
-void tp_onnx_blame_step(tp_onnx_job *job, const tp_flow_step *step, const char *reason)
+void tp_onnx_blame_node(tp_onnx_job *job, const tp_onnx_node *node, const char *reason)
 {
-    for (size_t i = 0; i < step->inputs.count; i++) {
-        const tp_flow_value *input = step->inputs.items[i];
+    for (size_t i = 0; i < node->inputs.count; i++) {
+        const tp_onnx_value *input = node->inputs.items[i];
         if (input && input->weight && !job->reasons[input->weight->index])
             job->reasons[input->weight->index] = reason;
     }
 }
 
-const char *tp_onnx_operator_reason(const tp_onnx_job *job, const tp_flow_step *step)
+const char *tp_onnx_operator_reason(const tp_onnx_job *job, const tp_onnx_node *node)
 {
-    return tp_arena_printf(job->arena, "stays float: read by %s%s", tp_onnx_operator(step->node),
-                           job->method == TP_ONNX_HALF ? ", which computes in float32" : "");
+    return tp_arena_printf(job->arena, "stays float: read by %s%s", tp_onnx_operator(node->proto),
+                           job->method == TP_ONNX_FP16 ? ", which computes in float32" : "");
 }
 
-int tp_onnx_add_outcome(tp_onnx_job *job, const tp_tensor *source, tp_outcome **outcome, tp_error *err)
+int tp_onnx_add_weight_plan(tp_onnx_job *job, const tp_tensor *source, tp_weight_plan **weight_plan,
+                            tp_error *err)
 {
-    *outcome = TP_NEW(job->arena, tp_outcome);
-    if (!*outcome)
+    *weight_plan = TP_NEW(job->arena, tp_weight_plan);
+    if (!*weight_plan)
         return tp_fail_memory(err);
-    **outcome = (tp_outcome){.source = source, .type = source->type, .bytes = source->bytes};
-    return TP_PUSH(job->arena, &job->outcomes, err, *outcome);
+    **weight_plan = (tp_weight_plan){.source = source, .type = source->type, .bytes = source->bytes};
+    return TP_PUSH(job->arena, &job->weight_plans, err, *weight_plan);
 }
 
 static int add_leftover(tp_onnx_job *job, const tp_tensor *source, const char *reason, tp_error *err)
 {
-    tp_outcome *outcome;
+    tp_weight_plan *weight_plan;
     if (!tp_type_is_float(source->type) || source->count <= 1)
         return 0;
-    TP_TRY(tp_onnx_add_outcome(job, source, &outcome, err));
-    outcome->note = reason;
+    TP_TRY(tp_onnx_add_weight_plan(job, source, &weight_plan, err));
+    weight_plan->note = reason;
     return 0;
 }
 
-static const char *find_reason(const tp_onnx_job *job, const tp_flow_value *value)
+static const char *find_reason(const tp_onnx_job *job, const tp_onnx_value *value)
 {
     const tp_tensor *source = tp_onnx_values(value->tensor);
-    if (job->method == TP_ONNX_HALF && source->type != TP_TYPE_F32)
+    if (job->method == TP_ONNX_FP16 && source->type != TP_TYPE_F32)
         return "stays as it is: only float32 is converted";
-    if (job->method != TP_ONNX_HALF && source->shape.rank < 2)
+    if (job->method != TP_ONNX_FP16 && source->shape.rank < 2)
         return "stays float: it is a vector";
     if (job->reasons[value->index])
         return job->reasons[value->index];
@@ -53,7 +54,7 @@ int tp_onnx_list_leftovers(tp_onnx_job *job, tp_error *err)
 {
     tp_map seen = {0};
     for (size_t i = 0; i < job->flow.values.count; i++) {
-        const tp_flow_value *value = job->flow.values.items[i];
+        const tp_onnx_value *value = job->flow.values.items[i];
         const tp_tensor *source = tp_onnx_values(value->tensor);
         if (source)
             TP_TRY(tp_map_put(job->arena, &seen, tp_string_of(source->name), 0, err));
@@ -75,14 +76,15 @@ int tp_onnx_start_page(tp_onnx_job *job, tp_outputs *outputs, const char *out, t
                                  job->model->location, out};
     TP_TRY(heading.title ? tp_report_new(job->arena, outputs, job->options.html, &heading, report, err)
                          : tp_fail_memory(err));
-    for (size_t i = 0; i < job->outcomes.count; i++) {
-        tp_outcome *outcome = job->outcomes.items[i];
-        const tp_tensor *source = outcome->source;
-        tp_report_row row = {NULL, source->name, source->shape, source->type, outcome->type, outcome->note};
-        TP_TRY(tp_report_add_row(*report, &row, &outcome->tally, err));
-        if (outcome->note)
-            TP_TRY(tp_report_add_note(*report, "Stayed float", source->name, strchr(outcome->note, ':') + 2,
-                                      err));
+    for (size_t i = 0; i < job->weight_plans.count; i++) {
+        tp_weight_plan *weight_plan = job->weight_plans.items[i];
+        const tp_tensor *source = weight_plan->source;
+        tp_report_row row = {NULL,         source->name,      source->shape,
+                             source->type, weight_plan->type, weight_plan->note};
+        TP_TRY(tp_report_add_row(*report, &row, &weight_plan->tally, err));
+        if (weight_plan->note)
+            TP_TRY(tp_report_add_note(*report, "Stayed float", source->name,
+                                      strchr(weight_plan->note, ':') + 2, err));
     }
     return 0;
 }
@@ -92,12 +94,19 @@ int tp_onnx_summarize(const tp_onnx_job *job, const tp_quantized_model *written,
 {
     TP_TRY(tp_quantize_result_new(result, err));
     TP_TRY(tp_quantize_result_add_model(*result, written, err));
-    for (size_t i = 0; i < job->outcomes.count; i++) {
-        const tp_outcome *outcome = job->outcomes.items[i];
-        const tp_tensor *source = outcome->source;
-        tp_quantized_tensor tensor = {
-            source->name,  source->type,   outcome->type,        source->shape.rank,  source->shape.dims,
-            source->count, outcome->bytes, outcome->sums.signal, outcome->sums.noise, outcome->note};
+    for (size_t i = 0; i < job->weight_plans.count; i++) {
+        const tp_weight_plan *weight_plan = job->weight_plans.items[i];
+        const tp_tensor *source = weight_plan->source;
+        tp_quantized_tensor tensor = {source->name,
+                                      source->type,
+                                      weight_plan->type,
+                                      source->shape.rank,
+                                      source->shape.dims,
+                                      source->count,
+                                      weight_plan->bytes,
+                                      weight_plan->sums.signal,
+                                      weight_plan->sums.noise,
+                                      weight_plan->note};
         TP_TRY(tp_quantize_result_add_tensor(*result, &tensor, err));
     }
     return 0;
@@ -105,7 +114,8 @@ int tp_onnx_summarize(const tp_onnx_job *job, const tp_quantized_model *written,
 
 void tp_onnx_warn_of_damage(const tp_onnx_job *job)
 {
-    for (size_t i = 0; i < job->outcomes.count; i++)
-        if (job->outcomes.items[i]->note == tp_half_clamped)
-            tp_warn(job->context, "weight '%s': %s", job->outcomes.items[i]->source->name, tp_half_clamped);
+    for (size_t i = 0; i < job->weight_plans.count; i++)
+        if (job->weight_plans.items[i]->note == tp_fp16_clamped)
+            tp_warn(job->context, "weight '%s': %s", job->weight_plans.items[i]->source->name,
+                    tp_fp16_clamped);
 }

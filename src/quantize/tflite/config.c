@@ -3,17 +3,6 @@
 
 #include "codec/json.h"
 
-const char *tp_edge_type_name(tp_type type)
-{
-    static const char *const names[TP_TYPE_COUNT] = {
-        [TP_TYPE_F32] = "float32", [TP_TYPE_I4] = "int4",   [TP_TYPE_I8] = "int8",
-        [TP_TYPE_U8] = "uint8",    [TP_TYPE_I16] = "int16", [TP_TYPE_I32] = "int32",
-        [TP_TYPE_I64] = "int64",   [TP_TYPE_BOOL] = "bool", [TP_TYPE_F64] = "float64",
-        [TP_TYPE_F16] = "float16",
-    };
-    return type < TP_TYPE_COUNT && names[type] ? names[type] : tp_type_name(type);
-}
-
 static tp_precision precision_of(tp_type type, tp_granularity granularity)
 {
     return (tp_precision){type, granularity ? granularity == TP_PER_CHANNEL : type != TP_TYPE_U8};
@@ -38,7 +27,7 @@ int tp_edge_check_options(const tp_edge_options *options, tp_error *err)
 {
     const char *problem = objection(options->action, precision_of(options->type, options->granularity));
     if (problem)
-        return tp_fail(err, TP_ERR_ARGUMENT, "cannot quantize to %s: %s", tp_edge_type_name(options->type),
+        return tp_fail(err, TP_ERR_ARGUMENT, "cannot quantize to %s: %s", tp_circle_type_name(options->type),
                        problem);
     return 0;
 }
@@ -93,7 +82,7 @@ static int fail_unknown(const loader *l, const char *name)
 {
     tp_suggestion suggestion = {.word = name};
     for (size_t i = 0; i < l->graph->operators.count; i++)
-        tp_suggest(&suggestion, tp_ptq_layer_name(l->graph->operators.items[i]));
+        tp_suggest(&suggestion, tp_circle_layer_name(l->graph->operators.items[i]));
     return tp_fail_input(l->err, "unknown layer '%s': a layer goes by the name of its output tensor%s", name,
                          tp_suggestion_text(&suggestion).text);
 }
@@ -192,13 +181,13 @@ static int read_edges(const loader *l, tp_edge_types given, const tp_circle_tens
         tp_type type = given.count ? given.items[i % given.count]
                        : is_litert ? TP_TYPE_F32
                                    : l->config->usual.type;
-        bool fits = tp_ptq_is_float(edge) ? type == TP_TYPE_F32 || type == TP_TYPE_U8 ||
-                                                type == TP_TYPE_I16 || (is_litert && type == TP_TYPE_I8)
-                                          : given.count < 2 || type == edge->type;
+        bool fits = tp_circle_is_float(edge) ? type == TP_TYPE_F32 || type == TP_TYPE_U8 ||
+                                                   type == TP_TYPE_I16 || (is_litert && type == TP_TYPE_I8)
+                                             : given.count < 2 || type == edge->type;
         if (given.count && !fits)
             return tp_fail(l->err, TP_ERR_ARGUMENT, "--%s_type: '%s' is %s and cannot become %s", side,
-                           edge->name, tp_edge_type_name(edge->type), tp_edge_type_name(type));
-        types[i] = tp_ptq_is_float(edge) ? type : edge->type;
+                           edge->name, tp_circle_type_name(edge->type), tp_circle_type_name(type));
+        types[i] = tp_circle_is_float(edge) ? type : edge->type;
     }
     return 0;
 }

@@ -23,7 +23,4 @@ int tp_edge_check_options(const tp_edge_options *options, tp_error *err);
 int tp_edge_config_load(tp_arena *arena, const tp_edge_options *options, const tp_circle *circle,
                         tp_edge_config *config, tp_error *err);
 
-/* "uint8", "float32": as ONE and LiteRT spell it. */
-const char *tp_edge_type_name(tp_type type);
-
 #endif

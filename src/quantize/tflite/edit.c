@@ -11,35 +11,11 @@ int tp_edit_begin(tp_edit *edit, tp_circle *circle, size_t graph, const tp_conte
     return tp_edit_relink(edit, err);
 }
 
-static void note_reads(tp_edit *edit, const tp_circle_operator *reader, const tp_circle_tensors *tensors)
-{
-    for (size_t i = 0; i < tensors->count; i++) {
-        if (!tensors->items[i])
-            continue;
-        tp_edit_link *link = &edit->links[tensors->items[i]->index];
-        link->readers += !reader || link->last_reader != reader;
-        link->reads++;
-        link->last_reader = reader;
-    }
-}
-
 int tp_edit_relink(tp_edit *edit, tp_error *err)
 {
-    const tp_circle_graph *graph = edit->graph;
-    edit->link_count = graph->tensors.count;
-    edit->links = TP_NEW_ARRAY(edit->arena, tp_edit_link, edit->link_count);
-    if (!edit->links)
-        return tp_fail_memory(err);
-    for (size_t i = 0; i < graph->operators.count; i++) {
-        const tp_circle_operator *op = graph->operators.items[i];
-        note_reads(edit, op, &op->inputs);
-        note_reads(edit, op, &op->intermediates);
-        for (size_t k = 0; k < op->outputs.count; k++)
-            if (op->outputs.items[k])
-                edit->links[op->outputs.items[k]->index].producer = op;
-    }
-    note_reads(edit, NULL, &graph->outputs);
-    return 0;
+    edit->link_count = edit->graph->tensors.count;
+    edit->links = tp_circle_links(edit->arena, edit->graph);
+    return edit->links ? 0 : tp_fail_memory(err);
 }
 
 int tp_edit_finish(tp_edit *edit, tp_error *err)
@@ -48,7 +24,8 @@ int tp_edit_finish(tp_edit *edit, tp_error *err)
     tp_map names = {0};
     size_t kept = 0;
     TP_TRY(tp_edit_relink(edit, err));
-    note_reads(edit, NULL, &edit->graph->inputs);
+    for (size_t i = 0; i < edit->graph->inputs.count; i++)
+        edit->links[edit->graph->inputs.items[i]->index].reads++; /* an input stays, even if unused */
     for (size_t i = 0; i < tensors->count; i++) {
         tp_circle_tensor *tensor = tensors->items[i];
         tensor->index = 0;
@@ -106,7 +83,7 @@ int tp_edit_set_option(tp_edit *edit, tp_circle_operator *op, unsigned options_t
     return 0;
 }
 
-int tp_edit_set_grids(tp_edit *edit, tp_circle_tensor *tensor, tp_grids grids, tp_error *err)
+int tp_edit_set_grids(tp_edit *edit, tp_circle_tensor *tensor, tp_affine_grids grids, tp_error *err)
 {
     float *scales = TP_NEW_ARRAY(edit->arena, float, grids.count);
     int64_t *zeros = TP_NEW_ARRAY(edit->arena, int64_t, grids.count);
@@ -122,10 +99,11 @@ int tp_edit_set_grids(tp_edit *edit, tp_circle_tensor *tensor, tp_grids grids, t
     return 0;
 }
 
-int tp_edit_set_grid(tp_edit *edit, tp_circle_tensor *tensor, tp_type type, tp_grid grid, tp_error *err)
+int tp_edit_set_grid(tp_edit *edit, tp_circle_tensor *tensor, tp_type type, tp_affine_grid grid,
+                     tp_error *err)
 {
     tensor->type = type;
-    return tp_edit_set_grids(edit, tensor, (tp_grids){&grid, 1, 0}, err);
+    return tp_edit_set_grids(edit, tensor, (tp_affine_grids){&grid, 1, 0}, err);
 }
 
 int tp_edit_set_range(tp_edit *edit, tp_circle_tensor *tensor, tp_range range, tp_error *err)
@@ -138,6 +116,14 @@ int tp_edit_set_range(tp_edit *edit, tp_circle_tensor *tensor, tp_range range, t
     return 0;
 }
 
+int tp_edit_set_ranges(tp_edit *edit, const tp_calibration *calibration, tp_error *err)
+{
+    for (size_t i = 0; i < edit->graph->tensors.count; i++)
+        if (tp_calibration_covers(calibration, i))
+            TP_TRY(tp_edit_set_range(edit, edit->graph->tensors.items[i], calibration->ranges[i], err));
+    return 0;
+}
+
 void tp_edit_drop_ranges(tp_edit *edit)
 {
     for (size_t i = 0; i < edit->graph->tensors.count; i++) {
@@ -146,20 +132,20 @@ void tp_edit_drop_ranges(tp_edit *edit)
     }
 }
 
-tp_grid tp_edit_grid_of(const tp_circle_tensor *tensor)
+tp_affine_grid tp_edit_grid_of(const tp_circle_tensor *tensor)
 {
     const tp_circle_quantization *q = &tensor->quantization;
-    return (tp_grid){.scale = q->scale.items[0],
-                     .zero = q->zero_point_count ? (int32_t)q->zero_points[0] : 0};
+    return (tp_affine_grid){.scale = q->scale.items[0],
+                            .zero = q->zero_point_count ? (int32_t)q->zero_points[0] : 0};
 }
 
-bool tp_edit_same_grid(tp_grid a, tp_grid b)
+bool tp_edit_same_grid(tp_affine_grid a, tp_affine_grid b)
 {
     return a.scale == b.scale && a.zero == b.zero;
 }
 
 int tp_edit_replace_input(tp_edit *edit, tp_circle_operator *op, size_t index, const tp_tensor *values,
-                          tp_type type, tp_grids grids, tp_error *err)
+                          tp_type type, tp_affine_grids grids, tp_error *err)
 {
     tp_circle_tensor **slot = &op->inputs.items[index];
     if ((*slot)->index < edit->link_count && edit->links[(*slot)->index].reads > 1)
@@ -174,8 +160,8 @@ int tp_edit_replace_input(tp_edit *edit, tp_circle_operator *op, size_t index, c
     return tp_edit_set_grids(edit, tensor, grids, err);
 }
 
-int tp_edit_encode_input(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type, tp_grids grids,
-                         tp_encoding encoding, tp_error *err)
+int tp_edit_encode_input(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type,
+                         tp_affine_grids grids, tp_encoding encoding, tp_error *err)
 {
     const tp_tensor *values;
     TP_TRY(
@@ -184,10 +170,10 @@ int tp_edit_encode_input(tp_edit *edit, tp_circle_operator *op, size_t index, tp
                                  grids, err);
 }
 
-int tp_edit_encode_whole(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type, tp_grid grid,
-                         tp_encoding encoding, tp_error *err)
+int tp_edit_encode_whole(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type,
+                         tp_affine_grid grid, tp_encoding encoding, tp_error *err)
 {
-    tp_grids grids = {tp_arena_copy(edit->arena, &grid, sizeof grid), 1, 0};
+    tp_affine_grids grids = {tp_arena_copy(edit->arena, &grid, sizeof grid), 1, 0};
     return grids.items ? tp_edit_encode_input(edit, op, index, type, grids, encoding, err)
                        : tp_fail_memory(err);
 }
@@ -198,9 +184,9 @@ int tp_edit_widen_halves(tp_edit *edit, tp_error *err)
     size_t kept = 0, count = operators->count;
     for (size_t i = 0; i < count; i++) {
         tp_circle_operator *op = operators->items[i];
-        tp_circle_tensor *half = tp_circle_input(op, 0), *output = tp_ptq_first_output(op);
+        tp_circle_tensor *half = tp_circle_input(op, 0), *output = tp_circle_first_output(op);
         if (op->code == TP_OP_DEQUANTIZE && half && half->type == TP_TYPE_F16 && half->data &&
-            tp_ptq_is_float(output) && tp_shape_equal(&half->shape, &output->shape)) {
+            tp_circle_is_float(output) && tp_shape_equal(&half->shape, &output->shape)) {
             TP_TRY(tp_tensor_cast(edit->arena, half->data, TP_TYPE_F32, NULL, &output->data, err));
             output->has_new_data = true;
         } else {

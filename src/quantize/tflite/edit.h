@@ -2,8 +2,10 @@
 #ifndef TP_QUANTIZE_TFLITE_EDIT_H
 #define TP_QUANTIZE_TFLITE_EDIT_H
 
+#include "format/tflite/dataflow.h"
 #include "format/tflite/operator_rules.h"
 #include "quantize/tflite/grid.h"
+#include "run/activations.h"
 
 /* A constant that got new values. */
 typedef struct tp_edit_change {
@@ -13,21 +15,13 @@ typedef struct tp_edit_change {
 
 typedef TP_VECTOR(tp_edit_change) tp_edit_changes;
 
-/* How one tensor is connected. */
-typedef struct tp_edit_link {
-    const tp_circle_operator *producer;
-    const tp_circle_operator *last_reader;
-    size_t readers; /* operators; being an output of the graph counts as one */
-    size_t reads;   /* the same, but an operator counts as often as it lists the tensor */
-} tp_edit_link;
-
 typedef struct tp_edit {
     tp_arena *arena;
     const tp_context *context;
     tp_circle_graph *graph;
     tp_edit_changes *changes;
-    size_t first_new;    /* tensors from this index on were added by the edit */
-    tp_edit_link *links; /* by tensor index, as of the last tp_edit_relink() */
+    size_t first_new;      /* tensors from this index on were added by the edit */
+    tp_circle_link *links; /* by tensor index, as of the last tp_edit_relink() */
     size_t link_count;
 } tp_edit;
 
@@ -51,31 +45,35 @@ int tp_edit_set_option(tp_edit *edit, tp_circle_operator *op, unsigned options_t
                        tp_fb_field value, tp_error *err);
 
 /* Sets the scales, zero points and axis, and leaves the range. */
-int tp_edit_set_grids(tp_edit *edit, tp_circle_tensor *tensor, tp_grids grids, tp_error *err);
+int tp_edit_set_grids(tp_edit *edit, tp_circle_tensor *tensor, tp_affine_grids grids, tp_error *err);
 
 /* Makes an activation one of `type`. */
-int tp_edit_set_grid(tp_edit *edit, tp_circle_tensor *tensor, tp_type type, tp_grid grid, tp_error *err);
+int tp_edit_set_grid(tp_edit *edit, tp_circle_tensor *tensor, tp_type type, tp_affine_grid grid,
+                     tp_error *err);
 
 int tp_edit_set_range(tp_edit *edit, tp_circle_tensor *tensor, tp_range range, tp_error *err);
+
+/* The calibration is of this graph, or of a copy of it. */
+int tp_edit_set_ranges(tp_edit *edit, const tp_calibration *calibration, tp_error *err);
 
 /* Removes the ranges of all tensors. */
 void tp_edit_drop_ranges(tp_edit *edit);
 
 /* Of a tensor that has one. */
-tp_grid tp_edit_grid_of(const tp_circle_tensor *tensor);
-bool tp_edit_same_grid(tp_grid a, tp_grid b);
+tp_affine_grid tp_edit_grid_of(const tp_circle_tensor *tensor);
+bool tp_edit_same_grid(tp_affine_grid a, tp_affine_grid b);
 
 /* Gives input `index` new values and grids. A constant that others read too is copied first. */
 int tp_edit_replace_input(tp_edit *edit, tp_circle_operator *op, size_t index, const tp_tensor *values,
-                          tp_type type, tp_grids grids, tp_error *err);
+                          tp_type type, tp_affine_grids grids, tp_error *err);
 
 /* The same with its own values, rounded to the grids. */
-int tp_edit_encode_input(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type, tp_grids grids,
-                         tp_encoding encoding, tp_error *err);
+int tp_edit_encode_input(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type,
+                         tp_affine_grids grids, tp_encoding encoding, tp_error *err);
 
 /* The same for one grid, which is copied. */
-int tp_edit_encode_whole(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type, tp_grid grid,
-                         tp_encoding encoding, tp_error *err);
+int tp_edit_encode_whole(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type,
+                         tp_affine_grid grid, tp_encoding encoding, tp_error *err);
 
 /* Makes float32 constants of the float16 ones that a DEQUANTIZE widens. */
 int tp_edit_widen_halves(tp_edit *edit, tp_error *err);

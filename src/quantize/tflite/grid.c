@@ -7,51 +7,9 @@
 #include "kernel/kernels.h"
 
 enum {
-    LANES = 16, /* loops of this fixed length become vector instructions with any compiler */
     CHUNK = 16384,
     UINT8_STEPS = 255,
 };
-
-static inline float lesser(float x, float so_far)
-{
-    return x < so_far ? x : so_far;
-}
-
-static inline float greater(float x, float so_far)
-{
-    return x > so_far ? x : so_far;
-}
-
-tp_range tp_range_join(tp_range a, tp_range b)
-{
-    return (tp_range){lesser(a.min, b.min), greater(a.max, b.max)};
-}
-
-bool tp_range_is_finite(tp_range range)
-{
-    return isfinite(range.min) && isfinite(range.max);
-}
-
-tp_range tp_range_of(const float *values, size_t count)
-{
-    tp_range range = {INFINITY, -INFINITY};
-    size_t at = 0;
-    if (count >= LANES) {
-        float low[LANES], high[LANES];
-        for (size_t lane = 0; lane < LANES; lane++)
-            low[lane] = range.min, high[lane] = range.max;
-        for (; at + LANES <= count; at += LANES)
-            for (size_t lane = 0; lane < LANES; lane++) {
-                low[lane] = lesser(values[at + lane], low[lane]);
-                high[lane] = greater(values[at + lane], high[lane]);
-            }
-        for (size_t lane = 0; lane < LANES; lane++)
-            range = tp_range_join((tp_range){low[lane], high[lane]}, range);
-    }
-    for (; at < count; at++)
-        range = tp_range_join((tp_range){values[at], values[at]}, range);
-    return range;
-}
 
 /* The largest stored value, as far as a float can hold it. */
 static float top_of(tp_type type)
@@ -83,23 +41,23 @@ double tp_grid_one_floor(tp_type type)
     return type == TP_TYPE_I16 ? 1e-8 : 1e-5;
 }
 
-tp_grid tp_grid_asymmetric(tp_range range, tp_type type, double floor)
+tp_affine_grid tp_grid_asymmetric(tp_range range, tp_type type, double floor)
 {
     double low = fmin(0, range.min), high = fmax(0, range.max);
     double scale = fmax((high - low) / UINT8_STEPS, floor), zero = round(-low / scale);
-    return (tp_grid){(float)scale,
-                     (int32_t)zero + (type == TP_TYPE_I8 ? INT8_MIN : 0),
-                     {(float)((0 - zero) * scale), (float)((UINT8_STEPS - zero) * scale)}};
+    return (tp_affine_grid){(float)scale,
+                            (int32_t)zero + (type == TP_TYPE_I8 ? INT8_MIN : 0),
+                            {(float)((0 - zero) * scale), (float)((UINT8_STEPS - zero) * scale)}};
 }
 
-tp_grid tp_grid_symmetric(tp_range range, tp_type type, double floor)
+tp_affine_grid tp_grid_symmetric(tp_range range, tp_type type, double floor)
 {
     double top = top_of(type);
     float scale = (float)fmax(fmaxf(-range.min, range.max) / top, floor);
-    return (tp_grid){scale, 0, {(float)(-top * scale), (float)(top * scale)}};
+    return (tp_affine_grid){scale, 0, {(float)(-top * scale), (float)(top * scale)}};
 }
 
-tp_grid tp_grid_of_one(tp_range range, tp_type type)
+tp_affine_grid tp_grid_of_one(tp_range range, tp_type type)
 {
     return (type == TP_TYPE_U8 ? tp_grid_asymmetric : tp_grid_symmetric)(range, type,
                                                                          tp_grid_one_floor(type));
@@ -118,10 +76,10 @@ static inline float with_half(float x)
 
 static inline float snapped(float x, float inverse, float low, float high, float scale)
 {
-    return (float)(int32_t)with_half(lesser(greater(x * inverse, low), high)) * scale;
+    return (float)(int32_t)with_half(tp_lesser(tp_greater(x * inverse, low), high)) * scale;
 }
 
-void tp_grid_snap(tp_grid grid, tp_type type, const float *src, float *dst, size_t count)
+void tp_grid_snap(tp_affine_grid grid, tp_type type, const float *src, float *dst, size_t count)
 {
     float inverse = inverse_of(grid.scale);
     float low = bottom_of(type, false) - (float)grid.zero, high = top_of(type) - (float)grid.zero;
@@ -181,13 +139,13 @@ int tp_measure_ranges(const tp_tensor *values, unsigned axis, size_t count, tp_r
 
 typedef struct encoder {
     const tp_tensor *values;
-    tp_grids grids;
+    tp_affine_grids grids;
     tp_type type;
     tp_encoding encoding;
 } encoder;
 
 /* In place. Floats hold the integers exactly, since those come from floats. */
-static void encode_run(const encoder *e, const tp_grid *grid, float *values, size_t count)
+static void encode_run(const encoder *e, const tp_affine_grid *grid, float *values, size_t count)
 {
     float inverse = inverse_of(grid->scale), origin = e->type == TP_TYPE_U8 ? grid->nudged.min : 0;
     float low = bottom_of(e->type, e->encoding != TP_ENCODE_BORROWED), high = top_of(e->type);
@@ -196,7 +154,8 @@ static void encode_run(const encoder *e, const tp_grid *grid, float *values, siz
             values[i] = (float)fmin(fmax(round((double)values[i] * inverse) + grid->zero, low), high);
     else
         for (size_t i = 0; i < count; i++)
-            values[i] = (float)(int64_t)with_half(lesser(greater((values[i] - origin) * inverse, low), high));
+            values[i] =
+                (float)(int64_t)with_half(tp_lesser(tp_greater((values[i] - origin) * inverse, low), high));
     for (size_t i = 0; e->encoding == TP_ENCODE_DECODED && i < count; i++)
         values[i] = values[i] * grid->scale + origin;
 }
@@ -243,7 +202,7 @@ static int read_encoded(const tp_tensor *tensor, uint64_t first, size_t count, v
     return 0;
 }
 
-int tp_tensor_on_grids(tp_arena *arena, const tp_tensor *values, tp_grids grids, tp_type type,
+int tp_tensor_on_grids(tp_arena *arena, const tp_tensor *values, tp_affine_grids grids, tp_type type,
                        tp_encoding encoding, const tp_tensor **tensor, tp_error *err)
 {
     encoder *e = TP_NEW(arena, encoder);

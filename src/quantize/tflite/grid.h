@@ -3,44 +3,35 @@
 #ifndef TP_QUANTIZE_TFLITE_GRID_H
 #define TP_QUANTIZE_TFLITE_GRID_H
 
+#include "metric/range.h"
 #include "tensor/tensor.h"
 
-typedef struct tp_range {
-    float min, max;
-} tp_range;
-
-tp_range tp_range_join(tp_range a, tp_range b);
-bool tp_range_is_finite(tp_range range);
-
-/* Leaves NaN out. If nothing else is there, min is above max. */
-tp_range tp_range_of(const float *values, size_t count);
-
 /* value = (stored - zero) * scale */
-typedef struct tp_grid {
+typedef struct tp_affine_grid {
     float scale;
     int32_t zero;
     tp_range nudged; /* the first and the last value on the grid */
-} tp_grid;
+} tp_affine_grid;
 
 /* The smallest scale that ONE gives a tensor of this type. */
 double tp_grid_one_floor(tp_type type);
 
 /* The grid that covers `range` and 0. The asymmetric one is for U8 and I8. */
-tp_grid tp_grid_asymmetric(tp_range range, tp_type type, double floor);
-tp_grid tp_grid_symmetric(tp_range range, tp_type type, double floor);
+tp_affine_grid tp_grid_asymmetric(tp_range range, tp_type type, double floor);
+tp_affine_grid tp_grid_symmetric(tp_range range, tp_type type, double floor);
 
 /* By ONE's rules: asymmetric for U8, else symmetric. */
-tp_grid tp_grid_of_one(tp_range range, tp_type type);
+tp_affine_grid tp_grid_of_one(tp_range range, tp_type type);
 
 /* Replaces values by the nearest that a tensor of `type` can hold. `dst` may be `src`. */
-void tp_grid_snap(tp_grid grid, tp_type type, const float *src, float *dst, size_t count);
+void tp_grid_snap(tp_affine_grid grid, tp_type type, const float *src, float *dst, size_t count);
 
 /* One grid for a tensor, or one for each index of an axis. */
-typedef struct tp_grids {
-    tp_grid *items;
+typedef struct tp_affine_grids {
+    tp_affine_grid *items;
     size_t count;
     unsigned axis;
-} tp_grids;
+} tp_affine_grids;
 
 typedef enum tp_encoding {
     TP_ENCODE_OWN,      /* round((x - first) / scale) for U8, else round(x / scale) */
@@ -53,7 +44,7 @@ typedef enum tp_encoding {
 int tp_measure_ranges(const tp_tensor *values, unsigned axis, size_t count, tp_range *ranges, tp_error *err);
 
 /* Borrows the grids. I4 comes as a vector of bytes, since it is packed across rows. */
-int tp_tensor_on_grids(tp_arena *arena, const tp_tensor *values, tp_grids grids, tp_type type,
+int tp_tensor_on_grids(tp_arena *arena, const tp_tensor *values, tp_affine_grids grids, tp_type type,
                        tp_encoding encoding, const tp_tensor **tensor, tp_error *err);
 
 #endif

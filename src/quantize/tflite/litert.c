@@ -34,7 +34,7 @@ typedef struct quantizer {
 
 static bool is_activation(const tp_circle_tensor *tensor)
 {
-    return tensor && !tensor->data && (tensor->type == TP_TYPE_F32 || tp_ptq_has_grid(tensor));
+    return tensor && !tensor->data && (tensor->type == TP_TYPE_F32 || tp_circle_has_grid(tensor));
 }
 
 /* Clears `*finite` if one of them has no usable range. */
@@ -42,7 +42,7 @@ static bool has_floats(const quantizer *q, const tp_circle_tensors *tensors, boo
 {
     bool found = false;
     for (size_t i = 0; i < tensors->count; i++) {
-        found |= tp_ptq_is_float(tensors->items[i]);
+        found |= tp_circle_is_float(tensors->items[i]);
         if (is_activation(tensors->items[i]))
             *finite &= tp_range_is_finite(q->ranges[tensors->items[i]->index]);
     }
@@ -52,19 +52,19 @@ static bool has_floats(const quantizer *q, const tp_circle_tensors *tensors, boo
 static bool mixes_types(const tp_circle_operator *op, tp_litert_rule rule)
 {
     bool computes = rule != TP_LITERT_MOVES && rule != TP_LITERT_JOINS;
-    return (computes && !tp_ptq_is_float(tp_circle_input(
-                            op, tp_ptq_weighted_of(op) ? tp_ptq_weighted_of(op)->data : 0))) ||
+    return (computes && !tp_circle_is_float(tp_circle_input(
+                            op, tp_circle_weighted_of(op) ? tp_circle_weighted_of(op)->data : 0))) ||
            (op->code == TP_OP_MUL &&
-            (!tp_ptq_is_float(tp_circle_input(op, 1)) || !tp_ptq_is_float(tp_ptq_first_output(op))));
+            (!tp_circle_is_float(tp_circle_input(op, 1)) || !tp_circle_is_float(tp_circle_first_output(op))));
 }
 
 static const char *why_float(const tp_circle_operator *op, tp_type type, bool finite)
 {
     const tp_litert_operator *known = tp_litert_find(op->code);
     if (!known || (type == TP_TYPE_I16 && !known->int16_version) || mixes_types(op, known->rule) ||
-        tp_ptq_fused_activation(op) == TP_FUSED_TANH)
+        tp_circle_fused_activation(op) == TP_FUSED_TANH)
         return "LiteRT has no such kernel";
-    if (tp_ptq_weighted_of(op) && !tp_weights_are_constant(op))
+    if (tp_circle_weighted_of(op) && !tp_weights_are_constant(op))
         return "its weights or its bias are computed";
     return finite ? NULL : "its values reach infinity or hold a mask";
 }
@@ -85,10 +85,10 @@ static int choose_types(const quantizer *q)
             continue;
         const char *text =
             tp_arena_printf(q->edit->arena, "%s stays float32 and not %s, as %s",
-                            tp_circle_operator_name(op).text, tp_edge_type_name(*type), reason);
+                            tp_circle_operator_name(op).text, tp_circle_type_name(*type), reason);
         *type = TP_TYPE_F32;
         if (text && !tp_map_find(&warned, tp_string_of(text), NULL))
-            tp_warn(q->edit->context, "%s (first at '%s')", text, tp_ptq_layer_name(op));
+            tp_warn(q->edit->context, "%s (first at '%s')", text, tp_circle_layer_name(op));
         TP_TRY(text ? tp_map_put(q->edit->arena, &warned, tp_string_of(text), 0, q->err)
                     : tp_fail_memory(q->err));
     }
@@ -109,7 +109,7 @@ static void warn_if_unequal(const quantizer *q, const tp_circle_operator *op)
         if (part > 0 && whole >= UNEQUAL_RANGES * part) {
             tp_warn(q->edit->context,
                     "CONCATENATION '%s' joins very unequal ranges: '%s' is left with %.0f of the 256 levels",
-                    tp_ptq_layer_name(op), input->name, ceil(256 * part / whole));
+                    tp_circle_layer_name(op), input->name, ceil(256 * part / whole));
             return;
         }
     }
@@ -131,29 +131,29 @@ static void share_range(const quantizer *q, const tp_circle_operator *op)
             q->ranges[op->inputs.items[i]->index] = *shared;
 }
 
-static tp_grid grid_for(tp_range range, tp_type type, double floor)
+static tp_affine_grid grid_for(tp_range range, tp_type type, double floor)
 {
     return (type == TP_TYPE_I16 ? tp_grid_symmetric : tp_grid_asymmetric)(range, type,
                                                                           fmax(floor, SCALE_FLOOR));
 }
 
 /* An edge of another 8-bit type has the same grid, shifted. */
-static tp_grid converted_grid(const quantizer *q, const tp_circle_tensor *tensor, tp_type type)
+static tp_affine_grid converted_grid(const quantizer *q, const tp_circle_tensor *tensor, tp_type type)
 {
     if (tensor->type != TP_TYPE_I8 || type != TP_TYPE_U8)
         return grid_for(q->ranges[tensor->index], type, 0);
-    tp_grid grid = tp_edit_grid_of(tensor);
+    tp_affine_grid grid = tp_edit_grid_of(tensor);
     grid.zero -= INT8_MIN;
     return grid;
 }
 
-static bool serves(const tp_circle_tensor *tensor, tp_type type, const tp_grid *grid)
+static bool serves(const tp_circle_tensor *tensor, tp_type type, const tp_affine_grid *grid)
 {
     return tensor->type == type && (!grid || tp_edit_same_grid(tp_edit_grid_of(tensor), *grid));
 }
 
 /* Replaces an activation by one of `type`, and if `grid` is not NULL, on that grid. */
-static int provide(const quantizer *q, tp_circle_tensor **slot, tp_type type, const tp_grid *grid)
+static int provide(const quantizer *q, tp_circle_tensor **slot, tp_type type, const tp_affine_grid *grid)
 {
     tp_circle_tensor *original = *slot;
     for (const copy *c = q->copies[original->index]; c && !serves(*slot, type, grid); c = c->next)
@@ -173,15 +173,16 @@ static int provide(const quantizer *q, tp_circle_tensor **slot, tp_type type, co
     return tp_edit_append_conversion(q->edit, original, *slot, q->err);
 }
 
-static int provide_inputs(const quantizer *q, tp_circle_operator *op, tp_type type, const tp_grid *grid)
+static int provide_inputs(const quantizer *q, tp_circle_operator *op, tp_type type,
+                          const tp_affine_grid *grid)
 {
-    const tp_ptq_weighted *weighted = tp_ptq_weighted_of(op);
+    const tp_circle_weighted *weighted = tp_circle_weighted_of(op);
     for (size_t i = 0; i < op->inputs.count; i++) {
         const tp_circle_tensor *input = op->inputs.items[i];
         tp_range range = {0};
         if (is_activation(input))
             TP_TRY(provide(q, &op->inputs.items[i], type, grid));
-        if (type == TP_TYPE_F32 || !tp_ptq_is_float_constant(input) || (weighted && i != weighted->data))
+        if (type == TP_TYPE_F32 || !tp_circle_is_float_constant(input) || (weighted && i != weighted->data))
             continue;
         if (!grid)
             TP_TRY(tp_measure_ranges(input->data, 0, 1, &range, q->err));
@@ -192,11 +193,11 @@ static int provide_inputs(const quantizer *q, tp_circle_operator *op, tp_type ty
 }
 
 /* The output's own, unless the inputs have one grid already. */
-static tp_grid joined_grid(const quantizer *q, const tp_circle_operator *op, tp_type type)
+static tp_affine_grid joined_grid(const quantizer *q, const tp_circle_operator *op, tp_type type)
 {
     const tp_circle_tensor *first = op->inputs.items[0];
-    bool agree = first->type == type && tp_ptq_has_grid(first);
-    tp_grid grid = agree ? tp_edit_grid_of(first) : (tp_grid){0};
+    bool agree = first->type == type && tp_circle_has_grid(first);
+    tp_affine_grid grid = agree ? tp_edit_grid_of(first) : (tp_affine_grid){0};
     for (size_t i = 1; agree && i < op->inputs.count; i++)
         agree = is_activation(op->inputs.items[i]) && serves(op->inputs.items[i], type, &grid);
     return agree ? grid : grid_for(q->ranges[op->outputs.items[0]->index], type, 0);
@@ -206,10 +207,10 @@ static tp_grid joined_grid(const quantizer *q, const tp_circle_operator *op, tp_
 static int correct_bias(const quantizer *q, tp_circle_operator *op, size_t position)
 {
     tp_arena *arena = q->edit->arena;
-    const tp_ptq_weighted *weighted = tp_ptq_weighted_of(op);
-    const tp_circle_tensor *weights = op->inputs.items[TP_PTQ_WEIGHTS],
+    const tp_circle_weighted *weighted = tp_circle_weighted_of(op);
+    const tp_circle_tensor *weights = op->inputs.items[TP_CIRCLE_WEIGHTS],
                            *old = tp_circle_input(op, weighted->bias);
-    tp_circle_tensor model = {.name = tp_ptq_layer_name(op),
+    tp_circle_tensor model = {.name = tp_circle_layer_name(op),
                               .type = TP_TYPE_F32,
                               .shape = {1, {weights->shape.dims[weighted->axis]}}};
     float *values = TP_NEW_ARRAY(arena, float, model.shape.dims[0]);
@@ -234,11 +235,11 @@ static int quantize_weights(const quantizer *q, tp_circle_operator *op, size_t p
 {
     tp_precision precision = q->config->layers[position];
     bool is_wide = precision.type == TP_TYPE_I16;
-    tp_grids grids;
+    tp_affine_grids grids;
     TP_TRY(tp_weights_fit(q->edit, op, (tp_precision){TP_TYPE_I8, precision.per_channel}, SCALE_FLOOR, &grids,
                           q->err));
     TP_TRY(tp_weights_make_room(q->edit, op, is_wide ? INT16_ACCUMULATOR_BITS : 32, grids, q->err));
-    TP_TRY(tp_edit_encode_input(q->edit, op, TP_PTQ_WEIGHTS, TP_TYPE_I8, grids, TP_ENCODE_OWN, q->err));
+    TP_TRY(tp_edit_encode_input(q->edit, op, TP_CIRCLE_WEIGHTS, TP_TYPE_I8, grids, TP_ENCODE_OWN, q->err));
     if (q->calibration->means && q->calibration->means[position])
         TP_TRY(correct_bias(q, op, position));
     return tp_weights_encode_bias(q->edit, op, is_wide ? TP_TYPE_I64 : TP_TYPE_I32, q->err);
@@ -248,10 +249,10 @@ static int quantize_weights(const quantizer *q, tp_circle_operator *op, size_t p
 static double output_floor(const tp_circle_operator *op, tp_litert_rule rule)
 {
     double step = rule == TP_LITERT_SUMS ? 0 : 1;
-    bool multiplies = op->code == TP_OP_MUL || op->code == TP_OP_BATCH_MATMUL || tp_ptq_weighted_of(op);
+    bool multiplies = op->code == TP_OP_MUL || op->code == TP_OP_BATCH_MATMUL || tp_circle_weighted_of(op);
     for (size_t i = 0; i < op->inputs.count; i++) {
         const tp_circle_tensor *input = op->inputs.items[i];
-        if (!tp_ptq_has_grid(input) || input->type == TP_TYPE_I32 || input->type == TP_TYPE_I64)
+        if (!tp_circle_has_grid(input) || input->type == TP_TYPE_I32 || input->type == TP_TYPE_I64)
             continue;
         float scale = tp_range_of(input->quantization.scale.items, input->quantization.scale.count).max;
         step = rule == TP_LITERT_SUMS ? fmax(step, scale) : step * scale;
@@ -265,16 +266,17 @@ static int quantize_operator(const quantizer *q, tp_circle_operator *op, size_t 
 {
     tp_type type = q->config->layers[position].type;
     tp_litert_rule rule = tp_litert_find(op->code)->rule;
-    tp_grid grid = rule == TP_LITERT_JOINS ? joined_grid(q, op, type) : tp_litert_fixed_grid(op->code, type);
+    tp_affine_grid grid =
+        rule == TP_LITERT_JOINS ? joined_grid(q, op, type) : tp_litert_fixed_grid(op->code, type);
     TP_TRY(provide_inputs(q, op, type, rule == TP_LITERT_JOINS ? &grid : NULL));
-    if (tp_ptq_weighted_of(op))
+    if (tp_circle_weighted_of(op))
         TP_TRY(quantize_weights(q, op, position));
     for (size_t i = 0; rule == TP_LITERT_MOVES && i < op->inputs.count; i++)
-        if (tp_ptq_has_grid(op->inputs.items[i]))
+        if (tp_circle_has_grid(op->inputs.items[i]))
             grid = tp_edit_grid_of(op->inputs.items[i]);
     for (size_t i = 0; i < op->outputs.count; i++) {
         tp_circle_tensor *output = op->outputs.items[i];
-        if (!tp_ptq_is_float(output))
+        if (!tp_circle_is_float(output))
             continue;
         if (rule == TP_LITERT_OWN || rule == TP_LITERT_SUMS)
             grid = grid_for(q->ranges[output->index], type, output_floor(op, rule));
@@ -288,7 +290,7 @@ static int check_edge(const quantizer *q, const tp_circle_tensor *edge, tp_type 
     if (type == TP_TYPE_F32 || tp_range_is_finite(q->ranges[edge->index]))
         return 0;
     return tp_fail_input(q->err, "tensor '%s' reaches infinity, so it cannot be %s", edge->name,
-                         tp_edge_type_name(type));
+                         tp_circle_type_name(type));
 }
 
 static int type_inputs(const quantizer *q)
@@ -322,7 +324,7 @@ static int type_outputs(const quantizer *q)
             continue;
         (*output)->name = q->calibration->net->values[inner->index].tensor->name;
         inner->name =
-            tp_arena_printf(q->edit->arena, "%s_%s", (*output)->name, tp_edge_type_name(inner->type));
+            tp_arena_printf(q->edit->arena, "%s_%s", (*output)->name, tp_circle_type_name(inner->type));
         if (!inner->name)
             return tp_fail_memory(q->err);
     }
@@ -361,7 +363,7 @@ int tp_litert_quantize(tp_edit *edit, const tp_calibration *calibration, tp_edge
         tp_circle_operator *op = layers.items[i];
         int status = is_integer(config->layers[i].type) ? quantize_operator(&q, op, i)
                                                         : provide_inputs(&q, op, TP_TYPE_F32, NULL);
-        TP_TRY(tp_ptq_blame(op, status, err));
+        TP_TRY(tp_circle_blame(op, status, err));
         TP_TRY(TP_PUSH(edit->arena, &edit->graph->operators, err, op));
     }
     return type_outputs(&q);

@@ -3,7 +3,7 @@
 #define TP_QUANTIZE_TFLITE_LITERT_H
 
 #include "quantize/tflite/config.h"
-#include "run/activations.h"
+#include "quantize/tflite/edit.h"
 
 /* Sets a layer's type in `config` to F32 where it has to stay float. */
 int tp_litert_quantize(tp_edit *edit, const tp_calibration *calibration, tp_edge_config *config,
@@ -34,7 +34,7 @@ typedef struct tp_litert_operator {
 /* NULL for an operator that runs in float only. */
 const tp_litert_operator *tp_litert_find(int code);
 
-tp_grid tp_litert_fixed_grid(int code, tp_type type);
+tp_affine_grid tp_litert_fixed_grid(int code, tp_type type);
 
 /* Sets the version and the options that select the integer kernel, once the tensors have their grids. */
 int tp_litert_select_kernel(tp_edit *edit, tp_circle_operator *op, tp_type type, tp_error *err);

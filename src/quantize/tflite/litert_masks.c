@@ -25,12 +25,12 @@ static const tp_circle_tensor *selected_scores(const tp_edit *edit, const tp_cir
 {
     while (edit->links[masked->index].readers == 1 && moved_from(edit, masked))
         masked = moved_from(edit, masked);
-    const tp_edit_link *link = &edit->links[masked->index];
+    const tp_circle_link *link = &edit->links[masked->index];
     const tp_circle_operator *op = link->producer;
     if (link->readers != 1 || !op || (op->code != TP_OP_SELECT && op->code != TP_OP_SELECT_V2))
         return NULL;
     for (size_t side = 1; side <= 2; side++)
-        if (tp_ptq_is_float_constant(tp_circle_input(op, side)))
+        if (tp_circle_is_float_constant(tp_circle_input(op, side)))
             return tp_circle_input(op, 3 - side);
     return NULL;
 }

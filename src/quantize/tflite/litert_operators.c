@@ -43,14 +43,14 @@ const tp_litert_operator *tp_litert_find(int code)
     return NULL;
 }
 
-tp_grid tp_litert_fixed_grid(int code, tp_type type)
+tp_affine_grid tp_litert_fixed_grid(int code, tp_type type)
 {
     if (type == TP_TYPE_I16)
-        return (tp_grid){.scale = 1.0F / 32768};
+        return (tp_affine_grid){.scale = 1.0F / 32768};
     if (code == TP_OP_SOFTMAX || code == TP_OP_LOGISTIC)
-        return (tp_grid){.scale = 1.0F / 256, .zero = INT8_MIN};
-    return code == TP_OP_LOG_SOFTMAX ? (tp_grid){.scale = 1.0F / 16, .zero = INT8_MAX}
-                                     : (tp_grid){.scale = 1.0F / 128};
+        return (tp_affine_grid){.scale = 1.0F / 256, .zero = INT8_MIN};
+    return code == TP_OP_LOG_SOFTMAX ? (tp_affine_grid){.scale = 1.0F / 16, .zero = INT8_MAX}
+                                     : (tp_affine_grid){.scale = 1.0F / 128};
 }
 
 /* Some features came later than the first int8 kernel. */
@@ -63,7 +63,7 @@ static int int8_version(const tp_circle_operator *op)
     case TP_OP_FULLY_CONNECTED:
         return op->inputs.count == 2 ? 6 : tp_fb_signed(op->options, KEEP_DIMS_SLOT, 0) ? 5 : 4;
     case TP_OP_TRANSPOSE_CONV:
-        return tp_circle_input(op, tp_ptq_weighted_of(op)->bias) ? 3 : 2;
+        return tp_circle_input(op, tp_circle_weighted_of(op)->bias) ? 3 : 2;
     case TP_OP_MUL:
         return tp_edit_grid_of(op->inputs.items[0]).scale * tp_edit_grid_of(op->inputs.items[1]).scale >=
                        tp_edit_grid_of(op->outputs.items[0]).scale
@@ -78,12 +78,12 @@ static int int8_version(const tp_circle_operator *op)
  */
 static int drop_far_limits(tp_edit *edit, tp_circle_operator *op, tp_error *err)
 {
-    int fused = tp_ptq_fused_activation(op);
-    const tp_circle_tensor *output = tp_ptq_first_output(op);
-    if ((fused != TP_FUSED_RELU6 && fused != TP_FUSED_RELU_N1_TO_1) || !tp_ptq_has_grid(output) ||
+    int fused = tp_circle_fused_activation(op);
+    const tp_circle_tensor *output = tp_circle_first_output(op);
+    if ((fused != TP_FUSED_RELU6 && fused != TP_FUSED_RELU_N1_TO_1) || !tp_circle_has_grid(output) ||
         tp_edit_grid_of(output).scale >= TP_LITERT_CLAMP_FLOOR)
         return 0;
-    return tp_edit_set_option(edit, op, op->options_type, (unsigned)tp_ptq_fused_slot(op),
+    return tp_edit_set_option(edit, op, op->options_type, (unsigned)tp_circle_fused_slot(op),
                               tp_fb_scalar(1, fused == TP_FUSED_RELU6 ? TP_FUSED_RELU : TP_FUSED_NONE), err);
 }
 
@@ -103,7 +103,7 @@ int tp_litert_select_kernel(tp_edit *edit, tp_circle_operator *op, tp_type type,
     int version = type == TP_TYPE_I16 ? tp_litert_find(op->code)->int16_version : int8_version(op);
     op->version = version > op->version ? version : op->version;
     TP_TRY(drop_far_limits(edit, op, err));
-    int value = tp_ptq_weighted_of(op) ? tp_circle_shared_type_code(TP_TYPE_I64) : false;
+    int value = tp_circle_weighted_of(op) ? tp_circle_shared_type_code(TP_TYPE_I64) : false;
     for (size_t i = 0; type == TP_TYPE_I16 && i < TP_COUNT_OF(int16_options); i++)
         if (int16_options[i].code == op->code)
             return tp_edit_set_option(edit, op, int16_options[i].options_type, int16_options[i].slot,

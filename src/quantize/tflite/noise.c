@@ -14,7 +14,7 @@ enum {
 };
 
 typedef struct probe {
-    tp_imitation imitation; /* without an operator for a layer that is not measured */
+    tp_fake_quant fake_quant; /* without an operator for a layer that is not measured */
     tp_tally *tally;
     tp_error_sums sums[MEASURED_SAMPLES];
 } probe;
@@ -41,14 +41,14 @@ static int observe(void *user, const tp_net_call *exact, tp_error *err)
     pass *p = user;
     const tp_net_node *node = p->call.node = exact->node;
     probe *layer = &p->meter->probes[node->position];
-    if (!layer->imitation.op)
+    if (!layer->fake_quant.op)
         return 0;
     float *room = p->memory;
     for (size_t i = 0; i < tp_max(node->in_count, TP_NET_MIN_INPUTS); i++)
         p->call.in[i] = exact->in[i];
     for (size_t i = 0; i < node->out_count; room += node->out[i++]->count)
         p->call.out[i] = room;
-    TP_TRY(tp_imitation_run(&layer->imitation, &p->call, room, p->worker, err));
+    TP_TRY(tp_fake_quant_run(&layer->fake_quant, &p->call, room, p->worker, err));
     for (size_t i = 0; i < node->out_count; i++) {
         size_t count = node->out[i]->count;
         tp_kernels_get()->squared_error(exact->out[i], p->call.out[i], NULL, count, &layer->sums[p->index]);
@@ -72,10 +72,10 @@ static int measure_sample(void *job, uint64_t index, tp_worker *worker, tp_error
 static int plan_probe(tp_arena *arena, const tp_net_node *node, const tp_circle_operator *op,
                       tp_report *report, probe *layer, tp_error *err)
 {
-    TP_TRY(tp_imitation_plan(arena, node, op, &layer->imitation, err));
+    TP_TRY(tp_fake_quant_plan(arena, node, op, &layer->fake_quant, err));
     tp_label operation = tp_circle_operator_name(op);
-    tp_report_row row = {"Layers",    tp_ptq_layer_name(node->op), node->out[0]->shape,
-                         TP_TYPE_F32, op->outputs.items[0]->type,  operation.text};
+    tp_report_row row = {"Layers",    tp_circle_layer_name(node->op), node->out[0]->shape,
+                         TP_TYPE_F32, op->outputs.items[0]->type,     operation.text};
     return report ? tp_report_add_row(report, &row, &layer->tally, err) : 0;
 }
 
@@ -107,19 +107,19 @@ int tp_measure_layers(tp_arena *arena, const tp_net *net, const tp_samples *samp
     if (!m.probes)
         return tp_fail_memory(err);
     for (size_t i = 0; i < net->node_count; i++) {
-        if (tp_ptq_has_grid(tp_ptq_first_output(quantized->items[i])))
+        if (tp_circle_has_grid(tp_circle_first_output(quantized->items[i])))
             TP_TRY(plan_probe(arena, &net->nodes[i], quantized->items[i], report, &m.probes[i], err));
-        size_t floats = m.probes[i].imitation.floats;
+        size_t floats = m.probes[i].fake_quant.floats;
         for (size_t k = 0; k < net->nodes[i].out_count; k++)
             floats += net->nodes[i].out[k]->count;
         m.floats = tp_max(m.floats, floats);
     }
     TP_TRY(tp_parallel_for(context, m.count, measure_sample, &m, err));
     for (size_t i = 0; i < net->node_count; i++) {
-        const tp_circle_operator *op = m.probes[i].imitation.op;
+        const tp_circle_operator *op = m.probes[i].fake_quant.op;
         if (!op)
             continue;
-        tp_edge_layer layer = {tp_ptq_layer_name(net->nodes[i].op),
+        tp_edge_layer layer = {tp_circle_layer_name(net->nodes[i].op),
                                tp_arena_strdup(arena, tp_circle_operator_name(op).text),
                                op->outputs.items[0]->type, snr_of(&m.probes[i])};
         TP_TRY(layer.operation ? TP_PUSH(arena, layers, err, layer) : tp_fail_memory(err));

@@ -21,7 +21,7 @@ typedef struct stage {
 
 static int quantize_activation(const stage *s, tp_circle_tensor *tensor, tp_type type)
 {
-    if (!tp_ptq_is_float(tensor) || tensor->data)
+    if (!tp_circle_is_float(tensor) || tensor->data)
         return 0;
     const tp_circle_quantization *q = &tensor->quantization;
     if (q->min.count != 1 || q->max.count != 1)
@@ -60,10 +60,10 @@ static int quantize_activations(const stage *s)
 static int lend_grid(const stage *s, tp_circle_operator *op, size_t index, const tp_circle_tensor *source)
 {
     const tp_circle_tensor *input = tp_circle_input(op, index);
-    if (tp_ptq_is_float_constant(input))
+    if (tp_circle_is_float_constant(input))
         TP_TRY(tp_edit_encode_whole(s->edit, op, index, source->type, tp_edit_grid_of(source),
                                     TP_ENCODE_BORROWED, s->err));
-    else if (!tp_ptq_has_grid(input) || input->data || s->edit->links[input->index].readers > 1)
+    else if (!tp_circle_has_grid(input) || input->data || s->edit->links[input->index].readers > 1)
         return 0;
     op->inputs.items[index]->quantization = source->quantization;
     return 0;
@@ -74,9 +74,9 @@ static int propagate_pad(const stage *s, tp_circle_operator *op, tp_circle_tenso
 {
     const tp_circle_tensor *input = tp_circle_input(op, 0), *value = tp_circle_input(op, PAD_VALUE);
     float padding = 0;
-    if (tp_ptq_is_float_constant(value) && value->data->count)
+    if (tp_circle_is_float_constant(value) && value->data->count)
         TP_TRY(tp_tensor_get_floats(value->data, 0, 1, &padding, s->err));
-    if (padding == -FLT_MAX && tp_ptq_has_grid(input))
+    if (padding == -FLT_MAX && tp_circle_has_grid(input))
         output->quantization = input->quantization;
     TP_TRY(lend_grid(s, op, 0, output));
     return lend_grid(s, op, PAD_VALUE, output);
@@ -93,8 +93,8 @@ static bool is_lone_output(const stage *s, const tp_circle_tensor *tensor)
 
 static int propagate_backward(const stage *s, tp_circle_operator *op)
 {
-    tp_circle_tensor *output = tp_ptq_first_output(op);
-    if (!tp_ptq_has_grid(output) || tp_ptq_fused_activation(op) != TP_FUSED_NONE)
+    tp_circle_tensor *output = tp_circle_first_output(op);
+    if (!tp_circle_has_grid(output) || tp_circle_fused_activation(op) != TP_FUSED_NONE)
         return 0;
     switch (op->code) {
     case TP_OP_CONCATENATION:
@@ -124,15 +124,16 @@ static int store_exactly(const stage *s, tp_circle_operator *op, size_t index, t
                        tp_shape_text(&data->shape).text);
     TP_TRY(tp_measure_ranges(data, 0, 1, &(tp_range){0}, s->err));
     size_t width = tp_type_block_bytes(type);
-    tp_grids grids = {TP_NEW_ARRAY(arena, tp_grid, data->count), data->count,
-                      data->shape.rank ? data->shape.rank - 1 : 0};
+    tp_affine_grids grids = {TP_NEW_ARRAY(arena, tp_affine_grid, data->count), data->count,
+                             data->shape.rank ? data->shape.rank - 1 : 0};
     float *values = TP_NEW_ARRAY(arena, float, data->count);
     char *bytes = tp_arena_alloc(arena, data->count, width);
     if (!grids.items || !values || !bytes)
         return tp_fail_memory(s->err);
     TP_TRY(tp_tensor_get_floats(data, 0, data->count, values, s->err));
     for (size_t i = 0; i < data->count; i++) {
-        grids.items[i] = (tp_grid){.scale = fabsf(values[i]), .zero = values[i] < 0 && type == TP_TYPE_U8};
+        grids.items[i] =
+            (tp_affine_grid){.scale = fabsf(values[i]), .zero = values[i] < 0 && type == TP_TYPE_U8};
         int32_t integer = grids.items[i].zero + (values[i] < 0 ? -1 : 1);
         memcpy(bytes + i * width, &integer, width);
     }
@@ -159,18 +160,18 @@ static bool has_rule_for_constants(const tp_circle_operator *op)
     for (size_t i = 0; i < TP_COUNT_OF(codes); i++)
         if (codes[i] == op->code)
             return true;
-    return tp_ptq_weighted_of(op) || tp_one_forwarded_input(op);
+    return tp_circle_weighted_of(op) || tp_one_forwarded_input(op);
 }
 
 /* All float constants but weights and biases. */
 static int quantize_constants(const stage *s, tp_circle_operator *op, tp_precision precision)
 {
-    const tp_ptq_weighted *weighted = tp_ptq_weighted_of(op);
+    const tp_circle_weighted *weighted = tp_circle_weighted_of(op);
     bool has_gains = op->code == TP_OP_PRELU || op->code == TP_OP_INSTANCE_NORM || op->code == TP_OP_RMS_NORM;
     for (size_t i = 0; i < op->inputs.count; i++) {
         const tp_circle_tensor *input = op->inputs.items[i];
         tp_range range;
-        if (!tp_ptq_is_float_constant(input) || (weighted && i != weighted->data))
+        if (!tp_circle_is_float_constant(input) || (weighted && i != weighted->data))
             continue;
         if (!has_rule_for_constants(op))
             return tp_fail(s->err, TP_ERR_UNSUPPORTED,
@@ -190,8 +191,8 @@ static int quantize_constants(const stage *s, tp_circle_operator *op, tp_precisi
 
 static int fix_output(const stage *s, const tp_circle_operator *op, tp_one_kind kind)
 {
-    tp_circle_tensor *output = tp_ptq_first_output(op);
-    if (kind == TP_ONE_RECORDED || !tp_ptq_has_grid(output))
+    tp_circle_tensor *output = tp_circle_first_output(op);
+    if (kind == TP_ONE_RECORDED || !tp_circle_has_grid(output))
         return 0;
     return tp_edit_set_grid(s->edit, output, output->type,
                             tp_one_fixed_grid(kind, output->type, tp_edit_grid_of(output)), s->err);
@@ -204,13 +205,13 @@ static int propagate_forward(const stage *s, bool tf_style_maxpool)
     TP_TRY(tp_one_trace_kinds(s->edit, &kinds, s->err));
     for (size_t i = 0; i < s->edit->graph->operators.count; i++) {
         const tp_circle_operator *op = s->edit->graph->operators.items[i];
-        const tp_circle_tensor *first = tp_circle_input(op, 0), *output = tp_ptq_first_output(op);
+        const tp_circle_tensor *first = tp_circle_input(op, 0), *output = tp_circle_first_output(op);
         bool changes_type = op->code == TP_OP_QUANTIZE && first && output && first->type != output->type;
         TP_TRY(fix_output(s, op, changes_type ? kinds[first->index] : tp_one_kind_of(op)));
         const tp_circle_tensor *from =
             tf_style_maxpool && op->code == TP_OP_MAX_POOL_2D ? first : tp_one_forwarded_input(op);
-        for (size_t k = 0; tp_ptq_has_grid(from) && k < op->outputs.count; k++)
-            if (tp_ptq_has_grid(op->outputs.items[k]))
+        for (size_t k = 0; tp_circle_has_grid(from) && k < op->outputs.count; k++)
+            if (tp_circle_has_grid(op->outputs.items[k]))
                 op->outputs.items[k]->quantization = from->quantization;
     }
     return 0;
@@ -218,7 +219,7 @@ static int propagate_forward(const stage *s, bool tf_style_maxpool)
 
 static int update_cast(const stage *s, tp_circle_operator *op)
 {
-    const tp_circle_tensor *ends[] = {tp_circle_input(op, 0), tp_ptq_first_output(op)};
+    const tp_circle_tensor *ends[] = {tp_circle_input(op, 0), tp_circle_first_output(op)};
     for (unsigned slot = 0; slot < 2 && ends[0] && ends[1]; slot++)
         TP_TRY(tp_edit_set_option(s->edit, op, CAST_OPTIONS, slot,
                                   tp_fb_scalar(1, tp_circle_shared_type_code(ends[slot]->type)), s->err));
@@ -228,8 +229,8 @@ static int update_cast(const stage *s, tp_circle_operator *op)
 static int quantize_weights(const stage *s, tp_circle_operator *op, tp_precision precision)
 {
     bool is_wide = precision.type == TP_TYPE_I16;
-    tp_grids grids;
-    if (!tp_ptq_has_grid(tp_circle_input(op, tp_ptq_weighted_of(op)->data)))
+    tp_affine_grids grids;
+    if (!tp_circle_has_grid(tp_circle_input(op, tp_circle_weighted_of(op)->data)))
         return tp_fail_input(s->err, "its input is no float tensor with a recorded range");
     TP_TRY(tp_weights_recall(s->edit, op, precision, &grids, s->err));
     TP_TRY(tp_weights_make_room(s->edit, op, is_wide ? 64 : 32, grids, s->err));
@@ -244,13 +245,13 @@ int tp_one_quantize(tp_edit *edit, const tp_edge_config *config, bool tf_style_m
     TP_TRY(quantize_activations(&s));
     TP_TRY(tp_one_convert_layers(edit, config, err));
     for (size_t i = s.layers.count; i-- > 0;)
-        TP_TRY(tp_ptq_blame(layers[i], propagate_backward(&s, layers[i]), err));
+        TP_TRY(tp_circle_blame(layers[i], propagate_backward(&s, layers[i]), err));
     for (size_t i = 0; i < s.layers.count; i++)
-        TP_TRY(tp_ptq_blame(layers[i], quantize_constants(&s, layers[i], config->layers[i]), err));
+        TP_TRY(tp_circle_blame(layers[i], quantize_constants(&s, layers[i], config->layers[i]), err));
     TP_TRY(propagate_forward(&s, tf_style_maxpool));
     for (size_t i = 0; i < s.layers.count; i++)
         if (tp_weights_are_constant(layers[i]))
-            TP_TRY(tp_ptq_blame(layers[i], quantize_weights(&s, layers[i], config->layers[i]), err));
+            TP_TRY(tp_circle_blame(layers[i], quantize_weights(&s, layers[i], config->layers[i]), err));
         else if (layers[i]->code == TP_OP_CAST)
             TP_TRY(update_cast(&s, layers[i]));
     return tp_one_convert_edges(edit, config, err);

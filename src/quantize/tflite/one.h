@@ -21,7 +21,7 @@ typedef enum tp_one_kind {
 tp_one_kind tp_one_kind_of(const tp_circle_operator *op);
 
 /* The grid that replaces `recorded` for that kind. */
-tp_grid tp_one_fixed_grid(tp_one_kind kind, tp_type type, tp_grid recorded);
+tp_affine_grid tp_one_fixed_grid(tp_one_kind kind, tp_type type, tp_affine_grid recorded);
 
 /* The input whose grid the outputs take, or NULL. */
 const tp_circle_tensor *tp_one_forwarded_input(const tp_circle_operator *op);
@@ -30,7 +30,7 @@ const tp_circle_tensor *tp_one_forwarded_input(const tp_circle_operator *op);
 int tp_one_trace_kinds(tp_edit *edit, const tp_one_kind **kinds, tp_error *err);
 
 /* Of a tensor that has a range. */
-tp_grid tp_one_recorded_grid(const tp_circle_tensor *tensor, tp_type type);
+tp_affine_grid tp_one_recorded_grid(const tp_circle_tensor *tensor, tp_type type);
 
 /* Puts QUANTIZE operators around the layers that are not of the usual type. */
 int tp_one_convert_layers(tp_edit *edit, const tp_edge_config *config, tp_error *err);

@@ -5,7 +5,7 @@
 
 tp_one_kind tp_one_kind_of(const tp_circle_operator *op)
 {
-    switch (tp_ptq_fused_activation(op) == TP_FUSED_TANH ? TP_OP_TANH : op->code) {
+    switch (tp_circle_fused_activation(op) == TP_FUSED_TANH ? TP_OP_TANH : op->code) {
     case TP_OP_LOGISTIC:
         return TP_ONE_LOGISTIC;
     case TP_OP_TANH:
@@ -22,18 +22,18 @@ tp_one_kind tp_one_kind_of(const tp_circle_operator *op)
     }
 }
 
-tp_grid tp_one_fixed_grid(tp_one_kind kind, tp_type type, tp_grid recorded)
+tp_affine_grid tp_one_fixed_grid(tp_one_kind kind, tp_type type, tp_affine_grid recorded)
 {
     bool is_wide = type == TP_TYPE_I16;
     switch (kind) {
     case TP_ONE_LOGISTIC:
-        return (tp_grid){.scale = is_wide ? 1.0F / 32768 : 1.0F / 256};
+        return (tp_affine_grid){.scale = is_wide ? 1.0F / 32768 : 1.0F / 256};
     case TP_ONE_TANH:
-        return (tp_grid){.scale = is_wide ? 1.0F / 32768 : 1.0F / 128, .zero = is_wide ? 0 : 128};
+        return (tp_affine_grid){.scale = is_wide ? 1.0F / 32768 : 1.0F / 128, .zero = is_wide ? 0 : 128};
     case TP_ONE_SOFTMAX:
-        return (tp_grid){.scale = is_wide ? 1.0F / 32767 : 1.0F / 255};
+        return (tp_affine_grid){.scale = is_wide ? 1.0F / 32767 : 1.0F / 255};
     case TP_ONE_INTEGRAL:
-        return (tp_grid){.scale = fmaxf(roundf(recorded.scale), 1), .zero = recorded.zero};
+        return (tp_affine_grid){.scale = fmaxf(roundf(recorded.scale), 1), .zero = recorded.zero};
     default:
         return recorded;
     }
@@ -73,12 +73,12 @@ int tp_one_trace_kinds(tp_edit *edit, const tp_one_kind **result, tp_error *err)
     return 0;
 }
 
-tp_grid tp_one_recorded_grid(const tp_circle_tensor *tensor, tp_type type)
+tp_affine_grid tp_one_recorded_grid(const tp_circle_tensor *tensor, tp_type type)
 {
     const tp_circle_quantization *q = &tensor->quantization;
     if (q->min.count && q->max.count)
         return tp_grid_of_one((tp_range){q->min.items[0], q->max.items[0]}, type);
-    tp_grid own = tp_edit_grid_of(tensor); /* it comes from a constant, which has no recorded range */
+    tp_affine_grid own = tp_edit_grid_of(tensor); /* it comes from a constant, which has no recorded range */
     float low = tensor->type == TP_TYPE_U8 ? 0 : -INT16_MAX,
           high = tensor->type == TP_TYPE_U8 ? UINT8_MAX : INT16_MAX;
     return tp_grid_of_one(
@@ -87,7 +87,7 @@ tp_grid tp_one_recorded_grid(const tp_circle_tensor *tensor, tp_type type)
 
 static bool is_activation(const tp_circle_tensor *tensor)
 {
-    return tp_ptq_has_grid(tensor) && !tensor->data;
+    return tp_circle_has_grid(tensor) && !tensor->data;
 }
 
 /* Appends the operator that makes a tensor of `type` of `*tensor`, which then points to that one. */

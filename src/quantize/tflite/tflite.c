@@ -48,7 +48,7 @@ static int refuse_quantized(const tp_circle *circle, tp_error *err)
             if (tp_circle_is_quantized(graph->tensors.items[i]))
                 return tp_fail_input(
                     err, "the model is already quantized: tensor '%s' is %s; start from the float model",
-                    graph->tensors.items[i]->name, tp_edge_type_name(graph->tensors.items[i]->type));
+                    graph->tensors.items[i]->name, tp_circle_type_name(graph->tensors.items[i]->type));
     return 0;
 }
 
@@ -109,7 +109,7 @@ static int record_ranges(job *j)
 {
     tp_calibration calibration;
     TP_TRY(calibrate(j, j->circle, &calibration));
-    return tp_calibration_store(&calibration, &j->edit, j->err);
+    return tp_edit_set_ranges(&j->edit, &calibration, j->err);
 }
 
 static int commit(job *j)
@@ -212,7 +212,7 @@ static int edit_for_litert(job *j, tp_edit *edit, const tp_calibration *calibrat
     for (size_t i = 0; i < edit->graph->tensors.count; i++)
         edit->graph->tensors.items[i]->quantization = (tp_circle_quantization){0};
     if (j->options->save_min_max)
-        TP_TRY(tp_calibration_store(calibration, edit, j->err));
+        TP_TRY(tp_edit_set_ranges(edit, calibration, j->err));
     tp_edge_config config = j->config;
     config.layers = tp_arena_copy(&j->arena, config.layers, j->net->node_count * sizeof *config.layers);
     return config.layers ? tp_litert_quantize(edit, calibration, &config, j->err) : tp_fail_memory(j->err);
@@ -237,14 +237,15 @@ static int draft(job *j, const tp_calibration *calibration, tp_circle_operators 
  * one it harms about as often as it helps, so there it has to prove itself. */
 static int judge_bias_correction(job *j, tp_calibration *calibration)
 {
-    if (!corrects_biases(j) || !tp_trial_is_cheap(j->net) || j->writer.context->dry_run)
+    if (!corrects_biases(j) || !tp_output_error_is_cheap(j->net) || j->writer.context->dry_run)
         return 0;
     tp_calibration without = {calibration->net, calibration->ranges, NULL};
     tp_circle_operators plain, corrected;
     bool helps;
     TP_TRY(draft(j, &without, &plain));
     TP_TRY(draft(j, calibration, &corrected));
-    TP_TRY(tp_trial_run(&j->arena, j->net, &j->samples, &plain, &corrected, j->context, &helps, j->err));
+    TP_TRY(tp_output_error_compare(&j->arena, j->net, &j->samples, &plain, &corrected, j->context, &helps,
+                                   j->err));
     if (!helps)
         *calibration = without;
     return 0;
@@ -272,9 +273,9 @@ static int quantize_in_one_go(job *j)
     (void)snprintf(count, sizeof count, "%" PRIu64 "%s sample%s", j->samples.count,
                    j->samples.is_random ? " random" : "", tp_plural(j->samples.count));
     for (size_t i = 0; i < layers.count; i++)
-        if (tp_ptq_is_float(tp_ptq_first_output(layers.items[i])))
+        if (tp_circle_is_float(tp_circle_first_output(layers.items[i])))
             TP_TRY(tp_report_add_note(j->report, "Stayed float",
-                                      tp_ptq_layer_name(j->exact->graphs->operators.items[i]),
+                                      tp_circle_layer_name(j->exact->graphs->operators.items[i]),
                                       tp_circle_operator_name(layers.items[i]).text, j->err));
     return tp_report_add_fact(j->report, "Calibration", count, j->err);
 }
@@ -286,7 +287,7 @@ static tp_label label_of(const tp_edge_options *options)
     const char *suffix =
         options->action == TP_EDGE_LITERT && options->type == TP_TYPE_I16 ? "x8" : suffixes[options->action];
     tp_label label;
-    (void)snprintf(label.text, sizeof label.text, "%s%s", tp_edge_type_name(options->type),
+    (void)snprintf(label.text, sizeof label.text, "%s%s", tp_circle_type_name(options->type),
                    suffix ? suffix : "");
     return label;
 }
@@ -302,7 +303,7 @@ static int prepare(job *j, const char *model)
         return tp_fail(j->err, TP_ERR_ARGUMENT,
                        "%s: %s follows ONE's rules, which LiteRT does not; ask for int8 or int16x8, "
                        "or write a .circle file",
-                       j->out, tp_edge_type_name(options->type));
+                       j->out, tp_circle_type_name(options->type));
     TP_TRY(tp_edge_config_load(&j->arena, options, j->circle, &j->config, j->err));
     const char *inputs[] = {options->config, options->calibration.data};
     for (size_t i = 0; i < TP_COUNT_OF(inputs); i++)

@@ -13,18 +13,18 @@ int tp_weights_check(const tp_circle_operator *op, tp_error *err);
 
 /* Grids that cover the weights: asymmetric for U8, else symmetric. */
 int tp_weights_fit(tp_edit *edit, const tp_circle_operator *op, tp_precision precision, double floor,
-                   tp_grids *grids, tp_error *err);
+                   tp_affine_grids *grids, tp_error *err);
 
 /* The grids that ONE's first stage left with the weights, or else new ones. */
-int tp_weights_recall(tp_edit *edit, const tp_circle_operator *op, tp_precision precision, tp_grids *grids,
-                      tp_error *err);
+int tp_weights_recall(tp_edit *edit, const tp_circle_operator *op, tp_precision precision,
+                      tp_affine_grids *grids, tp_error *err);
 
 /* Rounds the weights, and stores the ends of their grids as their ranges. */
-int tp_weights_encode(tp_edit *edit, tp_circle_operator *op, tp_type type, tp_grids grids,
+int tp_weights_encode(tp_edit *edit, tp_circle_operator *op, tp_type type, tp_affine_grids grids,
                       tp_encoding encoding, tp_error *err);
 
 /* Widens each grid whose bias would overflow an accumulator of `bits` bits. The data input has its grid. */
-int tp_weights_make_room(tp_edit *edit, const tp_circle_operator *op, unsigned bits, tp_grids grids,
+int tp_weights_make_room(tp_edit *edit, const tp_circle_operator *op, unsigned bits, tp_affine_grids grids,
                          tp_error *err);
 
 /* Rounds the bias, if there is one, to the product of the input's and the weights' scales. */

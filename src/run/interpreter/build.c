@@ -39,7 +39,7 @@ static int check_operators(tp_arena *arena, const tp_circle_graph *graph, tp_err
                          "calibration cannot run these unsupported operators; quantizing the weights alone "
                          "needs no calibration");
         tp_error_add_line(err, "%s%s, first at '%s'", name, op->custom_name ? " (custom)" : "",
-                          tp_ptq_layer_name(op));
+                          tp_circle_layer_name(op));
         TP_TRY(tp_map_put(arena, &listed, tp_string_of(name), 0, err));
     }
     return listed.count ? TP_ERR_UNSUPPORTED : 0;
@@ -155,7 +155,7 @@ static int fold(tp_arena *arena, tp_net_node *node, tp_error *err)
 static int prepare_node(tp_arena *arena, tp_net *net, tp_net_node *node, tp_error *err)
 {
     TP_TRY(connect_node(arena, net, node, err));
-    node->activation = tp_ptq_fused_activation(node->op);
+    node->activation = tp_circle_fused_activation(node->op);
     if (node->activation < TP_FUSED_NONE || node->activation > TP_FUSED_TANH)
         return tp_fail(err, TP_ERR_UNSUPPORTED, "its fused activation %d is not supported", node->activation);
     TP_TRY(node->kernel->prepare(arena, node, err));
@@ -243,7 +243,7 @@ static int build(tp_arena *arena, tp_net *net, const tp_context *context, tp_err
         const tp_circle_operator *op = graph->operators.items[i];
         net->nodes[i] = (tp_net_node){.op = op, .kernel = find_kernel(op->code), .position = i};
         TP_TRY(tp_check_cancelled(context, err));
-        TP_TRY(tp_ptq_blame(op, prepare_node(arena, net, &net->nodes[i], err), err));
+        TP_TRY(tp_circle_blame(op, prepare_node(arena, net, &net->nodes[i], err), err));
     }
     return plan_memory(arena, net, err);
 }

@@ -2,8 +2,8 @@
  *
  * Building it infers every shape, folds whatever follows from constants and shapes, and plans the memory, so
  * a run only computes. Integers and bools are held as floats too, which is exact up to 2^24. */
-#ifndef TP_PTQ_NET_H
-#define TP_PTQ_NET_H
+#ifndef TP_RUN_INTERPRETER_NET_H
+#define TP_RUN_INTERPRETER_NET_H
 
 #include "format/tflite/tflite.h"
 

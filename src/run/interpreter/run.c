@@ -115,7 +115,7 @@ static int run_and_observe(void *user, tp_net_call *call, tp_error *err)
     if (!call->node->is_folded)
         tp_net_execute(call, true);
     if (call->problem)
-        return tp_ptq_blame(call->node->op, tp_fail_input(err, "%s", call->problem), err);
+        return tp_circle_blame(call->node->op, tp_fail_input(err, "%s", call->problem), err);
     return o->observe(o->user, call, err);
 }
 

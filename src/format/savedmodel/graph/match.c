@@ -31,8 +31,8 @@ static bool refuse(tp_match *m, int kind, const tp_node *node, const char *expec
 static bool is_plain(tp_match *m, const tp_term *term, const tp_node *node)
 {
     if (node->fed)
-        return refuse(m, TP_MISMATCH_FED, node, NULL);
-    return node->after.count == 0 || term->may_wait || refuse(m, TP_MISMATCH_CONTROL, node, NULL);
+        return refuse(m, TP_UNMATCHED_FED, node, NULL);
+    return node->after.count == 0 || term->may_wait || refuse(m, TP_UNMATCHED_CONTROL, node, NULL);
 }
 
 static bool match_literal(tp_match *m, const tp_term *term, const tp_node *node)
@@ -41,7 +41,7 @@ static bool match_literal(tp_match *m, const tp_term *term, const tp_node *node)
     if (!found || found->rank != wanted->rank || found->count != wanted->count ||
         !found->text.data != !wanted->text.data || !tp_string_equal(found->text, wanted->text) ||
         memcmp(found->values, wanted->values, wanted->count * sizeof *wanted->values) != 0)
-        return refuse(m, TP_MISMATCH_CONSTANT, node, term->text);
+        return refuse(m, TP_UNMATCHED_CONSTANT, node, term->text);
     return is_plain(m, term, node);
 }
 
@@ -50,13 +50,13 @@ static bool match_attributes(tp_match *m, const tp_term *term, const tp_node *no
     const tp_dialect *dialect = m->pattern->dialect;
     for (size_t i = 0; i < term->attributes.count; i++)
         if (dialect->attribute(node, term->attributes.items[i].name) != term->attributes.items[i].value)
-            return refuse(m, TP_MISMATCH_ATTRIBUTE, node, term->attributes.items[i].name);
+            return refuse(m, TP_UNMATCHED_ATTRIBUTE, node, term->attributes.items[i].name);
     for (const char *const *name = dialect->zero_by_default; *name; name++) {
         bool is_given = false;
         for (size_t i = 0; i < term->attributes.count; i++)
             is_given |= strcmp(term->attributes.items[i].name, *name) == 0;
         if (!is_given && dialect->attribute(node, *name) != 0)
-            return refuse(m, TP_MISMATCH_ATTRIBUTE, node, *name);
+            return refuse(m, TP_UNMATCHED_ATTRIBUTE, node, *name);
     }
     return true;
 }
@@ -67,13 +67,13 @@ static bool match_operator(tp_match *m, const tp_term *term, tp_edge edge)
     if (!tp_node_is(node, term->text) || node->inputs.count != term->inputs.count) {
         bool hides_more = node->after.count && m->pattern->dialect->is_identity(node);
         return refuse(m,
-                      node->fed    ? TP_MISMATCH_FED
-                      : hides_more ? TP_MISMATCH_CONTROL
-                                   : TP_MISMATCH_OPERATOR,
+                      node->fed    ? TP_UNMATCHED_FED
+                      : hides_more ? TP_UNMATCHED_CONTROL
+                                   : TP_UNMATCHED_OPERATOR,
                       node, term->text);
     }
     if (edge.port != 0)
-        return refuse(m, TP_MISMATCH_PORT, node, NULL);
+        return refuse(m, TP_UNMATCHED_PORT, node, NULL);
     m->progress++;
     if (!is_plain(m, term, node) || !match_attributes(m, term, node))
         return false;
@@ -91,12 +91,12 @@ static bool match_name(tp_match *m, const tp_term *term, tp_edge edge)
     if (bound->node) {
         tp_edge known = tp_edge_origin(m->pattern->dialect, *bound, !term->exact);
         if (known.node != edge.node || (!names_node && known.port != edge.port))
-            return refuse(m, TP_MISMATCH_OTHER_VALUE, edge.node, known.node->name);
+            return refuse(m, TP_UNMATCHED_OTHER_VALUE, edge.node, known.node->name);
     } else if (definition && !match_term(m, definition, (tp_edge){edge.node, 0, NULL})) {
         return false;
     }
     if (names_node && edge.port != (term->port < 0 ? 0 : (uint32_t)term->port))
-        return refuse(m, TP_MISMATCH_PORT, edge.node, NULL);
+        return refuse(m, TP_UNMATCHED_PORT, edge.node, NULL);
     if (!bound->node)
         *bound = edge;
     return true;
@@ -107,7 +107,7 @@ static bool match_one(tp_match *m, const tp_term *term, tp_edge edge)
     edge = tp_edge_origin(m->pattern->dialect, edge, !term->exact);
     if (term->exact && term->kind == TP_TERM_NAME && m->pattern->definitions[term->name] &&
         m->pattern->dialect->is_integer_cast(edge.node))
-        return refuse(m, TP_MISMATCH_OPERATOR, edge.node, "no cast");
+        return refuse(m, TP_UNMATCHED_OPERATOR, edge.node, "no cast");
     switch (term->kind) {
     case TP_TERM_NAME:
         return match_name(m, term, edge);
@@ -142,7 +142,7 @@ bool tp_match_at(tp_match *match, const char *name, tp_edge edge)
     tp_term term = {.kind = TP_TERM_NAME, .text = name, .port = -1};
     tp_match attempt = *match;
     if (!tp_map_find(&match->pattern->names, tp_string_of(name), &term.name))
-        return refuse(match, TP_MISMATCH_OPERATOR, edge.node, name);
+        return refuse(match, TP_UNMATCHED_OPERATOR, edge.node, name);
     if (!match_one(&attempt, &term, edge)) {
         match->mismatch = attempt.mismatch;
         return false;
@@ -158,22 +158,22 @@ tp_edge tp_match_edge(const tp_match *match, const char *name)
                                                                             : (tp_edge){0};
 }
 
-const char *tp_mismatch_text(tp_arena *arena, const tp_match_failure *mismatch)
+const char *tp_match_failure_text(tp_arena *arena, const tp_match_failure *mismatch)
 {
     const char *name = mismatch->node->name, *expected = mismatch->expected;
     switch (mismatch->kind) {
-    case TP_MISMATCH_OPERATOR:
+    case TP_UNMATCHED_OPERATOR:
         return tp_arena_printf(arena, "'%s' is a %s where the pattern has %s", name, mismatch->node->op,
                                expected);
-    case TP_MISMATCH_CONSTANT:
+    case TP_UNMATCHED_CONSTANT:
         return tp_arena_printf(arena, "'%s' is not the constant %s", name, expected);
-    case TP_MISMATCH_ATTRIBUTE:
+    case TP_UNMATCHED_ATTRIBUTE:
         return tp_arena_printf(arena, "'%s' has another %s than the pattern", name, expected);
-    case TP_MISMATCH_OTHER_VALUE:
+    case TP_UNMATCHED_OTHER_VALUE:
         return tp_arena_printf(arena, "'%s' is used where the pattern has '%s' again", name, expected);
-    case TP_MISMATCH_PORT:
+    case TP_UNMATCHED_PORT:
         return tp_arena_printf(arena, "another output of '%s' is used than in the pattern", name);
-    case TP_MISMATCH_CONTROL:
+    case TP_UNMATCHED_CONTROL:
         return tp_arena_printf(arena, "'%s' has a control dependency", name);
     default:
         return tp_arena_printf(arena, "'%s' is fed by the caller", name);

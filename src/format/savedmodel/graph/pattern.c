@@ -5,21 +5,21 @@
 
 #include "base/text.h"
 
-typedef struct parser {
+typedef struct pattern_parser {
     tp_arena *arena;
-    tp_pattern *pattern;
+    tp_graph_pattern *pattern;
     const char *at;
     tp_error *err;
-} parser;
+} pattern_parser;
 
-static int parse_term(parser *p, const tp_term **term);
+static int parse_term(pattern_parser *p, const tp_term **term);
 
-static int fail(const parser *p, const char *expected)
+static int fail(const pattern_parser *p, const char *expected)
 {
     return tp_fail(p->err, TP_ERR_ARGUMENT, "pattern: expected %s at '%.30s'", expected, p->at);
 }
 
-static bool accept(parser *p, char symbol)
+static bool accept(pattern_parser *p, char symbol)
 {
     p->at += strspn(p->at, " ");
     bool found = *p->at == symbol;
@@ -27,12 +27,12 @@ static bool accept(parser *p, char symbol)
     return found;
 }
 
-static int expect(parser *p, const char *symbol)
+static int expect(pattern_parser *p, const char *symbol)
 {
     return accept(p, *symbol) ? 0 : fail(p, symbol);
 }
 
-static int parse_word(parser *p, const char **word)
+static int parse_word(pattern_parser *p, const char **word)
 {
     p->at += strspn(p->at, " ");
     size_t length = strspn(p->at, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_/");
@@ -43,7 +43,7 @@ static int parse_word(parser *p, const char **word)
     return *word ? 0 : tp_fail_memory(p->err);
 }
 
-static int parse_integer(parser *p, int64_t *value)
+static int parse_integer(pattern_parser *p, int64_t *value)
 {
     char *end;
     *value = strtoll(p->at, &end, 10);
@@ -53,7 +53,7 @@ static int parse_integer(parser *p, int64_t *value)
     return 0;
 }
 
-static int number_name(parser *p, const char *name, size_t *number)
+static int number_name(pattern_parser *p, const char *name, size_t *number)
 {
     tp_map *names = &p->pattern->names;
     if (tp_map_find(names, tp_string_of(name), number))
@@ -63,7 +63,7 @@ static int number_name(parser *p, const char *name, size_t *number)
                                            : fail(p, "fewer names");
 }
 
-static int parse_literal(parser *p, tp_term *term)
+static int parse_literal(pattern_parser *p, tp_term *term)
 {
     const char *start = p->at;
     tp_literal *literal = &term->literal;
@@ -83,7 +83,7 @@ static int parse_literal(parser *p, tp_term *term)
     return term->text ? 0 : tp_fail_memory(p->err);
 }
 
-static int parse_attributes(parser *p, tp_term *term)
+static int parse_attributes(pattern_parser *p, tp_term *term)
 {
     do {
         tp_term_attribute attribute;
@@ -95,7 +95,7 @@ static int parse_attributes(parser *p, tp_term *term)
     return expect(p, "}");
 }
 
-static int parse_operator(parser *p, tp_term *term)
+static int parse_operator(pattern_parser *p, tp_term *term)
 {
     term->kind = TP_TERM_OPERATOR;
     term->may_wait = accept(p, '^');
@@ -111,7 +111,7 @@ static int parse_operator(parser *p, tp_term *term)
     return expect(p, ")");
 }
 
-static int parse_named(parser *p, tp_term *term)
+static int parse_named(pattern_parser *p, tp_term *term)
 {
     TP_TRY(parse_word(p, &term->text));
     if (*p->at && strchr("({^", *p->at))
@@ -125,7 +125,7 @@ static int parse_named(parser *p, tp_term *term)
     return number_name(p, term->text, &term->name);
 }
 
-static int parse_term(parser *p, const tp_term **term)
+static int parse_term(pattern_parser *p, const tp_term **term)
 {
     tp_term *made = TP_NEW(p->arena, tp_term);
     if (!(*term = made))
@@ -136,9 +136,9 @@ static int parse_term(parser *p, const tp_term **term)
 }
 
 int tp_pattern_compile(tp_arena *arena, const tp_dialect *dialect, const char *text,
-                       const tp_pattern **pattern, tp_error *err)
+                       const tp_graph_pattern **pattern, tp_error *err)
 {
-    parser p = {arena, TP_NEW(arena, tp_pattern), tp_arena_strdup(arena, text), err};
+    pattern_parser p = {arena, TP_NEW(arena, tp_graph_pattern), tp_arena_strdup(arena, text), err};
     if (!p.pattern || !p.at)
         return tp_fail_memory(err);
     p.pattern->dialect = dialect;

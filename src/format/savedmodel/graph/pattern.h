@@ -39,22 +39,22 @@ typedef struct tp_dialect {
     const char *const *zero_by_default; /* the attributes that change what an operator does; ends with NULL */
 } tp_dialect;
 
-typedef struct tp_pattern tp_pattern;
+typedef struct tp_graph_pattern tp_graph_pattern;
 
 /* One definition a line. */
 int tp_pattern_compile(tp_arena *arena, const tp_dialect *dialect, const char *text,
-                       const tp_pattern **pattern, tp_error *err);
+                       const tp_graph_pattern **pattern, tp_error *err);
 
 /* The condition that failed. */
 typedef struct tp_match_failure {
     enum {
-        TP_MISMATCH_OPERATOR,
-        TP_MISMATCH_CONSTANT,
-        TP_MISMATCH_ATTRIBUTE,
-        TP_MISMATCH_OTHER_VALUE,
-        TP_MISMATCH_PORT,
-        TP_MISMATCH_CONTROL,
-        TP_MISMATCH_FED,
+        TP_UNMATCHED_OPERATOR,
+        TP_UNMATCHED_CONSTANT,
+        TP_UNMATCHED_ATTRIBUTE,
+        TP_UNMATCHED_OTHER_VALUE,
+        TP_UNMATCHED_PORT,
+        TP_UNMATCHED_CONTROL,
+        TP_UNMATCHED_FED,
     } kind;
     const tp_node *node;
     const char *expected;
@@ -63,7 +63,7 @@ typedef struct tp_match_failure {
 
 /* Start from `{.pattern = ...}`. Matches build on one another: a name keeps what it was bound to. */
 typedef struct tp_match {
-    const tp_pattern *pattern;
+    const tp_graph_pattern *pattern;
     tp_edge bound[TP_PATTERN_MOST_NAMES];
     size_t progress;
     tp_match_failure mismatch; /* of the last call that failed */
@@ -76,7 +76,7 @@ bool tp_match_at(tp_match *match, const char *name, tp_edge edge);
 tp_edge tp_match_edge(const tp_match *match, const char *name);
 
 /* "'a/NotEqual' is not ..." NULL when memory runs out. */
-const char *tp_mismatch_text(tp_arena *arena, const tp_match_failure *mismatch);
+const char *tp_match_failure_text(tp_arena *arena, const tp_match_failure *mismatch);
 
 /* Where a value comes from, behind identities, and behind integer casts too if asked. */
 tp_edge tp_edge_origin(const tp_dialect *dialect, tp_edge edge, bool through_casts);

@@ -32,7 +32,7 @@ struct tp_term {
     TP_VECTOR(const tp_term *) inputs;
 };
 
-struct tp_pattern {
+struct tp_graph_pattern {
     const tp_dialect *dialect;
     tp_map names;
     const tp_term *definitions[TP_PATTERN_MOST_NAMES]; /* NULL for a free name */
