@@ -2,9 +2,9 @@
 
 #include "base/checked.h"
 #include "format/ggml/ggml.h"
+#include "format/gguf/file_type.h"
 #include "format/gguf/gguf.h"
 #include "model/architecture/map.h"
-#include "quantize/gguf/preset.h"
 #include "tensor/cast.h"
 
 /* Matrices that are tiny, or that llama.cpp uses in something other than a matrix product. */
