@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "cli/print.h"
 #include "cli/terminal.h"
+#include "metric/error.h"
 #include "tensor/tensor.h"
 
 enum {
@@ -36,7 +37,7 @@ static const tp_quantized_tensor *tensor_at(const summary *s, size_t index)
 
 static double error_of(const tp_quantized_tensor *tensor)
 {
-    return tensor && tensor->signal > 0 ? sqrt(tensor->noise / tensor->signal) : 0;
+    return tensor ? tp_relative_error((tp_error_sums){tensor->signal, tensor->noise}) : 0;
 }
 
 static void add_to(totals *sum, const tp_quantized_tensor *tensor)

@@ -3,6 +3,7 @@
 #define TP_COMPARE_NUMBERS_H
 
 #include "metric/tally.h"
+#include "tensor/tensor.h"
 
 bool tp_type_fits_float(tp_type type);
 bool tp_type_is_decodable(tp_type type);

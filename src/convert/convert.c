@@ -27,7 +27,7 @@ typedef struct conversion {
     tp_model *source;
     tp_model *model;         /* after the stages so far */
     tp_recipe_steps steps;   /* empty without a recipe */
-    tp_cast_report *reports; /* for each tensor of `model`; NULL if no type changes */
+    _Atomic uint64_t *overflows; /* for each tensor of `model`; NULL if no type changes */
     tp_config_changes config;
     tp_writer writer;
 } conversion;
@@ -129,12 +129,12 @@ static int change_types(conversion *c, tp_error *err)
     if (!changes)
         return 0; /* a graph's writer gets the very model that its reader made */
 
-    c->reports = TP_NEW_ARRAY(&c->arena, tp_cast_report, before->tensors.count);
-    TP_TRY(c->reports ? tp_model_derive(&c->arena, before, &c->model, err) : tp_fail_memory(err));
+    c->overflows = tp_arena_alloc(&c->arena, before->tensors.count, sizeof *c->overflows);
+    TP_TRY(c->overflows ? tp_model_derive(&c->arena, before, &c->model, err) : tp_fail_memory(err));
     TP_TRY(tp_metadata_merge(&c->model->metadata, &before->metadata, err));
     for (size_t i = 0; i < before->tensors.count; i++) {
         const tp_tensor *tensor = before->tensors.items[i];
-        tp_cast_options options = {.report = &c->reports[i]};
+        tp_cast_options options = {.overflows = &c->overflows[i]};
         TP_TRY(tp_tensor_cast(&c->arena, tensor, target_type(c, tensor), &options, &tensor, err));
         TP_TRY(tp_model_add(c->model, tensor, err));
     }
@@ -167,9 +167,9 @@ static uint64_t report_overflows(const conversion *c)
 {
     uint64_t total = 0;
     size_t tensors = 0;
-    for (size_t i = 0; c->reports && i < c->model->tensors.count; i++) {
+    for (size_t i = 0; c->overflows && i < c->model->tensors.count; i++) {
         const tp_tensor *tensor = c->model->tensors.items[i];
-        uint64_t count = c->reports[i].overflows;
+        uint64_t count = c->overflows[i];
         total += count;
         if (count && ++tensors <= OVERFLOWS_NAMED)
             tp_warn(c->context, "tensor '%s': %" PRIu64 " of %" PRIu64 " values overflowed the range of %s",

@@ -1,11 +1,7 @@
 #include "metric/tally.h"
 
-#include <math.h>
-#include <pthread.h>
-
 #include "base/checked.h"
-
-static pthread_mutex_t merge_lock = PTHREAD_MUTEX_INITIALIZER;
+#include "metric/error.h"
 
 static void add_sums(tp_tally *tally, const tp_pair_sums *sums)
 {
@@ -134,7 +130,7 @@ void tp_tally_add_numbers(tp_tally *tally, uint64_t first, const tp_number *exac
 
 void tp_tally_merge(tp_tally *tally, const tp_tally *other)
 {
-    pthread_mutex_lock(&merge_lock);
+    tp_lock_take(&tally->lock);
     tally->count += other->count;
     tally->finite += other->finite;
     tally->changed += other->changed;
@@ -156,13 +152,13 @@ void tp_tally_merge(tp_tally *tally, const tp_tally *other)
         tp_histogram_merge(&tally->shapes->values, &other->shapes->values);
         tp_histogram_merge(&tally->shapes->errors, &other->shapes->errors);
     }
-    pthread_mutex_unlock(&merge_lock);
+    tp_lock_release(&tally->lock);
 }
 
-void tp_tally_observe(void *tally, const float *exact, const float *approximate, size_t count,
-                      const tp_worker *worker)
+void tp_tally_observe(tp_tally *tally, const float *exact, const float *approximate, size_t count)
 {
-    (void)worker;
+    if (!tally)
+        return;
     tp_tally_shapes shapes = {0};
     tp_tally part = {.shapes = &shapes};
     for (size_t at = 0; at < count; at += TP_TALLY_CHUNK)
@@ -173,9 +169,9 @@ void tp_tally_observe(void *tally, const float *exact, const float *approximate,
 
 double tp_tally_snr(const tp_tally *tally)
 {
-    if (tally->broken || !tally->changed)
-        return tally->broken ? -INFINITY : INFINITY;
-    return 10 * (log10(tp_sum_value(&tally->signal)) - log10(tp_sum_value(&tally->noise)));
+    if (tally->broken)
+        return -INFINITY;
+    return tp_snr_db((tp_error_sums){tp_sum_value(&tally->signal), tp_sum_value(&tally->noise)});
 }
 
 double tp_tally_rmse(const tp_tally *tally)

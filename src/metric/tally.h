@@ -2,10 +2,10 @@
 #ifndef TP_METRIC_TALLY_H
 #define TP_METRIC_TALLY_H
 
+#include "base/lock.h"
 #include "kernel/kernels.h"
 #include "metric/histogram.h"
 #include "metric/sum.h"
-#include "report/report.h"
 
 /* A number of any of our types, exactly: `low` is what rounding a 64-bit integer to `high` lost. */
 typedef struct tp_number {
@@ -19,7 +19,7 @@ typedef struct tp_tally_shapes {
 } tp_tally_shapes;
 
 /* `= {0}` is empty. Sums and maxima cover the pairs in which both numbers are finite. */
-struct tp_tally {
+typedef struct tp_tally {
     uint64_t count;
     uint64_t finite;
     uint64_t changed;
@@ -35,7 +35,8 @@ struct tp_tally {
     double max_rel;
     uint64_t worst;          /* the first index at which max_abs occurs */
     tp_tally_shapes *shapes; /* NULL where no histograms are wanted */
-};
+    tp_lock lock;
+} tp_tally;
 
 enum {
     TP_TALLY_CHUNK = 4096 /* the most values in one call; they stay in the first-level cache */
@@ -50,6 +51,11 @@ void tp_tally_add_numbers(tp_tally *tally, uint64_t first, const tp_number *exac
 /* Any thread may call it. */
 void tp_tally_merge(tp_tally *tally, const tp_tally *other);
 
+/* Adds any number of values, from any thread. Does nothing if `tally` is NULL. */
+void tp_tally_observe(tp_tally *tally, const float *exact, const float *approximate, size_t count);
+
+/* In decibels. Infinite where nothing differs. */
+double tp_tally_snr(const tp_tally *tally);
 double tp_tally_rmse(const tp_tally *tally);
 double tp_tally_cosine(const tp_tally *tally);
 

@@ -6,7 +6,6 @@
 #include "base/embedded.h"
 #include "base/path.h"
 #include "codec/json_writer.h"
-#include "metric/tally.h"
 
 /* A row with its shape cut to size, as there may be very many. */
 typedef struct entry {

@@ -6,10 +6,9 @@
 #define TP_REPORT_REPORT_H
 
 #include "base/output.h"
-#include "tensor/tensor.h"
+#include "metric/meter.h"
 
 typedef struct tp_report tp_report;
-typedef struct tp_tally tp_tally;
 
 typedef struct tp_report_heading {
     const char *title;       /* such as "Q4_K_M quantization" */
@@ -32,14 +31,6 @@ typedef struct tp_report_row {
 
 /* `tally` lives as long as the report. One that is never fed shows as a tensor that was kept as it was. */
 int tp_report_add_row(tp_report *report, const tp_report_row *row, tp_tally **tally, tp_error *err);
-
-/* Feeds a tally from any thread, with any number of values. It fits tp_cast_options.observe, with the tally
- * as the observer; `worker` may be NULL. The figures do not depend on the order of the calls. */
-void tp_tally_observe(void *tally, const float *exact, const float *approximate, size_t count,
-                      const tp_worker *worker);
-
-/* In decibels. Infinite where nothing differs. */
-double tp_tally_snr(const tp_tally *tally);
 
 /* A short figure for the top of the page, such as ("Calibration", "100 samples"). */
 int tp_report_add_fact(tp_report *report, const char *label, const char *text, tp_error *err);

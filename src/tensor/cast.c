@@ -2,17 +2,13 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <pthread.h>
 
 #include "base/checked.h"
-#include "kernel/kernels.h"
 
 /* A chunk's floats stay in the first-level cache through decode, encode and measuring. */
 enum {
     CHUNK_VALUES = TP_ENCODE_BATCH
 };
-
-static pthread_mutex_t report_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* The state of one read. */
 typedef struct cast_pass {
@@ -26,7 +22,6 @@ typedef struct cast_pass {
     float *group_weights; /* the importance of `group` */
     uint64_t group;
     tp_error_sums sums;
-    uint64_t overflows;
 } cast_pass;
 
 /* Points at the importance of `count` values from `first` on, copying only where they cross a row's end. */
@@ -99,23 +94,24 @@ static int cast_chunk(cast_pass *pass, uint64_t first, size_t count, const char 
     if (values != dst)
         kernels->encode[type](values, weights, dst, count);
 
-    if (options->measure_error || options->require_finite || options->observe) {
+    if (options->require_finite || options->watcher.user) {
+        const float *approximate = lossless ? values : pass->approximate;
         if (!lossless)
             kernels->decode[type](dst, pass->approximate, count);
-        kernels->squared_error(values, lossless ? values : pass->approximate, weights, count, &pass->sums);
+        kernels->squared_error(values, approximate, weights, count, &pass->sums);
         /* Sums of huge but finite values can overflow too, so the values themselves decide. */
         if (options->require_finite && !isfinite(pass->sums.noise) &&
             !(isfinite(kernels->max_magnitude(values, count)) &&
-              (lossless || isfinite(kernels->max_magnitude(pass->approximate, count)))))
+              isfinite(kernels->max_magnitude(approximate, count))))
             return fail_not_finite(pass, values, first, count, err);
-        if (options->observe)
-            options->observe(options->observer, values, lossless ? values : pass->approximate, count,
-                             pass->worker);
+        if (options->watcher.user)
+            options->watcher.see_values(options->watcher.user, values, approximate, count);
     }
     bool can_overflow =
         isfinite(tp_type_overflow_threshold(type)) || pass->tensor->input->type == TP_TYPE_F64;
-    if (options->report && can_overflow)
-        pass->overflows += count_overflows(pass, src, values, count);
+    uint64_t overflows = options->overflows && can_overflow ? count_overflows(pass, src, values, count) : 0;
+    if (overflows)
+        *options->overflows += overflows;
     return 0;
 }
 
@@ -136,18 +132,6 @@ static int begin_pass(cast_pass *pass, const tp_tensor *tensor, tp_worker *worke
                         .group_weights = scratch + 3 * chunk,
                         .group = UINT64_MAX};
     return 0;
-}
-
-static void end_pass(const cast_pass *pass)
-{
-    tp_cast_report *report = pass->options->report;
-    if (!report)
-        return;
-    pthread_mutex_lock(&report_lock);
-    report->signal += pass->sums.signal;
-    report->noise += pass->sums.noise;
-    report->overflows += pass->overflows;
-    pthread_mutex_unlock(&report_lock);
 }
 
 /* For a range that cuts blocks of the input: casts the whole blocks around it, and keeps the middle. */
@@ -178,7 +162,8 @@ static int read_cast(const tp_tensor *tensor, uint64_t first, size_t count, void
         TP_TRY(cast_chunk(&pass, first + done, tp_min(CHUNK_VALUES, count - done),
                           (const char *)src + tp_type_bytes(input->type, done),
                           (char *)dst + tp_type_bytes(tensor->type, done), err));
-    end_pass(&pass);
+    if (pass.options->watcher.user)
+        pass.options->watcher.see_sums(pass.options->watcher.user, pass.sums);
     return 0;
 }
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "format/ggml/ggml.h"
-#include "kernel/kernels.h"
+#include "metric/error.h"
 #include "quantize/dir/dir.h"
 #include "tensor/tiles.h"
 
@@ -27,8 +27,7 @@ static int check_tile(void *job, const tp_tile *tile, tp_worker *worker, tp_erro
     float *found = expected + tile->count;
     TP_TRY(tp_tensor_read_floats(p->sources[tile->item], tile->first, tile->count, expected, worker, err));
     TP_TRY(tp_tensor_read_floats(output, tile->first, tile->count, found, worker, err));
-    tp_error_sums sums = {0};
-    tp_kernels_get()->squared_error(expected, found, NULL, tile->count, &sums);
+    tp_error_sums sums = tp_error_of(expected, found, tile->count);
     if (sums.noise <= most_noise_to_signal * sums.signal + negligible_square * (double)tile->count)
         return 0;
     return tp_tensor_fail(output, err, TP_ERR_INPUT,

@@ -7,14 +7,12 @@
 #include "quantize/gguf/overrides.h"
 #include "quantize/gguf/preset.h"
 #include "report/report.h"
-#include "tensor/cast.h"
 
 /* What becomes of one tensor. */
 typedef struct tp_choice {
     tp_type type;
     const char *note;
-    tp_cast_report measured;
-    tp_tally *tally; /* its row on the HTML page, or NULL */
+    tp_meter meter;
 } tp_choice;
 
 /* One output. */

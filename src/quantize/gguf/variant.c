@@ -67,10 +67,7 @@ static int add_tensor(const tp_quantize_job *job, tp_variant *variant, size_t in
     tp_choice *choice = &variant->choices[index];
     tp_cast_options options = {.importance = weight->importance,
                                .require_finite = true,
-                               .measure_error = true,
-                               .report = &choice->measured,
-                               .observe = choice->tally ? tp_tally_observe : NULL,
-                               .observer = choice->tally};
+                               .watcher = tp_meter_watcher(&choice->meter)};
     const tp_tensor *tensor;
     TP_TRY(tp_tensor_cast(job->arena, weight->tensor, choice->type, &options, &tensor, err));
     return tp_model_add(variant->model, tensor, err);
@@ -148,7 +145,7 @@ int tp_variant_watch(const tp_quantize_job *job, tp_variant *variant, tp_error *
                              .exact_type = tensor->type,
                              .approximate_type = choice->type,
                              .note = choice->note};
-        TP_TRY(tp_report_add_row(job->page, &row, &choice->tally, err));
+        TP_TRY(tp_report_add_row(job->page, &row, &choice->meter.tally, err));
     }
     return tp_variant_build(job, variant, err);
 }
@@ -172,6 +169,7 @@ int tp_variant_report(const tp_quantize_job *job, const tp_variant *variant, tp_
     for (size_t i = 0; i < job->network.count; i++) {
         const tp_tensor *source = job->network.weights[i].tensor;
         const tp_choice *choice = &variant->choices[i];
+        tp_error_sums sums = tp_meter_read(&choice->meter);
         tp_quantized_tensor tensor = {.name = source->name,
                                       .source_type = source->type,
                                       .type = choice->type,
@@ -179,8 +177,8 @@ int tp_variant_report(const tp_quantize_job *job, const tp_variant *variant, tp_
                                       .shape = source->shape.dims,
                                       .value_count = source->count,
                                       .bytes = tp_type_bytes(choice->type, source->count),
-                                      .signal = choice->measured.signal,
-                                      .noise = choice->measured.noise,
+                                      .signal = sums.signal,
+                                      .noise = sums.noise,
                                       .note = choice->note};
         TP_TRY(tp_quantize_result_add_tensor(result, &tensor, err));
     }

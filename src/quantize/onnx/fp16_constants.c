@@ -27,13 +27,12 @@ static int measure_with_infinities(const tp_weight_plan *weight_plan, float *exa
 }
 
 static int measure(const tp_weight_plan *weight_plan, float *exact, const void *halves, size_t count,
-                   tp_error_sums *sums, tp_worker *worker, tp_error *err)
+                   tp_error_sums *sums, tp_error *err)
 {
     float rounded[CHUNK_VALUES];
     tp_error_sums before = *sums;
     tp_kernels_get()->decode[TP_TYPE_F16](halves, rounded, count);
-    if (weight_plan->tally)
-        tp_tally_observe(weight_plan->tally, exact, rounded, count, worker);
+    tp_tally_observe(weight_plan->meter.tally, exact, rounded, count);
     tp_kernels_get()->squared_error(exact, rounded, NULL, count, sums);
     if (isfinite(sums->signal))
         return 0;
@@ -57,8 +56,7 @@ static int undo_clamping(tp_weight_plan *weight_plan, uint64_t first, size_t cou
         values[i] = is_mask(exact[i]) ? values[i] : exact[i];
         has_lost |= fabsf(values[i]) > 65504 && !is_mask(values[i]);
     }
-    tp_weight_plan_add(weight_plan, (tp_error_sums){0, 0},
-                       has_lost ? tp_fp16_clamped : "its mask values became 65504");
+    weight_plan->note = has_lost ? tp_fp16_clamped : "its mask values became 65504";
     return 0;
 }
 
@@ -79,10 +77,10 @@ static int read_halves(const tp_tensor *tensor, uint64_t first, size_t count, vo
         if (weight_plan && clamped)
             TP_TRY(undo_clamping(weight_plan, first + done, length, values + done, worker, err));
         if (weight_plan)
-            TP_TRY(measure(weight_plan, values + done, halves, length, &sums, worker, err));
+            TP_TRY(measure(weight_plan, values + done, halves, length, &sums, err));
     }
     if (weight_plan)
-        tp_weight_plan_add(weight_plan, sums, NULL);
+        tp_meter_add_sums(&weight_plan->meter, sums);
     return 0;
 }
 

@@ -135,8 +135,7 @@ static int measure_strip(panel_work *w, size_t length, size_t lanes)
     if (!isfinite(w->sums.signal))
         return tp_weight_plan_refuse(weight_plan, tp_kernels_get()->max_magnitude(w->values, length * lanes),
                                      w->err);
-    if (weight_plan->tally)
-        tp_tally_observe(weight_plan->tally, w->values, w->decoded, length * lanes, w->worker);
+    tp_tally_observe(weight_plan->meter.tally, w->values, w->decoded, length * lanes);
     return 0;
 }
 
@@ -234,7 +233,7 @@ static int encode_panel(panel_work *w)
     memset(w->drift, 0, w->stride * sizeof(float));
     for (size_t block = 0; block < w->blocks; block++)
         TP_TRY(tp_tensor_blame(pack->weight_plan->source, encode_blocks(w, block), w->err));
-    tp_weight_plan_add(pack->weight_plan, w->sums, NULL);
+    tp_meter_add_sums(&pack->weight_plan->meter, w->sums);
     TP_TRY(write_codes(w));
     TP_TRY(write_scales(w));
     return tp_grid_has_zero_points(pack->grid) ? write_zero_points(w) : 0;

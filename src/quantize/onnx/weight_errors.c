@@ -81,7 +81,7 @@ int tp_onnx_start_page(tp_onnx_job *job, tp_outputs *outputs, const char *out, t
         const tp_tensor *source = weight_plan->source;
         tp_report_row row = {NULL,         source->name,      source->shape,
                              source->type, weight_plan->type, weight_plan->note};
-        TP_TRY(tp_report_add_row(*report, &row, &weight_plan->tally, err));
+        TP_TRY(tp_report_add_row(*report, &row, &weight_plan->meter.tally, err));
         if (weight_plan->note)
             TP_TRY(tp_report_add_note(*report, "Stayed float", source->name,
                                       strchr(weight_plan->note, ':') + 2, err));
@@ -97,16 +97,10 @@ int tp_onnx_summarize(const tp_onnx_job *job, const tp_quantized_model *written,
     for (size_t i = 0; i < job->weight_plans.count; i++) {
         const tp_weight_plan *weight_plan = job->weight_plans.items[i];
         const tp_tensor *source = weight_plan->source;
-        tp_quantized_tensor tensor = {source->name,
-                                      source->type,
-                                      weight_plan->type,
-                                      source->shape.rank,
-                                      source->shape.dims,
-                                      source->count,
-                                      weight_plan->bytes,
-                                      weight_plan->sums.signal,
-                                      weight_plan->sums.noise,
-                                      weight_plan->note};
+        tp_error_sums sums = tp_meter_read(&weight_plan->meter);
+        tp_quantized_tensor tensor = {
+            source->name,  source->type,       weight_plan->type, source->shape.rank, source->shape.dims,
+            source->count, weight_plan->bytes, sums.signal,       sums.noise,         weight_plan->note};
         TP_TRY(tp_quantize_result_add_tensor(*result, &tensor, err));
     }
     return 0;

@@ -1,10 +1,8 @@
 #include "quantize/tflite/noise.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "kernel/kernels.h"
 #include "quantize/tflite/fake_quantize.h"
 #include "report/result.h"
 
@@ -15,8 +13,7 @@ enum {
 
 typedef struct probe {
     tp_fake_quant fake_quant; /* without an operator for a layer that is not measured */
-    tp_tally *tally;
-    tp_error_sums sums[MEASURED_SAMPLES];
+    tp_meter error;
 } probe;
 
 typedef struct meter {
@@ -30,7 +27,6 @@ typedef struct meter {
 
 typedef struct pass {
     const meter *meter;
-    size_t index;
     tp_worker *worker;
     tp_net_call call;
     float *memory;
@@ -49,19 +45,15 @@ static int observe(void *user, const tp_net_call *exact, tp_error *err)
     for (size_t i = 0; i < node->out_count; room += node->out[i++]->count)
         p->call.out[i] = room;
     TP_TRY(tp_fake_quant_run(&layer->fake_quant, &p->call, room, p->worker, err));
-    for (size_t i = 0; i < node->out_count; i++) {
-        size_t count = node->out[i]->count;
-        tp_kernels_get()->squared_error(exact->out[i], p->call.out[i], NULL, count, &layer->sums[p->index]);
-        if (layer->tally)
-            tp_tally_observe(layer->tally, exact->out[i], p->call.out[i], count, p->worker);
-    }
+    for (size_t i = 0; i < node->out_count; i++)
+        tp_meter_add(&layer->error, exact->out[i], p->call.out[i], node->out[i]->count);
     return 0;
 }
 
 static int measure_sample(void *job, uint64_t index, tp_worker *worker, tp_error *err)
 {
     const meter *m = job;
-    pass p = {m, index, worker, .memory = tp_worker_scratch(worker, m->floats * sizeof(float))};
+    pass p = {m, worker, .memory = tp_worker_scratch(worker, m->floats * sizeof(float))};
     tp_net_session session;
     TP_TRY(p.memory ? tp_net_call_init(&p.call, m->net, worker, err) : tp_fail_memory(err));
     TP_TRY(tp_samples_load(m->samples, index * m->samples->count / m->count, m->net, worker, &session, err));
@@ -76,19 +68,7 @@ static int plan_probe(tp_arena *arena, const tp_net_node *node, const tp_circle_
     tp_label operation = tp_circle_operator_name(op);
     tp_report_row row = {"Layers",    tp_circle_layer_name(node->op), node->out[0]->shape,
                          TP_TYPE_F32, op->outputs.items[0]->type,     operation.text};
-    return report ? tp_report_add_row(report, &row, &layer->tally, err) : 0;
-}
-
-static double snr_of(const probe *layer)
-{
-    tp_error_sums total = {0};
-    for (size_t i = 0; i < MEASURED_SAMPLES; i++) {
-        total.signal += layer->sums[i].signal;
-        total.noise += layer->sums[i].noise;
-    }
-    return total.noise == 0        ? INFINITY
-           : isfinite(total.noise) ? 10 * log10(total.signal / total.noise)
-                                   : -INFINITY;
+    return report ? tp_report_add_row(report, &row, &layer->error.tally, err) : 0;
 }
 
 static int compare_layers(const void *a, const void *b)
@@ -121,7 +101,7 @@ int tp_measure_layers(tp_arena *arena, const tp_net *net, const tp_samples *samp
             continue;
         tp_edge_layer layer = {tp_circle_layer_name(net->nodes[i].op),
                                tp_arena_strdup(arena, tp_circle_operator_name(op).text),
-                               op->outputs.items[0]->type, snr_of(&m.probes[i])};
+                               op->outputs.items[0]->type, tp_snr_db(tp_meter_read(&m.probes[i].error))};
         TP_TRY(layer.operation ? TP_PUSH(arena, layers, err, layer) : tp_fail_memory(err));
     }
     if (layers->count)
@@ -131,8 +111,7 @@ int tp_measure_layers(tp_arena *arena, const tp_net *net, const tp_samples *samp
 
 typedef struct comparison {
     const tp_tensor *before, *after;
-    tp_tally *tally;
-    tp_error_sums sums;
+    tp_meter error;
 } comparison;
 
 static int compare_constant(void *job, uint64_t index, tp_worker *worker, tp_error *err)
@@ -145,9 +124,7 @@ static int compare_constant(void *job, uint64_t index, tp_worker *worker, tp_err
         size_t count = tp_min(CHUNK, c->before->count - first);
         TP_TRY(tp_tensor_read_floats(c->before, first, count, exact, worker, err));
         TP_TRY(tp_tensor_read_floats(c->after, first, count, exact + CHUNK, worker, err));
-        tp_kernels_get()->squared_error(exact, exact + CHUNK, NULL, count, &c->sums);
-        if (c->tally)
-            tp_tally_observe(c->tally, exact, exact + CHUNK, count, worker);
+        tp_meter_add(&c->error, exact, exact + CHUNK, count);
     }
     return 0;
 }
@@ -164,7 +141,7 @@ static int plan_comparison(tp_arena *arena, tp_edit_change change, tp_report *re
     c->before = change.before;
     TP_TRY(tp_circle_dequantize(arena, &stored, &c->after, err));
     tp_report_row row = {NULL, stored.name, stored.shape, TP_TYPE_F32, stored.type, NULL};
-    return report ? tp_report_add_row(report, &row, &c->tally, err) : 0;
+    return report ? tp_report_add_row(report, &row, &c->error.tally, err) : 0;
 }
 
 int tp_measure_changes(tp_arena *arena, const tp_edit_changes *changes, tp_report *report,
@@ -179,11 +156,12 @@ int tp_measure_changes(tp_arena *arena, const tp_edit_changes *changes, tp_repor
         TP_TRY(tp_parallel_for(context, changes->count, compare_constant, all, err));
     for (size_t i = 0; i < changes->count; i++) {
         const tp_circle_tensor *tensor = changes->items[i].after;
+        tp_error_sums sums = tp_meter_read(&all[i].error);
         tp_quantized_tensor entry = {tensor->name,        TP_TYPE_F32,
                                      tensor->type,        tensor->shape.rank,
                                      tensor->shape.dims,  changes->items[i].before->count,
-                                     tensor->data->bytes, all[i].sums.signal,
-                                     all[i].sums.noise,   NULL};
+                                     tensor->data->bytes, sums.signal,
+                                     sums.noise,          NULL};
         TP_TRY(tp_quantize_result_add_tensor(result, &entry, err));
     }
     return 0;

@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "format/tflite/operator_rules.h"
-#include "kernel/kernels.h"
+#include "metric/error.h"
 #include "quantize/tflite/fake_quantize.h"
 
 enum {
@@ -83,11 +83,11 @@ static int try_sample(void *job, uint64_t index, tp_worker *worker, tp_error *er
         return tp_fail_memory(err);
     float *got = exact + t->output_floats, *room = got + t->output_floats;
     uint64_t sample = index * t->samples->count / t->count;
-    tp_error_sums sums[2] = {{0}};
+    tp_error_sums sums[2];
     TP_TRY(run_model((forward_pass){t, NULL, worker, room, exact}, sample, err));
     for (size_t side = 0; side < 2; side++) {
         TP_TRY(run_model((forward_pass){t, t->layers[side], worker, room, got}, sample, err));
-        tp_kernels_get()->squared_error(exact, got, NULL, t->output_floats, &sums[side]);
+        sums[side] = tp_error_of(exact, got, t->output_floats);
     }
     t->leads[index] = sums[0].noise - sums[1].noise;
     return tp_check_cancelled(t->context, err);

@@ -1,0 +1,35 @@
+#include "metric/meter.h"
+
+void tp_meter_add_sums(tp_meter *meter, tp_error_sums sums)
+{
+    tp_lock_take(&meter->lock);
+    tp_sum_add(&meter->signal, sums.signal);
+    tp_sum_add(&meter->noise, sums.noise);
+    tp_lock_release(&meter->lock);
+}
+
+void tp_meter_add(tp_meter *meter, const float *exact, const float *approximate, size_t count)
+{
+    tp_meter_add_sums(meter, tp_error_of(exact, approximate, count));
+    tp_tally_observe(meter->tally, exact, approximate, count);
+}
+
+static void see_sums(void *meter, tp_error_sums sums)
+{
+    tp_meter_add_sums(meter, sums);
+}
+
+static void see_values(void *meter, const float *exact, const float *approximate, size_t count)
+{
+    tp_tally_observe(((tp_meter *)meter)->tally, exact, approximate, count);
+}
+
+tp_cast_watcher tp_meter_watcher(tp_meter *meter)
+{
+    return (tp_cast_watcher){see_sums, see_values, meter};
+}
+
+tp_error_sums tp_meter_read(const tp_meter *meter)
+{
+    return (tp_error_sums){tp_sum_value(&meter->signal), tp_sum_value(&meter->noise)};
+}
