@@ -2,7 +2,7 @@
 #ifndef TP_COMPARE_JOB_H
 #define TP_COMPARE_JOB_H
 
-#include "metric/tally.h"
+#include "report/report.h"
 #include "tensor/model.h"
 #include "tensorpress/compare.h"
 

@@ -4,7 +4,6 @@
 #include "format/format.h"
 #include "model/architecture/map.h"
 #include "recipe/recipe.h"
-#include "tensor/fp8.h"
 
 static size_t count_twins(const tp_model *a, const tp_model *b, bool same_type)
 {
@@ -31,14 +30,14 @@ static bool is_gguf(const tp_model *model)
 static int make_real(tp_compare_job *job, size_t side, tp_error *err)
 {
     tp_model *model = job->stored[side], *other = job->stored[1 - side];
-    if (!job->options->recipe && is_gguf(other) && !is_gguf(model) && tp_hf_is_known(model) &&
+    tp_checkpoint checkpoint = {&job->arena, job->context, .stored = model};
+    if (!job->options->recipe && is_gguf(other) && !is_gguf(model) && tp_hf_is_known(&checkpoint) &&
         count_twins(model, other, false) == 0) {
         tp_info(job->context, "%s: comparing under GGUF's names and layouts", model->location);
-        return tp_hf_map_tensors(&job->arena, model, job->context, &job->models[side], err);
+        return tp_hf_map_tensors(&checkpoint, &job->models[side], err);
     }
-    int status = model->format->dequantize
-                     ? model->format->dequantize(&job->arena, model, &job->models[side], err)
-                     : tp_model_apply_fp8_scales(&job->arena, model, &job->models[side], err);
+    int status = tp_checkpoint_read_values(&checkpoint, err);
+    job->models[side] = checkpoint.values;
     return tp_error_at(err, status, "%s", model->location);
 }
 

@@ -13,7 +13,6 @@
 #include "model/to_gguf.h"
 #include "recipe/recipe.h"
 #include "tensor/cast.h"
-#include "tensor/fp8.h"
 
 enum {
     OVERFLOWS_NAMED = 20
@@ -24,11 +23,10 @@ typedef struct conversion {
     const tp_convert_options *options;
     const tp_context *context;
     tp_destination to;
-    tp_model *source;
-    tp_model *model;         /* after the stages so far */
-    tp_recipe_steps steps;   /* empty without a recipe */
+    tp_checkpoint source;
+    tp_model *model;             /* after the stages so far */
+    tp_recipe_steps steps;       /* empty without a recipe */
     _Atomic uint64_t *overflows; /* for each tensor of `model`; NULL if no type changes */
-    tp_config_changes config;
     tp_writer writer;
 } conversion;
 
@@ -61,8 +59,8 @@ static bool is_for_llama_cpp(const conversion *c)
 
 static int rename_for_llama_cpp(conversion *c, tp_error *err)
 {
-    if (tp_ggml_is_legacy(c->model) || (c->model->format != &tp_format_gguf && tp_hf_is_known(c->model)))
-        return tp_llm_to_gguf(&c->arena, c->model, NULL, c->context, &c->model, err);
+    if (tp_ggml_is_legacy(c->model) || (c->model->format != &tp_format_gguf && tp_hf_is_known(&c->source)))
+        return tp_checkpoint_to_gguf(&c->source, &c->model, err);
     return 0;
 }
 
@@ -71,7 +69,7 @@ static void warn_if_not_runnable(const conversion *c)
     if (!is_for_llama_cpp(c))
         tp_warn(c->context,
                 "%s: %s, so the GGUF holds the tensors as they are, and llama.cpp will not run it",
-                c->source->location,
+                c->source.stored->location,
                 c->options->recipe ? "a recipe is given" : "no config.json names a known architecture");
     else if (c->options->type == TP_TYPE_F64)
         tp_warn(c->context, "llama.cpp does not compute in F64, and will not run this GGUF");
@@ -79,9 +77,11 @@ static void warn_if_not_runnable(const conversion *c)
 
 static int warn_if_shadowed(conversion *c, tp_error *err)
 {
-    static const char *const preferred[] = {"model.safetensors", "model.safetensors" TP_INDEX_SUFFIX};
-    for (size_t i = 0; i < TP_COUNT_OF(preferred) && strcmp(c->to.format->name, "safetensors") != 0; i++) {
-        const char *path = tp_path_join(&c->arena, c->to.folder, preferred[i]);
+    static const char *const endings[] = {"", TP_INDEX_SUFFIX};
+    const tp_format *preferred = tp_format_for_extension("safetensors");
+    for (size_t i = 0; i < TP_COUNT_OF(endings) && c->to.format != preferred; i++) {
+        const char *name = tp_arena_printf(&c->arena, "%s%s", preferred->folder_file, endings[i]);
+        const char *path = name ? tp_path_join(&c->arena, c->to.folder, name) : NULL;
         if (!path)
             return tp_fail_memory(err);
         if (tp_path_exists(path))
@@ -92,17 +92,16 @@ static int warn_if_shadowed(conversion *c, tp_error *err)
 }
 
 /* An FP8 weight that is widened without its scale would be wrong by that factor. */
-static int apply_fp8_scales(conversion *c, tp_error *err)
+static int read_values(conversion *c, tp_error *err)
 {
-    const tp_model *before = c->model;
-    TP_TRY(tp_model_apply_fp8_scales(&c->arena, c->model, &c->model, err));
-    c->config.dequantized = c->model != before;
-    if (c->config.dequantized && tp_type_block_bytes(c->options->type) == 1)
+    TP_TRY(tp_checkpoint_read_values(&c->source, err));
+    c->model = c->source.values;
+    if (c->source.dequantized && tp_type_block_bytes(c->options->type) == 1)
         return tp_fail_input(
             err,
             "%s: its weights are FP8 with scales, which another FP8 type would lose; leave out "
             "--dtype, or give a wider one",
-            c->source->location);
+            c->source.stored->location);
     return 0;
 }
 
@@ -112,8 +111,8 @@ static tp_type target_type(const conversion *c, const tp_tensor *tensor)
     if (is_for_llama_cpp(c) && !tp_llm_is_matrix(tensor))
         return tensor->type;
     if (tp_type_is_quantized(tensor->type) && wanted == TP_TYPE_NONE)
-        return c->to.format == &tp_format_gguf || c->to.format == c->source->format ? tensor->type
-                                                                                    : TP_TYPE_F32;
+        return c->to.format == &tp_format_gguf || c->to.format == c->source.stored->format ? tensor->type
+                                                                                           : TP_TYPE_F32;
     /* E8M0 holds the exponents that scale other tensors, and no weights. */
     bool is_weight = tp_type_is_quantized(tensor->type) ||
                      (tp_type_is_float(tensor->type) && tensor->type != TP_TYPE_F8_E8M0);
@@ -157,7 +156,7 @@ static int show_plan(conversion *c, tp_error *err)
     for (size_t i = 0; i < c->steps.count; i++)
         TP_TRY(show_step(c, &c->steps.items[i], err));
     for (size_t i = 0; c->steps.count == 0 && i < c->model->tensors.count; i++) {
-        const tp_tensor *source = tp_model_find(c->source, c->model->tensors.items[i]->name);
+        const tp_tensor *source = tp_model_find(c->source.stored, c->model->tensors.items[i]->name);
         c->options->show_step(c->options->user, &source, source != NULL, &c->model->tensors.items[i], 1);
     }
     return 0;
@@ -182,12 +181,11 @@ static uint64_t report_overflows(const conversion *c)
 
 static int describe_result(conversion *c, tp_error *err)
 {
-    c->model = c->source;
-    c->config.type = c->options->type;
+    c->model = c->source.stored;
     if (c->to.format == &tp_format_gguf && !c->options->recipe)
         TP_TRY(rename_for_llama_cpp(c, err));
     else if (c->options->type != TP_TYPE_NONE)
-        TP_TRY(apply_fp8_scales(c, err));
+        TP_TRY(read_values(c, err));
     if (c->options->recipe)
         TP_TRY(apply_recipe(c, err));
     if (c->to.format == &tp_format_gguf)
@@ -205,14 +203,14 @@ static int convert(conversion *c, const char *source, const char *destination, t
                        c->to.format->name);
     bool is_sharded = c->to.format->allows_parts && options->save && options->save->max_shard_size;
     TP_TRY(tp_parts_check(c->context, is_sharded, err));
-    TP_TRY(tp_model_load(&c->arena, source, options->open, c->context, &c->source, err));
+    TP_TRY(tp_model_load(&c->arena, source, options->open, c->context, &c->source.stored, err));
     TP_TRY(describe_result(c, err));
 
     TP_TRY(tp_writer_init(&c->writer, &c->arena, c->context, err));
     tp_writer_allow_parts(&c->writer);
     TP_TRY(tp_writer_add_model(&c->writer, c->model, destination, options->save, err));
     if (c->to.folder) {
-        TP_TRY(tp_copy_side_files(&c->writer, c->source, c->to.folder, c->config, err));
+        TP_TRY(tp_copy_side_files(&c->writer, &c->source, c->to.folder, options->type, err));
         TP_TRY(warn_if_shadowed(c, err));
     }
     if (options->show_step)
@@ -225,14 +223,15 @@ int tp_convert(const char *source, const char *destination, const tp_convert_opt
 {
     static const tp_convert_options defaults = {0};
     conversion c = {.options = options ? options : &defaults, .context = context};
+    c.source = (tp_checkpoint){&c.arena, context, .keeps_graph_codes = true};
     int status = convert(&c, source, destination, err);
     uint64_t overflows = status == 0 ? report_overflows(&c) : 0;
     if (status == 0 && summary)
-        *summary = (tp_convert_summary){.source_format = tp_model_format(c.source),
+        *summary = (tp_convert_summary){.source_format = tp_model_format(c.source.stored),
                                         .target_format = c.to.format->name,
-                                        .source_tensors = c.source->tensors.count,
+                                        .source_tensors = c.source.stored->tensors.count,
                                         .target_tensors = c.model->tensors.count,
-                                        .source_bytes = tp_model_bytes(c.source),
+                                        .source_bytes = tp_model_bytes(c.source.stored),
                                         .files = tp_outputs_count(c.writer.outputs),
                                         .file_bytes = tp_outputs_bytes(c.writer.outputs),
                                         .overflows = overflows};

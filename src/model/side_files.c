@@ -4,11 +4,16 @@
 #include "base/path.h"
 #include "format/shard_name.h"
 
+typedef struct config_changes {
+    tp_type type;
+    bool dequantized;
+} config_changes;
+
 typedef struct copier {
     tp_writer *writer;
     const char *from;
     const char *to;
-    tp_config_changes changes;
+    config_changes changes;
     tp_error *err;
 } copier;
 
@@ -39,7 +44,7 @@ static const char *torch_type_name(tp_type type)
 }
 
 /* transformers casts to the config's type as it loads, also in each nested config. */
-static void put_config(tp_json_writer *json, const tp_json *config, tp_config_changes changes)
+static void put_config(tp_json_writer *json, const tp_json *config, config_changes changes)
 {
     tp_json_begin_object(json);
     for (size_t i = 0; i < tp_json_count(config); i++) {
@@ -107,12 +112,13 @@ static int copy_subfolder(const copier *c, const char *name)
     return 0;
 }
 
-int tp_copy_side_files(tp_writer *writer, const tp_model *source, const char *folder,
-                       tp_config_changes changes, tp_error *err)
+int tp_copy_side_files(tp_writer *writer, const tp_checkpoint *checkpoint, const char *folder, tp_type type,
+                       tp_error *err)
 {
+    const tp_model *source = checkpoint->stored;
     if (!tp_path_is_folder(source->path) && !tp_ends_with_nocase(source->path, TP_INDEX_SUFFIX))
         return 0;
-    copier c = {writer, source->folder, folder, changes, err};
+    copier c = {writer, source->folder, folder, {type, checkpoint->dequantized}, err};
     tp_names entries;
     TP_TRY(tp_path_list(writer->arena, source->folder, &entries, err));
     for (size_t i = 0; i < entries.count; i++) {

@@ -3,15 +3,11 @@
 #define TP_MODEL_SIDE_FILES_H
 
 #include "format/format.h"
+#include "model/checkpoint.h"
 
-/* How config.json must change to stay true. */
-typedef struct tp_config_changes {
-    tp_type type;     /* of the weights, or TP_TYPE_NONE */
-    bool dequantized; /* FP8 scales were applied */
-} tp_config_changes;
-
-/* Adds copies in `folder` to the writer, if the source is a model's folder. */
-int tp_copy_side_files(tp_writer *writer, const tp_model *source, const char *folder,
-                       tp_config_changes changes, tp_error *err);
+/* Adds copies in `folder` to the writer, if the source is a model's folder. config.json is kept true to the
+ * checkpoint's values, and to their new `type` unless that is TP_TYPE_NONE. */
+int tp_copy_side_files(tp_writer *writer, const tp_checkpoint *checkpoint, const char *folder, tp_type type,
+                       tp_error *err);
 
 #endif

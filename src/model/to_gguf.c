@@ -79,11 +79,11 @@ static tp_type stored_type(const tp_tensor *tensor)
     return TP_TYPE_F32;
 }
 
-static int from_hugging_face(tp_arena *arena, tp_model *source, const char *pre, const tp_context *context,
-                             tp_model **gguf, tp_error *err)
+static int from_hugging_face(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
 {
+    tp_arena *arena = checkpoint->arena;
     tp_model *named;
-    TP_TRY(tp_hf_to_gguf(arena, source, &(tp_hf_options){.pre = pre}, context, &named, err));
+    TP_TRY(tp_hf_to_gguf(checkpoint, &named, err));
     TP_TRY(tp_model_derive(arena, named, gguf, err));
     TP_TRY(tp_metadata_merge(&(*gguf)->metadata, &named->metadata, err));
     for (size_t i = 0; i < named->tensors.count; i++) {
@@ -94,13 +94,13 @@ static int from_hugging_face(tp_arena *arena, tp_model *source, const char *pre,
     return tp_llm_set_file_type(*gguf, err);
 }
 
-int tp_llm_to_gguf(tp_arena *arena, tp_model *source, const char *pre, const tp_context *context,
-                   tp_model **gguf, tp_error *err)
+int tp_checkpoint_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
 {
-    *gguf = source;
-    if (tp_ggml_is_legacy(source))
-        TP_TRY(tp_ggml_to_llama(arena, source, context, gguf, err));
-    else if (source->format != &tp_format_gguf)
-        return from_hugging_face(arena, source, pre, context, gguf, err);
+    const char *pre = checkpoint->pre;
+    *gguf = checkpoint->stored;
+    if (tp_ggml_is_legacy(*gguf))
+        TP_TRY(tp_ggml_to_llama(checkpoint->arena, checkpoint->stored, checkpoint->context, gguf, err));
+    else if ((*gguf)->format != &tp_format_gguf)
+        return from_hugging_face(checkpoint, gguf, err);
     return pre ? tp_metadata_set_text(&(*gguf)->metadata, "tokenizer.ggml.pre", pre, err) : 0;
 }

@@ -2,7 +2,7 @@
 #ifndef TP_MODEL_TO_GGUF_H
 #define TP_MODEL_TO_GGUF_H
 
-#include "tensor/model.h"
+#include "model/checkpoint.h"
 
 #define TP_LLM_FILE_TYPE_KEY "general.file_type"
 #define TP_LLM_QUANTIZATION_VERSION_KEY "general.quantization_version"
@@ -13,9 +13,8 @@ enum {
 
 /* A GGUF is returned as it is. A legacy ggml file or a Hugging Face model becomes a lazy model that llama.cpp
  * can run: matrices keep their types where GGUF has them, and the tensors that tp_llm_is_matrix() leaves out
- * are F32. `pre` names the pre-tokenizer, and may be NULL. */
-int tp_llm_to_gguf(tp_arena *arena, tp_model *source, const char *pre, const tp_context *context,
-                   tp_model **gguf, tp_error *err);
+ * are F32. */
+int tp_checkpoint_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err);
 
 /* Whether llama.cpp can use this tensor in any type. Norms, biases, routers and the like must stay. */
 bool tp_llm_is_matrix(const tp_tensor *tensor);

@@ -8,13 +8,14 @@
 
 static int load_config(tp_hf_mapping *mapping, tp_error *err)
 {
-    TP_TRY(tp_model_side_file(mapping->source, "config.json", &mapping->config_path, err));
+    TP_TRY(tp_checkpoint_read_config(mapping->checkpoint, err));
+    mapping->config = mapping->checkpoint->config;
+    mapping->config_path = mapping->checkpoint->config_path;
     if (!mapping->config_path)
         return tp_fail_input(err,
                              "%s: config.json is missing, so the architecture is unknown; put it beside "
                              "the weights",
                              mapping->source->location);
-    TP_TRY(tp_json_load(mapping->arena, mapping->config_path, &mapping->config, err));
     if (!tp_json_text(tp_json_get(mapping->config, "model_type")))
         return tp_fail_input(err, "%s: there is no model_type, so the architecture is unknown",
                              mapping->config_path);

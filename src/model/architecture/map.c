@@ -6,10 +6,18 @@
 #include "model/architecture/mapping.h"
 #include "model/tokenizer/tokenizer.h"
 
-bool tp_hf_is_known(tp_model *source)
+static tp_hf_mapping mapping_of(tp_checkpoint *checkpoint, tp_arena *arena)
+{
+    return (tp_hf_mapping){.arena = arena,
+                           .context = checkpoint->context,
+                           .checkpoint = checkpoint,
+                           .source = checkpoint->stored};
+}
+
+bool tp_hf_is_known(tp_checkpoint *checkpoint)
 {
     tp_arena scratch = {0};
-    tp_hf_mapping mapping = {.arena = &scratch, .source = source};
+    tp_hf_mapping mapping = mapping_of(checkpoint, &scratch);
     tp_error ignored;
     bool known = tp_hf_find_architecture(&mapping, &ignored) == 0;
     tp_arena_free(&scratch);
@@ -32,10 +40,9 @@ static int map_model(tp_hf_mapping *mapping, tp_error *err)
     return tp_hf_drop_tied_output(mapping, err);
 }
 
-int tp_hf_map_tensors(tp_arena *arena, tp_model *source, const tp_context *context, tp_model **gguf,
-                      tp_error *err)
+int tp_hf_map_tensors(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
 {
-    tp_hf_mapping mapping = {.arena = arena, .context = context, .source = source};
+    tp_hf_mapping mapping = mapping_of(checkpoint, checkpoint->arena);
     TP_TRY(map_model(&mapping, err));
     *gguf = mapping.gguf;
     return 0;
@@ -78,25 +85,23 @@ static int add_name(tp_model *gguf, bool strips_like_phi3, tp_error *err)
     return name ? tp_metadata_set_text(&gguf->metadata, "general.name", name, err) : tp_fail_memory(err);
 }
 
-int tp_hf_to_gguf(tp_arena *arena, tp_model *source, const tp_hf_options *options, const tp_context *context,
-                  tp_model **gguf, tp_error *err)
+int tp_hf_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
 {
-    tp_hf_mapping mapping = {.arena = arena, .context = context, .source = source};
-    const char *pre = options ? options->pre : NULL;
-    if (pre)
-        TP_TRY(tp_tokenizer_check_pre(pre, err));
+    tp_hf_mapping mapping = mapping_of(checkpoint, checkpoint->arena);
+    if (checkpoint->pre)
+        TP_TRY(tp_tokenizer_check_pre(checkpoint->pre, err));
     TP_TRY(map_model(&mapping, err));
 
     *gguf = mapping.gguf;
     const tp_tensor *embedding = tp_model_find(*gguf, "token_embd.weight");
     if (!embedding)
-        return tp_fail_input(err, "%s: the token embedding is missing", source->location);
+        return tp_fail_input(err, "%s: the token embedding is missing", checkpoint->stored->location);
     tp_tokenizer_run run = {.source = *gguf,
                             .config = mapping.config,
                             .rows = embedding->shape.dims[0],
-                            .pre = pre,
-                            .context = context};
-    tp_metadata tokenizer = {.arena = arena};
+                            .pre = checkpoint->pre,
+                            .context = checkpoint->context};
+    tp_metadata tokenizer = {.arena = checkpoint->arena};
     TP_TRY(tp_tokenizer_to_gguf(&run, &tokenizer, err));
     TP_TRY(add_name(*gguf, run.strips_like_phi3, err));
     return tp_metadata_merge(&(*gguf)->metadata, &tokenizer, err);

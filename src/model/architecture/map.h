@@ -3,24 +3,18 @@
 #ifndef TP_MODEL_ARCHITECTURE_MAP_H
 #define TP_MODEL_ARCHITECTURE_MAP_H
 
-#include "tensor/model.h"
-
-typedef struct tp_hf_options {
-    const char *pre; /* llama.cpp's name for the pre-tokenizer; NULL: chosen from tokenizer.json */
-} tp_hf_options;
+#include "model/checkpoint.h"
 
 /* Whether the config.json beside the weights names a model type that has a recipe. Looks at no tensor. */
-bool tp_hf_is_known(tp_model *source);
+bool tp_hf_is_known(tp_checkpoint *checkpoint);
 
 /* A lazy model with GGUF's tensor names and layouts, general.architecture and the architecture's own keys.
  * Needs no tokenizer. Tensors keep their types, but for those that arithmetic changes
- * (scaled FP8, Gemma's norms) or makes (rope factors), which are F32. It must not outlive `source`. */
-int tp_hf_map_tensors(tp_arena *arena, tp_model *source, const tp_context *context, tp_model **gguf,
-                      tp_error *err);
+ * (scaled FP8, Gemma's norms) or makes (rope factors), which are F32. */
+int tp_hf_map_tensors(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err);
 
 /* The same with general.name and the tokenizer: all but general.file_type and general.quantization_version.
- * `options` may be NULL. */
-int tp_hf_to_gguf(tp_arena *arena, tp_model *source, const tp_hf_options *options, const tp_context *context,
-                  tp_model **gguf, tp_error *err);
+ */
+int tp_hf_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err);
 
 #endif

@@ -2,11 +2,13 @@
 #ifndef TP_MODEL_ARCHITECTURE_MAPPING_H
 #define TP_MODEL_ARCHITECTURE_MAPPING_H
 
+#include "model/checkpoint.h"
 #include "recipe/recipe.h"
 
 typedef struct tp_hf_mapping {
     tp_arena *arena;
     const tp_context *context;
+    tp_checkpoint *checkpoint;
     tp_model *source; /* replaced as it is prepared for the recipe */
     const char *config_path;
     const tp_json *config;
@@ -28,7 +30,7 @@ typedef int (*tp_hf_member_fn)(tp_hf_mapping *mapping, const char *name, const t
                                tp_error *err);
 int tp_hf_each_member(tp_hf_mapping *mapping, const char *setting, tp_hf_member_fn visit, tp_error *err);
 
-/* weights.c: refuses packed weights, applies FP8 scales and unwraps a multimodal model's names. */
+/* weights.c: takes the checkpoint's real values, and unwraps a multimodal model's names. */
 int tp_hf_prepare_weights(tp_hf_mapping *mapping, tp_error *err);
 /* Leaves out an output layer that only repeats the embedding that it is tied to. */
 int tp_hf_drop_tied_output(tp_hf_mapping *mapping, tp_error *err);

@@ -2,48 +2,6 @@
 #include "model/architecture/mapping.h"
 
 #include "base/checked.h"
-#include "tensor/fp8.h"
-
-#define USE_THE_ORIGINAL "start from the original F16 or BF16 checkpoint"
-
-/* Methods that store 8-bit floats, at least in some of their modes. */
-static const char *const fp8_methods[] = {"fp8", "fbgemm_fp8", "compressed-tensors", "modelopt", "quark"};
-
-/* Names that give a packed checkpoint away, whatever its config.json says. */
-static const struct {
-    const char *suffix;
-    const char *method;
-} packed_names[] = {{".qweight", "GPTQ or AWQ"},
-                    {".weight_packed", "compressed-tensors"},
-                    {".absmax", "bitsandbytes"},
-                    {".SCB", "bitsandbytes"}};
-
-static int check_method(const tp_hf_mapping *mapping, const tp_json *quantization, tp_error *err)
-{
-    const char *method = tp_json_text(tp_json_get(quantization, "quant_method"));
-    for (size_t i = 0; method && i < TP_COUNT_OF(fp8_methods); i++)
-        if (tp_same_name(method, fp8_methods[i]))
-            return 0;
-    return method ? tp_fail(err, TP_ERR_UNSUPPORTED,
-                            "%s: the checkpoint is already quantized with %s "
-                            "(quantization_config); " USE_THE_ORIGINAL,
-                            mapping->config_path, method)
-                  : 0;
-}
-
-static int check_not_packed(const tp_tensor *tensor, tp_error *err)
-{
-    for (size_t i = 0; i < TP_COUNT_OF(packed_names); i++)
-        if (tp_ends_with(tensor->name, packed_names[i].suffix))
-            return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
-                                  "the checkpoint is already quantized with %s; " USE_THE_ORIGINAL,
-                                  packed_names[i].method);
-    if (tp_type_is_integer(tensor->type) && tp_ends_with(tensor->name, ".weight"))
-        return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
-                              "the checkpoint is already quantized to %s; " USE_THE_ORIGINAL,
-                              tp_type_name(tensor->type));
-    return 0;
-}
 
 /* Takes `wrapper` out of every name that holds it. */
 static int unwrap(tp_hf_mapping *mapping, const char *wrapper, tp_error *err)
@@ -65,12 +23,9 @@ static int unwrap(tp_hf_mapping *mapping, const char *wrapper, tp_error *err)
 
 int tp_hf_prepare_weights(tp_hf_mapping *mapping, tp_error *err)
 {
-    const tp_json *quantization = tp_json_get(mapping->config, "quantization_config");
     const char *wrapper = tp_json_text(tp_hf_setting(mapping, "unwrap"));
-    TP_TRY(check_method(mapping, quantization, err));
-    for (size_t i = 0; i < mapping->source->tensors.count; i++)
-        TP_TRY(check_not_packed(mapping->source->tensors.items[i], err));
-    TP_TRY(tp_model_apply_fp8_scales(mapping->arena, mapping->source, &mapping->source, err));
+    TP_TRY(tp_checkpoint_require_values(mapping->checkpoint, err));
+    mapping->source = mapping->checkpoint->values;
     return wrapper ? unwrap(mapping, wrapper, err) : 0;
 }
 

@@ -84,7 +84,8 @@ static int open_network(tp_quantize_job *job, tp_model *source, tp_error *err)
     tp_network *network = &job->network;
     tp_model *gguf;
     job->source = source;
-    TP_TRY(tp_llm_to_gguf(job->arena, source, options->pre, job->context, &gguf, err));
+    tp_checkpoint checkpoint = {job->arena, job->context, source, .pre = options->pre};
+    TP_TRY(tp_checkpoint_to_gguf(&checkpoint, &gguf, err));
     if (tp_string_is(tp_value_string(tp_metadata_find(&gguf->metadata, "general.type")), "imatrix"))
         return tp_fail_input(err, "%s: an importance matrix, not a model; give it with --imatrix",
                              source->location);

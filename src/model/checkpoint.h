@@ -1,0 +1,35 @@
+/* A source as real values. convert, quantize and compare all read a model through this stage:
+ *
+ *   stored   what the files hold
+ *   values   what they mean, under the same names: tp_checkpoint_read_values()
+ *   GGUF     those values in an architecture's names and layouts: model/to_gguf.h */
+#ifndef TP_MODEL_CHECKPOINT_H
+#define TP_MODEL_CHECKPOINT_H
+
+#include "tensor/model.h"
+
+/* The job sets the fields down to the options. Every model that the stage makes is lazy, and in `arena`. */
+typedef struct tp_checkpoint {
+    tp_arena *arena;
+    const tp_context *context;
+    tp_model *stored; /* as tp_model_load() gave it */
+
+    const char *pre;        /* llama.cpp's name for the pre-tokenizer; NULL: as the tokenizer's files say */
+    bool keeps_graph_codes; /* the integers of an ONNX or TFLite graph stay beside their scales */
+
+    tp_model *values;        /* `stored` itself if no step had work to do */
+    bool dequantized;        /* scales were applied, so a quantization_config no longer holds */
+    const tp_json *config;   /* config.json, or NULL if there is none */
+    const char *config_path; /* NULL likewise */
+} tp_checkpoint;
+
+/* Sets `config` and `config_path`. A job that needs no config is not stopped by a damaged one. */
+int tp_checkpoint_read_config(tp_checkpoint *checkpoint, tp_error *err);
+
+/* Sets `values` and `dequantized`. Weights that are packed in a way that no step reads stay as they are. */
+int tp_checkpoint_read_values(tp_checkpoint *checkpoint, tp_error *err);
+
+/* The same for a job that needs every weight as a real number, and refuses such packed ones. */
+int tp_checkpoint_require_values(tp_checkpoint *checkpoint, tp_error *err);
+
+#endif
