@@ -41,7 +41,7 @@ typedef enum tp_log_level {
     TP_LOG_INFO,
 } tp_log_level;
 
-/* How a job runs. Callbacks may be NULL, and may be called from any thread, but never two at once. */
+/* How a job runs. Callbacks may be NULL. A job calls them from any of its threads, but never two at once. */
 typedef struct tp_context {
     unsigned threads; /* 0: every core */
     bool no_sync;     /* do not wait for outputs to reach the disk */

@@ -1,16 +1,13 @@
 #include "base/context.h"
 
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/checked.h"
 #include "base/cpu.h"
+#include "base/job_lock.h"
 #include "base/limits.h"
 #include "base/text.h"
-
-/* Keeps the promise that no two callbacks run at once. */
-static pthread_mutex_t callback_lock = PTHREAD_MUTEX_INITIALIZER;
 
 const char *tp_version(void)
 {
@@ -39,9 +36,9 @@ void tp_log(const tp_context *context, tp_log_level level, const char *format, .
     va_end(args);
     tp_escape_for_terminal(tp_string_of(raw), escaped, sizeof escaped);
 
-    pthread_mutex_lock(&callback_lock);
+    pthread_mutex_t *lock = tp_job_lock();
     context->log(context->user, level, escaped);
-    pthread_mutex_unlock(&callback_lock);
+    tp_job_unlock(lock);
 }
 
 int tp_mismatch(const tp_context *context, tp_error *err, const char *format, ...)
@@ -62,10 +59,10 @@ int tp_progress_advance(tp_progress *progress, uint64_t bytes, tp_error *err)
     const tp_context *context = progress->context;
     if (!context || !context->progress)
         return 0;
-    pthread_mutex_lock(&callback_lock);
+    pthread_mutex_t *lock = tp_job_lock();
     progress->done += bytes;
     bool go_on = context->progress(context->user, progress->stage, progress->done, progress->total);
-    pthread_mutex_unlock(&callback_lock);
+    tp_job_unlock(lock);
     return go_on ? 0 : tp_fail(err, TP_ERR_CANCELLED, "interrupted");
 }
 

@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/checked.h"
 
@@ -13,6 +15,7 @@ enum {
     FIRST_WINDOW_BYTES = 16 << 10, /* of an index, whose end is not known */
     GLANCE_BYTES = 8 << 10,
     LONGEST_STEP_BYTES = 128 << 10, /* between the short reads of a transpose */
+    WAIT_NANOSECONDS = 100000000,
 };
 
 typedef struct remote_file {
@@ -63,6 +66,8 @@ struct tp_fetcher {
     uint64_t clock;
     range last_miss;
     const tp_error *failure; /* the first, which ends all reading */
+    tp_error cancelled;
+    char warning[1024]; /* the latest, until a reader passes it on */
 };
 
 static block *find_block(tp_fetcher *fetcher, const remote_file *file, uint64_t offset)
@@ -132,20 +137,37 @@ static void order_ahead(tp_fetcher *fetcher, const block *current, tp_extent who
     }
 }
 
+/* Only a job's own threads call back, so a reader that waits does it for the connections. */
+static void wait_for_change(tp_fetcher *fetcher)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += WAIT_NANOSECONDS;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    if (pthread_cond_timedwait(&fetcher->changed, &fetcher->lock, &until) == 0 || fetcher->failure)
+        return;
+    if (*fetcher->warning)
+        tp_warn(&fetcher->caller, "%s", fetcher->warning);
+    *fetcher->warning = '\0';
+    if (tp_check_cancelled(&fetcher->caller, &fetcher->cancelled) < 0)
+        fetcher->failure = &fetcher->cancelled;
+}
+
 /* Waits for the block that holds the start of `read`, and counts as its reader. NULL after a failure. */
 static block *hold_block(tp_fetcher *fetcher, range read, tp_extent whole)
 {
     block *b = NULL;
     while (!fetcher->failure && !(b = find_block(fetcher, read.file, read.start)) &&
            !(b = order_missing(fetcher, read, whole)))
-        pthread_cond_wait(&fetcher->changed, &fetcher->lock);
+        wait_for_change(fetcher);
     if (!b)
         return NULL;
     b->readers++;
     if (b->in_sequence)
         order_ahead(fetcher, b, whole);
     while (!fetcher->failure && b->state != READY)
-        pthread_cond_wait(&fetcher->changed, &fetcher->lock);
+        wait_for_change(fetcher);
     b->used_at = ++fetcher->clock;
     return fetcher->failure ? NULL : b;
 }
@@ -258,19 +280,19 @@ int tp_fetcher_start(tp_fetcher *fetcher, tp_fetch_fn fetch, void *user, tp_erro
     return fetcher->started ? 0 : tp_fail(err, TP_ERR_IO, "the system refuses to start a thread");
 }
 
-static void pass_log(void *user, tp_log_level level, const char *message)
+static void keep_warning(void *user, tp_log_level level, const char *message)
 {
-    const tp_context *caller = &((tp_fetcher *)user)->caller;
-    if (caller->log)
-        caller->log(caller->user, level, message);
+    (void)level;
+    tp_fetcher *fetcher = user;
+    pthread_mutex_lock(&fetcher->lock);
+    (void)snprintf(fetcher->warning, sizeof fetcher->warning, "%s", message);
+    pthread_mutex_unlock(&fetcher->lock);
 }
 
-static bool pass_progress(void *user, const char *stage, uint64_t done, uint64_t total)
+static bool is_open(void *user, const char *stage, uint64_t done, uint64_t total)
 {
-    tp_fetcher *fetcher = user;
-    const tp_context *caller = &fetcher->caller;
-    return !atomic_load(&fetcher->closing) &&
-           (!caller->progress || caller->progress(caller->user, stage, done, total));
+    (void)stage, (void)done, (void)total;
+    return !atomic_load(&((tp_fetcher *)user)->closing);
 }
 
 int tp_fetcher_new(tp_arena *arena, const tp_context *context, tp_fetcher **result, tp_error *err)
@@ -280,7 +302,7 @@ int tp_fetcher_new(tp_arena *arena, const tp_context *context, tp_fetcher **resu
         return tp_fail_memory(err);
     fetcher->arena = arena;
     fetcher->caller = *tp_context_or_default(context);
-    fetcher->own = (tp_context){.log = pass_log, .progress = pass_progress, .user = fetcher};
+    fetcher->own = (tp_context){.log = keep_warning, .progress = is_open, .user = fetcher};
     return 0;
 }
 

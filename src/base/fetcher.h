@@ -24,7 +24,7 @@ typedef int (*tp_fetch_fn)(void *user, const tp_fetch_request *request, tp_error
 
 int tp_fetcher_new(tp_arena *arena, const tp_context *context, tp_fetcher **fetcher, tp_error *err);
 
-/* The context to fetch in: the caller's, which also cancels once the arena is being freed. */
+/* The context for the connections to fetch in. It cancels once the arena is being freed. */
 const tp_context *tp_fetcher_context(const tp_fetcher *fetcher);
 
 /* Comes before any read. All that `fetch` uses must be in the arena by now, so that it outlives the threads.

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/checked.h"
+#include "base/job_lock.h"
 #include "base/memory.h"
 
 enum {
@@ -38,6 +39,7 @@ typedef struct task_queue {
     tp_task_fn task;
     void *job;
     uint64_t count;
+    pthread_mutex_t *lock;
     atomic_uint_fast64_t next;
     atomic_bool stopped;
 } task_queue;
@@ -55,6 +57,7 @@ static void *run_tasks(void *argument)
 {
     runner *self = argument;
     task_queue *queue = self->queue;
+    tp_job_join(queue->lock);
     while (!atomic_load(&queue->stopped)) {
         uint64_t index = atomic_fetch_add(&queue->next, 1);
         if (index >= queue->count)
@@ -87,11 +90,12 @@ static unsigned start_threads(runner *runners, unsigned count)
 
 int tp_parallel_for(const tp_context *context, uint64_t count, tp_task_fn task, void *job, tp_error *err)
 {
-    task_queue queue = {.task = task, .job = job, .count = count};
     unsigned wanted = (unsigned)tp_max(1, tp_min(tp_context_threads(context), count));
     runner *runners = tp_calloc(wanted, sizeof *runners);
     if (!runners)
         return tp_fail_memory(err);
+    pthread_mutex_t own = PTHREAD_MUTEX_INITIALIZER, *outer = tp_job_join(NULL);
+    task_queue queue = {.task = task, .job = job, .count = count, .lock = outer ? outer : &own};
     for (unsigned i = 0; i < wanted; i++) {
         runners[i].queue = &queue;
         runners[i].worker.index = i;
@@ -105,6 +109,7 @@ int tp_parallel_for(const tp_context *context, uint64_t count, tp_task_fn task, 
         if (runners[i].status < 0 && (first->status >= 0 || runners[i].failed_index < first->failed_index))
             first = &runners[i];
     }
+    tp_job_join(outer);
     int status = first->status;
     if (status < 0)
         *err = first->err;
