@@ -36,7 +36,6 @@ include(cmake/Kernels.cmake)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|kernel/families)/")
 
-tp_generate_list(format_list.h "^const tp_format (tp_format_[a-z0-9_]+) =" src/format/*/*.c)
 tp_embed_files(embedded_source recipes/*.json src/*.html src/*.css src/*.js)
 
 # One set of objects serves the static library, the shared one and the program.

@@ -5,15 +5,15 @@
 #include "base/checked.h"
 #include "base/path.h"
 
-#define TP_LIST_ENTRY(symbol) extern const tp_format symbol;
-#include "format_list.h"
-#undef TP_LIST_ENTRY
+extern const tp_format tp_format_ggml, tp_format_ggmf, tp_format_ggjt, tp_format_gguf, tp_format_hdf5,
+    tp_format_mindspore, tp_format_npy, tp_format_npz, tp_format_onnx, tp_format_safetensors,
+    tp_format_tf_checkpoint, tp_format_savedmodel, tp_format_circle, tp_format_tflite, tp_format_torch;
 
 const tp_format *const tp_formats[] = {
-#define TP_LIST_ENTRY(symbol) &(symbol),
-#include "format_list.h"
-#undef TP_LIST_ENTRY
-    NULL};
+    &tp_format_ggml,   &tp_format_ggmf,        &tp_format_ggjt,          &tp_format_gguf,
+    &tp_format_hdf5,   &tp_format_mindspore,   &tp_format_npy,           &tp_format_npz,
+    &tp_format_onnx,   &tp_format_safetensors, &tp_format_tf_checkpoint, &tp_format_savedmodel,
+    &tp_format_circle, &tp_format_tflite,      &tp_format_torch,         NULL};
 
 static bool has_extension(const tp_format *format, const char *extension)
 {
