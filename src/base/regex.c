@@ -15,7 +15,8 @@ static void release(void *object)
     pcre2_code_free(regex->code);
 }
 
-int tp_regex_compile(tp_arena *arena, const char *pattern, tp_regex **regex, tp_error *err)
+int tp_regex_compile(tp_arena *arena, const char *pattern, tp_regex_case letters, tp_regex **regex,
+                     tp_error *err)
 {
     tp_regex *made = TP_NEW(arena, tp_regex);
     if (!made)
@@ -24,7 +25,8 @@ int tp_regex_compile(tp_arena *arena, const char *pattern, tp_regex **regex, tp_
 
     int cause;
     PCRE2_SIZE offset;
-    made->code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, 0, &cause, &offset, NULL);
+    uint32_t options = letters == TP_REGEX_CASELESS ? PCRE2_CASELESS : 0;
+    made->code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, options, &cause, &offset, NULL);
     if (!made->code) {
         PCRE2_UCHAR reason[256];
         pcre2_get_error_message(cause, reason, sizeof reason);

@@ -112,7 +112,7 @@ int tp_source_refuse_impostor(const tp_source *source, tp_error *err)
     if (source->size == 0)
         return tp_fail_input(err, "%s: the file is empty", source->name);
     TP_TRY(tp_source_read(source, 0, head, tp_min(source->size, sizeof head - 1), err));
-    const char *text = head + tp_bom_size(head, sizeof head);
+    const char *text = head + tp_bom_of(head, sizeof head).size;
     text += strspn(text, " \t\r\n");
     if (tp_starts_with(text, "version http") && strstr(text, "oid "))
         return tp_fail_input(err, "%s: this is a Git LFS pointer, not the file itself; run 'git lfs pull'",

@@ -93,6 +93,19 @@ bool tp_utf8_valid(tp_string text)
     return true;
 }
 
+tp_bom tp_bom_of(const char *text, size_t size)
+{
+    static const tp_bom marks[] = {{"\xEF\xBB\xBF", 3, "UTF-8"},
+                                   {"\xFF\xFE\0\0", 4, "UTF-32LE"},
+                                   {"\0\0\xFE\xFF", 4, "UTF-32BE"},
+                                   {"\xFF\xFE", 2, "UTF-16LE"},
+                                   {"\xFE\xFF", 2, "UTF-16BE"}};
+    for (size_t i = 0; i < TP_COUNT_OF(marks); i++)
+        if (size >= marks[i].size && memcmp(text, marks[i].bytes, marks[i].size) == 0)
+            return marks[i];
+    return (tp_bom){"", 0, "UTF-8"};
+}
+
 static bool steers_terminal(uint32_t c)
 {
     return c < 0x20 || (c >= 0x7F && c < 0xA0) || (c >= 0x2028 && c <= 0x202E) ||

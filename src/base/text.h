@@ -85,10 +85,13 @@ void tp_suggest(tp_suggestion *suggestion, const char *candidate);
 /* "; did you mean 'BEST'?", or nothing. */
 tp_label tp_suggestion_text(const tp_suggestion *suggestion);
 
-/* The bytes of a UTF-8 byte order mark at the start of the text: 3 or 0. */
-static inline size_t tp_bom_size(const char *text, size_t size)
-{
-    return size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-}
+/* A byte order mark. Where there is none, the size is 0 and the encoding UTF-8. */
+typedef struct tp_bom {
+    const char *bytes;
+    size_t size;
+    const char *encoding; /* as iconv names it */
+} tp_bom;
+
+tp_bom tp_bom_of(const char *text, size_t size);
 
 #endif

@@ -1,5 +1,4 @@
-/* Reading JSON as Python writes it and as editors save it: NaN and Infinity, NULs in keys, integers of any
- * length, a byte order mark, UTF-16. */
+/* Reading JSON as Python writes it: NaN and Infinity, NULs in keys, integers of any length. */
 #ifndef TP_CODEC_JSON_H
 #define TP_CODEC_JSON_H
 

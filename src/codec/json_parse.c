@@ -2,8 +2,8 @@
 
 #include "base/buffer.h"
 #include "base/limits.h"
-#include "base/source.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 typedef struct parser {
     tp_arena *arena;
@@ -207,71 +207,26 @@ static int parse_value(parser *p, tp_json *value, unsigned depth)
     return 0;
 }
 
-static uint32_t utf16_unit(const char *text, bool big_endian)
-{
-    return (uint32_t)(uint8_t)text[big_endian] | (uint32_t)(uint8_t)text[!big_endian] << 8;
-}
-
-/* PowerShell and Notepad save UTF-16. JSON starts with ASCII, so a zero byte tells it even without a mark. */
-static int transcode_utf16(tp_arena *arena, char **text, size_t *size, tp_error *err)
-{
-    const char *in = *text;
-    bool big_endian = *size >= 2 && (tp_starts_with(in, "\xFE\xFF") || (!in[0] && in[1]));
-    bool little_endian = *size >= 2 && (tp_starts_with(in, "\xFF\xFE") || (in[0] && !in[1]));
-    if (!big_endian && !little_endian)
-        return 0;
-    char *out = tp_arena_alloc(arena, *size / 2 * 3 + 1, 1);
-    if (!out)
-        return tp_fail_memory(err);
-    size_t length = 0;
-    for (size_t at = 0; at + 2 <= *size; at += 2) {
-        uint32_t unit = utf16_unit(in + at, big_endian);
-        if (at + 4 <= *size && is_surrogate_pair(unit, utf16_unit(in + at + 2, big_endian))) {
-            at += 2;
-            unit = join_surrogates(unit, utf16_unit(in + at, big_endian));
-        }
-        length += tp_utf8_encode(unit, out + length);
-    }
-    *text = out;
-    *size = length;
-    return 0;
-}
-
 int tp_json_parse(tp_arena *arena, char *text, size_t size, const tp_json **root, tp_error *err)
 {
     if (size > TP_MAX_TEXT_BYTES)
         return tp_fail(err, TP_ERR_UNSUPPORTED, "the JSON is over the limit of %s",
                        tp_size_text(TP_MAX_TEXT_BYTES).text);
-    TP_TRY(transcode_utf16(arena, &text, &size, err));
     tp_json *value = TP_NEW(arena, tp_json);
     if (!value)
         return tp_fail_memory(err);
     parser p = {.arena = arena, .at = text, .end = text + size, .line_start = text, .line = 1, .err = err};
-    take(&p, "\xEF\xBB\xBF");
     int status = parse_value(&p, value, 0);
     tp_buffer_free(&p.pending);
     *root = value;
     return status == 0 && p.at != p.end ? fail(&p, "the end of the text") : status;
 }
 
-static int load_text(tp_arena *arena, tp_arena *file, const char *path, char **text, size_t *size,
-                     tp_error *err)
-{
-    const tp_source *source;
-    TP_TRY(tp_source_open(file, path, &source, err));
-    TP_TRY(tp_source_refuse_impostor(source, err));
-    *size = source->size;
-    return tp_source_load(arena, source, 0, source->size, text, err);
-}
-
 int tp_json_load(tp_arena *arena, const char *path, const tp_json **root, tp_error *err)
 {
-    tp_arena file = {0};
-    char *text = NULL;
-    size_t size = 0;
-    int status = load_text(arena, &file, path, &text, &size, err);
-    tp_arena_free(&file);
-    if (status == 0)
-        status = tp_json_parse(arena, text, size, root, err);
+    char *text;
+    TP_TRY(tp_text_load(arena, path, &text, err));
+    int status =
+        *text ? tp_json_parse(arena, text, strlen(text), root, err) : tp_fail_input(err, "the file is empty");
     return tp_error_at(err, status, "%s", path);
 }

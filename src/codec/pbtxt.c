@@ -256,7 +256,7 @@ int tp_pbtxt_parse(tp_arena *arena, tp_string text, const tp_schema *schema, tp_
 {
     parser p = {.arena = arena, .unknown = unknown};
     tp_pbtxt_lexer_init(&p.lexer, text, err);
-    if (tp_bom_size(text.data, text.size))
+    if (tp_bom_of(text.data, text.size).size)
         return tp_pbtxt_fail(&p.lexer, "protobuf refuses a byte-order mark; save the file without one");
     *message = tp_message_new(arena, schema);
     int status = *message ? parse_fields(&p, *message, 0, 0) : tp_fail_memory(err);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/path.h"
+#include "base/text_file.h"
 #include "codec/pbtxt.h"
 #include "package/adapt.h"
 #include "package/commands.h"
@@ -94,16 +95,13 @@ static const tp_endpoint *find_scores(const tp_endpoints *outputs)
 }
 
 /* Triton would take a byte-order mark and carriage returns for parts of the labels. */
-static int tidy_lines(tp_arena *arena, tp_string *text, int64_t *count, tp_error *err)
+static int load_labels(tp_arena *arena, const char *path, tp_string *text, int64_t *count, tp_error *err)
 {
+    char *rest;
+    TP_TRY(tp_text_load(arena, path, &rest, err));
     tp_buffer lines = {0};
-    for (size_t at = tp_bom_size(text->data, text->size); at < text->size; ++*count) {
-        const char *end = memchr(text->data + at, '\n', text->size - at);
-        size_t length = end ? (size_t)(end - text->data) - at : text->size - at;
-        tp_buffer_add(&lines, text->data + at, length - (length && text->data[at + length - 1] == '\r'));
-        tp_buffer_add_text(&lines, "\n");
-        at += length + 1;
-    }
+    for (const char *line; (line = tp_text_take_line(&rest)); ++*count)
+        tp_buffer_printf(&lines, "%s\n", line);
     return tp_keep_text(arena, &lines, text, err);
 }
 
@@ -119,8 +117,7 @@ static int add_given_labels(packaging *p, const char *option, tp_error *err)
         return tp_fail_input(err, "--labels: the model has several outputs; write --labels OUTPUT=FILE");
     tp_label_file file = {.output = output->port.name};
     int64_t count = 0, classes = output->port.rank ? output->port.dims[output->port.rank - 1].size : -1;
-    TP_TRY(read_whole(p->arena, is_named ? equals + 1 : option, &file.text, err));
-    TP_TRY(tidy_lines(p->arena, &file.text, &count, err));
+    TP_TRY(load_labels(p->arena, is_named ? equals + 1 : option, &file.text, &count, err));
     if (classes > 0 && classes != count)
         tp_note(p->job->remarks, "there are %" PRId64 " labels, but '%s' has %" PRId64 " columns", count,
                 file.output.data, classes);

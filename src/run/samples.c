@@ -200,7 +200,7 @@ static int detect_format(tp_arena *arena, const char *path, tp_sample_format *fo
     TP_TRY(tp_source_read(source, 0, head, size, err));
     if (size)
         TP_TRY(tp_source_refuse_impostor(source, err));
-    *format = memchr(head, 0, size) ? TP_SAMPLES_DETECT : TP_SAMPLES_LIST;
+    *format = tp_bom_of(head, size).size || !memchr(head, 0, size) ? TP_SAMPLES_LIST : TP_SAMPLES_DETECT;
     return 0;
 }
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/path.h"
+#include "base/text_file.h"
 #include "kernel/kernels.h"
 
 typedef struct sample_file {
@@ -85,15 +86,10 @@ static int add_line(tp_arena *arena, tp_samples *samples, sample_files *all, cha
 
 int tp_samples_open_list(tp_arena *arena, tp_samples *samples, tp_error *err)
 {
-    const tp_source *source;
-    char *text, *rest;
+    char *rest;
     sample_files all = {0};
-    TP_TRY(tp_source_open(arena, samples->name, &source, err));
-    TP_TRY(tp_source_load(arena, source, 0, source->size, &text, err));
-    if (strlen(text) != source->size)
-        return tp_fail_input(err, "a list of files must be UTF-8 text");
-    text += tp_bom_size(text, source->size);
-    for (char *line = strtok_r(text, "\r\n", &rest); line; line = strtok_r(NULL, "\r\n", &rest)) {
+    TP_TRY(tp_text_load(arena, samples->name, &rest, err));
+    for (char *line; (line = tp_text_take_line(&rest));) {
         line += strspn(line, " \t");
         for (size_t size = strlen(line); size && strchr(" \t", line[size - 1]);)
             line[--size] = '\0';

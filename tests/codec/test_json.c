@@ -20,7 +20,7 @@ static void it_reads_what_model_files_hold(void **state)
 {
     (void)state;
     static const char text[] =
-        "\xEF\xBB\xBF{\"a\\u0000b\": NaN, \"long\": 1000000000000000019884624838656,\r\n"
+        "{\"a\\u0000b\": NaN, \"long\": 1000000000000000019884624838656,\r\n"
         "\"s\": \"\\ud83d\\ude00\\u00E9\\n\", \"n\": 1, \"n\": 4.096e3, \"none\": null}";
     tp_arena arena = {0};
     const tp_json *root = parse(&arena, text, sizeof text - 1);

@@ -63,7 +63,7 @@ def write(form, folder, samples):
             for name, content in files.items():
                 (folder / name).write_bytes(content)
             lines.append(" ".join(files) + " \r\n")
-        path.write_text("".join(lines), encoding="utf-8-sig")
+        path.write_text("".join(lines), encoding="utf-16" if form == "filelist" else "utf-8-sig")
     return path
 
 

@@ -1,6 +1,7 @@
 #include "format/savedmodel/savedmodel.h"
 
 #include "base/path.h"
+#include "base/text_file.h"
 #include "codec/pbtxt.h"
 
 static bool is_text(const tp_source *source)
@@ -22,10 +23,8 @@ static int parse(tp_arena *arena, const tp_source *source, tp_message **root, tp
     if (!is_text(source))
         return tp_message_parse(arena, source, (tp_pb_span){0, source->size}, tp_tf_model_schema, root, err);
     char *text;
-    TP_TRY(tp_source_load(arena, source, 0, source->size, &text, err));
-    size_t mark = tp_bom_size(text, source->size);
-    return tp_pbtxt_parse(arena, (tp_string){text + mark, source->size - mark}, tp_tf_model_schema,
-                          TP_PBTXT_KEEP_UNKNOWN, root, err);
+    TP_TRY(tp_text_read(arena, source, &text, err));
+    return tp_pbtxt_parse(arena, tp_string_of(text), tp_tf_model_schema, TP_PBTXT_KEEP_UNKNOWN, root, err);
 }
 
 static bool restores_variables(const tp_message *root)

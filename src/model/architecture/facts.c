@@ -15,7 +15,7 @@ static int detect(tp_hf_mapping *mapping, const char *name, const tp_json *patte
 {
     tp_regex *regex;
     bool found = false;
-    TP_TRY(tp_regex_compile(mapping->arena, tp_json_string(pattern).data, &regex, err));
+    TP_TRY(tp_regex_compile(mapping->arena, tp_json_string(pattern).data, TP_REGEX_CASED, &regex, err));
     for (size_t i = 0; i < mapping->source->tensors.count && !found; i++)
         found = tp_regex_search(regex, mapping->source->tensors.items[i]->name);
     return set_number(mapping, name, found, err);

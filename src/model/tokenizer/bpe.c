@@ -3,6 +3,7 @@
 #include "model/tokenizer/vocabulary.h"
 
 #include "base/checked.h"
+#include "base/text_file.h"
 
 /* The score of a token that no merge makes. */
 static const float UNREACHABLE = -1e9F;
@@ -112,21 +113,21 @@ int tp_read_byte_level(tp_vocabulary *vocabulary, tp_error *err)
 int tp_read_byte_level_files(tp_vocabulary *vocabulary, const char *vocab_json, tp_error *err)
 {
     const tp_json *tokens;
-    tp_string rest, line;
+    char *rest, *line;
     tp_buffer *text;
     merge_texts texts = {0};
     vocabulary->path = vocab_json;
     TP_TRY(tp_json_load(vocabulary->scratch, vocab_json, &tokens, err));
     TP_TRY(tp_vocabulary_put_all(vocabulary, tokens, err));
     TP_TRY(tp_vocabulary_load_text(vocabulary, "merges.txt", &rest, err));
-    if (!rest.size)
+    if (!*rest)
         return tp_fail_input(err, "%s: the merges.txt that goes with it is missing or empty", vocab_json);
     TP_TRY(new_buffer(vocabulary->scratch, &text, err));
-    for (size_t number = 1; tp_take_line(&rest, &line); number++) {
+    for (size_t number = 1; (line = tp_text_take_line(&rest)); number++) {
         merge pair;
-        if (line.size == 0 || (number == 1 && tp_starts_with(line.data, "#version")))
+        if (!*line || (number == 1 && tp_starts_with(line, "#version")))
             continue;
-        if (!split_merge(line, &pair))
+        if (!split_merge(tp_string_of(line), &pair))
             return tp_fail_input(err, "%s/merges.txt: line %zu is not a pair of tokens",
                                  vocabulary->run->source->folder, number);
         TP_TRY(add_merge(vocabulary, pair, text, &texts, err));

@@ -39,9 +39,9 @@ static int store(templates *found, tp_string name, tp_string text, tp_error *err
 
 static int store_file(templates *found, tp_string name, const char *file, tp_error *err)
 {
-    tp_string text;
+    char *text;
     TP_TRY(file ? tp_vocabulary_load_text(found->vocabulary, file, &text, err) : tp_fail_memory(err));
-    return store(found, name, text, err);
+    return store(found, name, tp_string_of(text), err);
 }
 
 static int store_folder(templates *found, tp_error *err)

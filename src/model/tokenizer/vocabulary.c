@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "base/text_file.h"
 
 static const float FILLER_SCORE = -10000;
 
@@ -111,36 +112,10 @@ int tp_vocabulary_store(tp_vocabulary *vocabulary, tp_error *err)
                            (tp_value){TP_VALUE_I32, true, rows, vocabulary->types}, err);
 }
 
-static int load_file(tp_arena *arena, const char *path, tp_string *text, tp_error *err)
-{
-    const tp_source *source;
-    char *data;
-    TP_TRY(tp_source_open(arena, path, &source, err));
-    if (source->size)
-        TP_TRY(tp_source_refuse_impostor(source, err));
-    TP_TRY(tp_source_load(arena, source, 0, source->size, &data, err));
-    size_t byte_order_mark = tp_bom_size(data, source->size);
-    *text = (tp_string){data + byte_order_mark, source->size - byte_order_mark};
-    return tp_utf8_valid(*text) ? 0 : tp_fail_input(err, "this is not UTF-8 text");
-}
-
-int tp_vocabulary_load_text(tp_vocabulary *vocabulary, const char *name, tp_string *text, tp_error *err)
+int tp_vocabulary_load_text(tp_vocabulary *vocabulary, const char *name, char **text, tp_error *err)
 {
     const char *path;
-    *text = (tp_string){0};
+    *text = "";
     TP_TRY(tp_model_side_file(vocabulary->run->source, name, &path, err));
-    int status = path ? load_file(vocabulary->scratch, path, text, err) : 0;
-    return tp_error_at(err, status, "%s", path);
-}
-
-bool tp_take_line(tp_string *rest, tp_string *line)
-{
-    if (rest->size == 0)
-        return false;
-    const char *end = memchr(rest->data, '\n', rest->size);
-    *line = (tp_string){rest->data, end ? (size_t)(end - rest->data) : rest->size};
-    size_t taken = line->size + (end != NULL);
-    *rest = (tp_string){rest->data + taken, rest->size - taken};
-    line->size -= line->size && line->data[line->size - 1] == '\r';
-    return true;
+    return path ? tp_text_load(vocabulary->scratch, path, text, err) : 0;
 }

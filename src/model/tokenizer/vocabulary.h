@@ -57,10 +57,8 @@ int tp_vocabulary_put(tp_vocabulary *vocabulary, uint64_t id, tp_string text, tp
 int tp_vocabulary_put_all(tp_vocabulary *vocabulary, const tp_json *tokens, tp_error *err);
 /* Fills the gaps, makes the texts unique, and sets the arrays of tokens, types and scores. */
 int tp_vocabulary_store(tp_vocabulary *vocabulary, tp_error *err);
-/* A file beside the weights, read into the scratch arena. `text->data` is NULL if there is none. */
-int tp_vocabulary_load_text(tp_vocabulary *vocabulary, const char *name, tp_string *text, tp_error *err);
-/* Takes the first line off `rest`, without its LF or CRLF. False at the end. */
-bool tp_take_line(tp_string *rest, tp_string *line);
+/* A file beside the weights, read into the scratch arena. The text is empty if there is none. */
+int tp_vocabulary_load_text(tp_vocabulary *vocabulary, const char *name, char **text, tp_error *err);
 
 /* steps.c: normalizers, pre-tokenizers and post-processors, with each Sequence flattened. */
 typedef TP_VECTOR(const tp_json *) tp_steps;

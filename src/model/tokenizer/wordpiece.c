@@ -1,6 +1,8 @@
 /* BERT's vocabularies. They mark the pieces that continue a word; llama.cpp marks those that start one. */
 #include "model/tokenizer/vocabulary.h"
 
+#include "base/text_file.h"
+
 static void warn_if_cased(const tp_vocabulary *vocabulary, bool lowercases, const tp_json *strips_accents)
 {
     if (!lowercases || !tp_json_bool(strips_accents, true))
@@ -23,12 +25,12 @@ int tp_read_wordpiece(tp_vocabulary *vocabulary, tp_error *err)
 
 int tp_read_wordpiece_file(tp_vocabulary *vocabulary, const char *vocab_txt, tp_error *err)
 {
-    tp_string rest, line;
+    char *rest;
     vocabulary->kind = TP_VOCABULARY_WORDPIECE;
     vocabulary->path = vocab_txt;
     TP_TRY(tp_vocabulary_load_text(vocabulary, "vocab.txt", &rest, err));
-    while (tp_take_line(&rest, &line))
-        TP_TRY(tp_vocabulary_put(vocabulary, vocabulary->size, line, TP_TOKEN_NORMAL, err));
+    for (const char *line; (line = tp_text_take_line(&rest));)
+        TP_TRY(tp_vocabulary_put(vocabulary, vocabulary->size, tp_string_of(line), TP_TOKEN_NORMAL, err));
     warn_if_cased(vocabulary, tp_json_bool(tp_json_get(vocabulary->settings, "do_lower_case"), true),
                   tp_json_get(vocabulary->settings, "strip_accents"));
     return 0;

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/text_file.h"
 #include "format/gguf/gguf.h"
 #include "kernel/kernels.h"
 
@@ -30,23 +31,16 @@ static int add_rule(tp_arena *arena, const char *text, tp_overrides *overrides, 
     tp_type_rule rule = {.text = text};
     TP_TRY(tp_type_parse(equals + 1, &rule.type, err));
     TP_TRY(check_type(rule.type, err));
-    const char *caseless = tp_arena_printf(arena, "(?i)%.*s", (int)(equals - text), text);
-    /* First as it was typed, for an error to quote. */
-    TP_TRY(caseless ? tp_regex_compile(arena, caseless + strlen("(?i)"), &rule.pattern, err)
-                    : tp_fail_memory(err));
-    TP_TRY(tp_regex_compile(arena, caseless, &rule.pattern, err));
+    const char *pattern = tp_arena_copy(arena, text, (size_t)(equals - text));
+    TP_TRY(pattern ? tp_regex_compile(arena, pattern, TP_REGEX_CASELESS, &rule.pattern, err)
+                   : tp_fail_memory(err));
     return TP_PUSH(arena, &overrides->rules, err, rule);
 }
 
 static int add_rules_of_file(tp_arena *arena, const char *path, tp_overrides *overrides, tp_error *err)
 {
-    const tp_source *source;
     char *text, *rest;
-    TP_TRY(tp_source_open(arena, path, &source, err));
-    TP_TRY(tp_source_load(arena, source, 0, source->size, &text, err));
-    if (strlen(text) != source->size)
-        return tp_fail_input(err, "%s: not UTF-8 text", path);
-    text += tp_bom_size(text, source->size);
+    TP_TRY(tp_text_load(arena, path, &text, err));
     for (char *word = strtok_r(text, BLANKS, &rest); word; word = strtok_r(NULL, BLANKS, &rest)) {
         int status = add_rule(arena, word, overrides, err);
         TP_TRY(tp_error_at(err, status, "%s", path));

@@ -5,7 +5,7 @@ static int compile_list(tp_onnx_job *job, const char *const *texts, bool include
 {
     for (; texts && *texts; texts++) {
         tp_onnx_pattern pattern = {.text = *texts, .includes = includes};
-        TP_TRY(tp_regex_compile(job->arena, pattern.text, &pattern.regex, err));
+        TP_TRY(tp_regex_compile(job->arena, pattern.text, TP_REGEX_CASED, &pattern.regex, err));
         TP_TRY(TP_PUSH(job->arena, &job->patterns, err, pattern));
     }
     return 0;

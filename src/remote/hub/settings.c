@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/source.h"
 #include "base/text.h"
+#include "base/text_file.h"
 #include "remote/hub/repository.h"
 
 enum {
@@ -122,10 +123,8 @@ static int read_token(hub_repository *repository, const char *file)
 {
     const char *token = variable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
     if (!token && file && tp_path_exists(file)) {
-        const tp_source *source;
         char *text;
-        TP_TRY(tp_source_open(repository->arena, file, &source, repository->err));
-        TP_TRY(tp_source_load(repository->arena, source, 0, source->size, &text, repository->err));
+        TP_TRY(tp_text_load(repository->arena, file, &text, repository->err));
         token = text;
     }
     if (!token)

@@ -1,0 +1,67 @@
+#include "base/text_file.h"
+
+#include <iconv.h>
+
+#include "base/text.h"
+
+static size_t line_number(const char *text)
+{
+    size_t line = 1;
+    for (; *text; text++)
+        line += *text == '\n';
+    return line;
+}
+
+static int decode(tp_arena *arena, char *bytes, size_t size, char **text, tp_error *err)
+{
+    tp_bom mark = tp_bom_of(bytes, size);
+    size_t left = size - mark.size, room = left + left / 2; /* two bytes of UTF-16 become at most three */
+    char *in = bytes + mark.size, *out = *text = tp_arena_alloc(arena, room + 1, 1);
+    if (!out)
+        return tp_fail_memory(err);
+    iconv_t converter = iconv_open("UTF-8", mark.encoding);
+    if ((intptr_t)converter == -1)
+        return tp_fail_errno(err, "cannot decode %s", mark.encoding);
+    (void)iconv(converter, &in, &left, &out, &room);
+    iconv_close(converter);
+    if (left || strlen(*text) != (size_t)(out - *text))
+        return tp_fail_input(err,
+                             "line %zu is not %s text: the file is cut off, binary, or in another encoding; "
+                             "save it as UTF-8",
+                             line_number(*text), mark.encoding);
+    return 0;
+}
+
+int tp_text_read(tp_arena *arena, const tp_source *source, char **text, tp_error *err)
+{
+    tp_arena scratch = {0};
+    char *bytes;
+    TP_TRY(source->size ? tp_source_refuse_impostor(source, err) : 0);
+    int status = tp_source_load(&scratch, source, 0, source->size, &bytes, err);
+    if (status == 0)
+        status = decode(arena, bytes, source->size, text, err);
+    tp_arena_free(&scratch);
+    return tp_error_at(err, status, "%s", source->name);
+}
+
+int tp_text_load(tp_arena *arena, const char *path, char **text, tp_error *err)
+{
+    tp_arena file = {0};
+    const tp_source *source;
+    int status = tp_source_open(&file, path, &source, err);
+    if (status == 0)
+        status = tp_text_read(arena, source, text, err);
+    tp_arena_free(&file);
+    return status;
+}
+
+char *tp_text_take_line(char **rest)
+{
+    char *line = *rest;
+    if (!*line)
+        return NULL;
+    char *end = line + strcspn(line, "\r\n");
+    *rest = end + (tp_starts_with(end, "\r\n") ? 2 : *end != '\0');
+    *end = '\0';
+    return line;
+}
