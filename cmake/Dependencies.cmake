@@ -18,7 +18,6 @@ function(tp_optional_dependency name purpose)
 endfunction()
 
 tp_optional_dependency(CURL "Download hf: models" libcurl libcrypto)
-tp_optional_dependency(HDF5 "Read and write HDF5" hdf5)
 
 # A CBLAS is loaded when calibration first needs it: linked, it would start its threads in every command.
 option(TP_WITH_BLAS "Calibrate edge models through a CBLAS" ON)

@@ -1,28 +1,11 @@
 #include "format/hdf5/hdf5.h"
 
+#include <pthread.h>
+
 #include "base/checked.h"
-#include "format/hdf5/child.h"
+#include "format/hdf5/protocol.h"
 
 static const char signature[8] = "\211HDF\r\n\032\n";
-
-#if !TP_WITH_HDF5
-static int fail_left_out(tp_error *err)
-{
-    return tp_fail(err, TP_ERR_UNSUPPORTED, "this build has no HDF5; configure it with -DTP_WITH_HDF5=ON");
-}
-
-int tp_hdf5_serve(int socket, const void *path, tp_error *err)
-{
-    (void)socket, (void)path;
-    return fail_left_out(err);
-}
-
-int tp_hdf5_lay_out(int socket, const void *plan, tp_error *err)
-{
-    (void)socket, (void)plan;
-    return fail_left_out(err);
-}
-#endif
 
 /* A block of the user's, of 512 bytes times a power of two, may come first. An archive can hold an HDF5 file
  * at such a place by chance, so that is weaker evidence. */
@@ -39,20 +22,21 @@ static int probe(const tp_probe *probe)
 }
 
 typedef struct remote_dataset {
-    tp_hdf5_child *child;
+    tp_helper *helper;
+    pthread_mutex_t *lock; /* held from a request to its answer */
     const char *path;
 } remote_dataset;
 
 static int fetch_values(const remote_dataset *dataset, tp_hdf5_record request, void *dst, size_t size,
                         tp_error *err)
 {
-    int socket = dataset->child->socket;
+    int socket = dataset->helper->socket;
     tp_hdf5_record answer;
     TP_TRY(tp_hdf5_send(socket, request, dataset->path, (tp_string){0}, err));
     TP_TRY(tp_hdf5_receive(socket, &answer, err));
     if (answer.payload_size == size)
         return tp_hdf5_receive_bytes(socket, dst, size, err);
-    tp_hdf5_child_stop(dataset->child);
+    tp_helper_stop(dataset->helper);
     return tp_fail_input(err, "the file changed while it was being read");
 }
 
@@ -62,9 +46,9 @@ static int read_remote(const tp_tensor *tensor, uint64_t first, size_t count, vo
     (void)worker;
     const remote_dataset *dataset = tensor->state;
     tp_hdf5_record request = {.kind = TP_HDF5_VALUES, .offset = first, .count = count};
-    pthread_mutex_lock(&dataset->child->lock);
+    pthread_mutex_lock(dataset->lock);
     int status = fetch_values(dataset, request, dst, tp_type_bytes(tensor->type, count), err);
-    pthread_mutex_unlock(&dataset->child->lock);
+    pthread_mutex_unlock(dataset->lock);
     return status;
 }
 
@@ -72,28 +56,29 @@ typedef struct reading {
     const tp_read_request *request;
     tp_arena *arena;
     tp_hdf5_index *index;
-    tp_hdf5_child *child;
-    bool needs_child; /* some dataset is not plain bytes in the file */
+    tp_helper *helper;
+    pthread_mutex_t *lock;
+    bool needs_helper; /* some dataset is not plain bytes in the file */
     tp_hdf5_record record;
     const char *name;
     const char *payload;
 } reading;
 
 enum {
-    LARGEST_GRAIN = 1 << 21 /* values; beyond this, the child's cache of chunks has to do */
+    LARGEST_GRAIN = 1 << 21 /* values; beyond this, the helper's cache of chunks has to do */
 };
 
 static int make_remote(reading *job, tp_type type, const tp_shape *shape, const tp_tensor **tensor,
                        tp_error *err)
 {
     tp_tensor *made;
-    remote_dataset dataset = {job->child, job->name};
+    remote_dataset dataset = {job->helper, job->lock, job->name};
     TP_TRY(tp_tensor_new(job->arena, job->name, type, shape, &made, err));
     made->origin = job->request->source->name;
     made->read = read_remote;
     made->state = tp_arena_copy(job->arena, &dataset, sizeof dataset);
     made->grain = job->record.count <= LARGEST_GRAIN ? job->record.count : 0;
-    job->needs_child |= made->count > 0;
+    job->needs_helper |= made->count > 0;
     *tensor = made;
     return made->state ? 0 : tp_fail_memory(err);
 }
@@ -152,9 +137,9 @@ static int add_attribute(reading *job, tp_error *err)
 
 static int add_record(reading *job, tp_error *err)
 {
-    TP_TRY(tp_hdf5_receive_text(job->child->socket, job->arena, job->record.name_size, &job->name, err));
+    TP_TRY(tp_hdf5_receive_text(job->helper->socket, job->arena, job->record.name_size, &job->name, err));
     TP_TRY(
-        tp_hdf5_receive_text(job->child->socket, job->arena, job->record.payload_size, &job->payload, err));
+        tp_hdf5_receive_text(job->helper->socket, job->arena, job->record.payload_size, &job->payload, err));
     if (job->record.kind == TP_HDF5_GROUP)
         return TP_PUSH(job->arena, &job->index->groups, err, job->name);
     if (job->record.kind == TP_HDF5_DATASET)
@@ -170,21 +155,23 @@ static int read_file(const tp_read_request *request, tp_error *err)
 {
     tp_model *model = request->model;
     reading job = {.request = request, .arena = model->arena, .index = TP_NEW(model->arena, tp_hdf5_index)};
-    if (!job.index)
+    job.lock = TP_NEW(job.arena, pthread_mutex_t);
+    if (!job.index || !job.lock)
         return tp_fail_memory(err);
+    pthread_mutex_init(job.lock, NULL);
     if (model->native) /* an earlier shard's */
         *job.index = *(const tp_hdf5_index *)model->native;
     model->native = job.index;
-    TP_TRY(tp_hdf5_child_start(job.arena, tp_hdf5_serve, request->source->name, &job.child, err));
+    TP_TRY(tp_hdf5_start(job.arena, "read", request->source->name, &job.helper, err));
     for (;;) {
-        TP_TRY(tp_hdf5_receive(job.child->socket, &job.record, err));
+        TP_TRY(tp_hdf5_receive(job.helper->socket, &job.record, err));
         if (job.record.kind == TP_HDF5_END)
             break;
         TP_TRY(add_record(&job, err));
         TP_TRY(tp_check_cancelled(request->context, err));
     }
-    if (!job.needs_child)
-        tp_hdf5_child_stop(job.child);
+    if (!job.needs_helper)
+        tp_helper_stop(job.helper);
     return 0;
 }
 

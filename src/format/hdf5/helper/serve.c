@@ -1,7 +1,6 @@
 /* Reading the datasets that need the library: chunked, compressed, compact or of another byte order. */
-#include "format/hdf5/library/library.h"
+#include "format/hdf5/helper/library.h"
 
-#if TP_WITH_HDF5
 #include "base/checked.h"
 
 enum {
@@ -83,7 +82,7 @@ static hid_t select_box(const server *s, uint64_t first, uint64_t count, uint64_
 
 static int read_values(server *s, const char *path, uint64_t first, uint64_t count, tp_error *err)
 {
-    tp_hdf5_expect_progress(0);
+    tp_h5_expect_progress(0);
     TP_TRY(open_dataset(s, path, err));
     s->values.size = 0;
     char *dst = tp_buffer_extend(&s->values, tp_type_bytes(s->type, count));
@@ -91,7 +90,7 @@ static int read_values(server *s, const char *path, uint64_t first, uint64_t cou
         return tp_fail_memory(err);
     memset(dst, 0, s->values.size); /* what was never written may have no fill value */
     for (uint64_t done = 0, taken; done < count; done += taken) {
-        tp_hdf5_expect_progress(CACHE_BYTES + s->chunk_bytes + s->values.size);
+        tp_h5_expect_progress(CACHE_BYTES + s->chunk_bytes + s->values.size);
         hid_t memory = select_box(s, first + done, count - done, &taken);
         herr_t result = H5Dread(s->dataset, tp_h5_type(s->type), memory, s->space, H5P_DEFAULT,
                                 dst + tp_type_bytes(s->type, done));
@@ -102,20 +101,19 @@ static int read_values(server *s, const char *path, uint64_t first, uint64_t cou
 }
 
 /* A dataset that cannot be read does not keep the others from being read. */
-static int answer_request(int socket, server *s, tp_arena *arena, tp_error *err)
+static int answer_request(server *s, tp_arena *arena, tp_error *err)
 {
     tp_hdf5_record request;
     const char *path;
-    TP_TRY(tp_hdf5_receive(socket, &request, err));
-    TP_TRY(tp_hdf5_receive_text(socket, arena, request.name_size, &path, err));
+    TP_TRY(tp_hdf5_receive(TP_HELPER_SOCKET, &request, err));
+    TP_TRY(tp_hdf5_receive_text(TP_HELPER_SOCKET, arena, request.name_size, &path, err));
     tp_error cause;
     if (read_values(s, path, request.offset, request.count, &cause) < 0)
-        return tp_hdf5_send(socket, (tp_hdf5_record){.kind = TP_HDF5_ERROR}, NULL,
-                            tp_string_of(cause.message), err);
-    return tp_hdf5_send(socket, request, NULL, (tp_string){s->values.data, s->values.size}, err);
+        return tp_h5_send_error(&cause);
+    return tp_hdf5_send(TP_HELPER_SOCKET, request, NULL, (tp_string){s->values.data, s->values.size}, err);
 }
 
-int tp_hdf5_serve(int socket, const void *path, tp_error *err)
+int tp_h5_serve(const char *path, tp_error *err)
 {
     server s = {.file = H5Fopen(path, H5F_ACC_RDONLY, tp_h5_start())};
     TP_TRY(tp_h5_check(s.file, "the HDF5 file is truncated or damaged", err));
@@ -123,12 +121,11 @@ int tp_hdf5_serve(int socket, const void *path, tp_error *err)
     s.access = H5Pcreate(H5P_DATASET_ACCESS);
     H5Pset_elink_cb(s.access, refuse_other_file, NULL);
     H5Pset_chunk_cache(s.access, CACHE_SLOTS, CACHE_BYTES, 1);
-    int status = tp_h5_send_index(socket, s.file, s.access, err);
+    int status = tp_h5_send_index(s.file, s.access, err);
     while (status == 0) {
         tp_arena arena = {0};
-        status = answer_request(socket, &s, &arena, err);
+        status = answer_request(&s, &arena, err);
         tp_arena_free(&arena);
     }
     return status;
 }
-#endif

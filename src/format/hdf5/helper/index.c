@@ -1,7 +1,6 @@
 /* Walking a file and describing what it holds. */
-#include "format/hdf5/library/library.h"
+#include "format/hdf5/helper/library.h"
 
-#if TP_WITH_HDF5
 #include <stdio.h>
 
 #include "base/checked.h"
@@ -9,7 +8,6 @@
 #define DAMAGED "the HDF5 file is damaged"
 
 typedef struct walk {
-    int socket;
     hid_t access;
     const char *path; /* of the object at hand; "" for the root */
     tp_error *err;
@@ -18,8 +16,8 @@ typedef struct walk {
 
 static int leave_out(const walk *w, const char *name, const char *reason)
 {
-    return tp_hdf5_send(w->socket, (tp_hdf5_record){.kind = TP_HDF5_WARNING}, name, tp_string_of(reason),
-                        w->err);
+    return tp_hdf5_send(TP_HELPER_SOCKET, (tp_hdf5_record){.kind = TP_HDF5_WARNING}, name,
+                        tp_string_of(reason), w->err);
 }
 
 static int read_strings(hid_t attribute, hid_t stored, size_t count, tp_arena *arena, tp_buffer *out,
@@ -69,7 +67,8 @@ static int send_attribute(const walk *w, hid_t attribute, const char *key, tp_ar
         else if (count && tp_buffer_extend(payload, tp_type_bytes(type, record.count)))
             TP_TRY(tp_h5_check(H5Aread(attribute, tp_h5_type(type), payload->data), DAMAGED, w->err));
         TP_TRY(tp_buffer_check(payload, w->err));
-        TP_TRY(tp_hdf5_send(w->socket, record, key, (tp_string){payload->data, payload->size}, w->err));
+        TP_TRY(
+            tp_hdf5_send(TP_HELPER_SOCKET, record, key, (tp_string){payload->data, payload->size}, w->err));
     }
     H5Sclose(space);
     H5Tclose(stored);
@@ -82,7 +81,7 @@ static herr_t visit_attribute(hid_t object, const char *name, const H5A_info_t *
     walk *w = state;
     tp_arena arena = {0};
     tp_buffer payload = {0};
-    tp_hdf5_expect_progress(0);
+    tp_h5_expect_progress(0);
     const char *key = tp_arena_printf(&arena, "%s%s%s", w->path, *w->path ? "@" : "", name);
     hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
     w->status = key ? tp_h5_check(attribute, DAMAGED, w->err) : tp_fail_memory(w->err);
@@ -162,7 +161,7 @@ static int send_dataset(const walk *w, hid_t dataset)
     H5Pclose(creation);
     H5Sclose(space);
     H5Tclose(stored);
-    return tp_hdf5_send(w->socket, record, w->path, tp_string_of(problem.text), w->err);
+    return tp_hdf5_send(TP_HELPER_SOCKET, record, w->path, tp_string_of(problem.text), w->err);
 }
 
 static int send_object(walk *w, hid_t root, H5L_type_t link)
@@ -179,8 +178,8 @@ static int send_object(walk *w, hid_t root, H5L_type_t link)
     else if (kind == H5I_GROUP && link == H5L_TYPE_SOFT)
         TP_TRY(leave_out(w, w->path, "it is a second name of a group"));
     else if (kind == H5I_GROUP)
-        TP_TRY(tp_hdf5_send(w->socket, (tp_hdf5_record){.kind = TP_HDF5_GROUP}, w->path, (tp_string){0},
-                            w->err));
+        TP_TRY(tp_hdf5_send(TP_HELPER_SOCKET, (tp_hdf5_record){.kind = TP_HDF5_GROUP}, w->path,
+                            (tp_string){0}, w->err));
     if (link == H5L_TYPE_HARD)
         TP_TRY(send_attributes(w, object));
     H5Oclose(object);
@@ -193,7 +192,7 @@ static herr_t visit_link(hid_t root, const char *path, const H5L_info_t *link, v
     unsigned depth = 1;
     for (const char *c = path; *c; c++)
         depth += *c == '/';
-    tp_hdf5_expect_progress(0);
+    tp_h5_expect_progress(0);
     w->path = path;
     if (depth > TP_MAX_NESTING)
         return w->status =
@@ -202,14 +201,13 @@ static herr_t visit_link(hid_t root, const char *path, const H5L_info_t *link, v
     return w->status = tp_error_at(w->err, status, "'%s'", path);
 }
 
-int tp_h5_send_index(int socket, hid_t file, hid_t access, tp_error *err)
+int tp_h5_send_index(hid_t file, hid_t access, tp_error *err)
 {
-    walk w = {.socket = socket, .access = access, .path = "", .err = err};
+    walk w = {.access = access, .path = "", .err = err};
     hid_t root = H5Gopen2(file, "/", H5P_DEFAULT);
     TP_TRY(tp_h5_check(root, DAMAGED, err));
     TP_TRY(send_attributes(&w, root));
     herr_t result = H5Lvisit(root, H5_INDEX_NAME, H5_ITER_INC, visit_link, &w);
     TP_TRY(w.status < 0 ? w.status : tp_h5_check(result, DAMAGED, err));
-    return tp_hdf5_send(socket, (tp_hdf5_record){.kind = TP_HDF5_END}, NULL, (tp_string){0}, err);
+    return tp_hdf5_send(TP_HELPER_SOCKET, (tp_hdf5_record){.kind = TP_HDF5_END}, NULL, (tp_string){0}, err);
 }
-#endif

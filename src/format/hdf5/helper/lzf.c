@@ -1,8 +1,6 @@
 /* The filter behind h5py's compression="lzf", which libhdf5 itself lacks. */
 #include "codec/lzf.h"
-#include "format/hdf5/library/library.h"
-
-#if TP_WITH_HDF5
+#include "format/hdf5/helper/library.h"
 
 enum {
     LZF_FILTER = 32000,
@@ -33,4 +31,3 @@ void tp_h5_register_lzf(void)
                                 .name = "lzf",
                                 .filter = filter});
 }
-#endif

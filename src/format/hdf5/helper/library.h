@@ -1,12 +1,21 @@
-/* The files of this folder run in the child, and are the only ones that call libhdf5. The child ends with its
- * first failure or soon after, so error paths close nothing. */
-#ifndef TP_FORMAT_HDF5_LIBRARY_LIBRARY_H
-#define TP_FORMAT_HDF5_LIBRARY_LIBRARY_H
+/* The files of this folder make the program tensorpress-hdf5, and are the only ones that call libhdf5. It
+ * ends with its first failure or soon after, so error paths close nothing. */
+#ifndef TP_FORMAT_HDF5_HELPER_LIBRARY_H
+#define TP_FORMAT_HDF5_HELPER_LIBRARY_H
 
-#include "format/hdf5/child.h"
-
-#if TP_WITH_HDF5
 #include <hdf5.h>
+
+#include "format/hdf5/protocol.h"
+#include "tensor/model.h"
+
+/* The two jobs. */
+int tp_h5_serve(const char *path, tp_error *err);
+int tp_h5_lay_out(const char *path, tp_error *err);
+
+/* The program is ended if it now computes for much longer than `bytes` of data can need. */
+void tp_h5_expect_progress(uint64_t bytes);
+
+int tp_h5_send_error(const tp_error *cause);
 
 /* Silences the library, keeps it from loading plug-ins, and returns the settings for opening a file. */
 hid_t tp_h5_start(void);
@@ -29,7 +38,6 @@ tp_type tp_h5_type_of_value(tp_value_type type);
 void tp_h5_register_lzf(void);
 
 /* Sends a record for every group, dataset and attribute. */
-int tp_h5_send_index(int socket, hid_t file, hid_t access, tp_error *err);
+int tp_h5_send_index(hid_t file, hid_t access, tp_error *err);
 
-#endif
 #endif

@@ -1,6 +1,5 @@
-#include "format/hdf5/library/library.h"
+#include "format/hdf5/helper/library.h"
 
-#if TP_WITH_HDF5
 #include <stdio.h>
 
 hid_t tp_h5_start(void)
@@ -38,6 +37,13 @@ int tp_h5_check(int64_t result, const char *what, tp_error *err)
                              "save it without",
                              what, H5_VERS_MAJOR, H5_VERS_MINOR, cause.text);
     return tp_fail_input(err, "%s: %s", what, cause.text);
+}
+
+int tp_h5_send_error(const tp_error *cause)
+{
+    tp_error lost;
+    tp_hdf5_record record = {.kind = TP_HDF5_ERROR, .type = (uint64_t)-cause->status};
+    return tp_hdf5_send(TP_HELPER_SOCKET, record, NULL, tp_string_of(cause->message), &lost);
 }
 
 static hid_t make_half(size_t mantissa_bits)
@@ -144,4 +150,3 @@ tp_type tp_h5_type_of_value(tp_value_type type)
         [TP_VALUE_F64] = TP_TYPE_F64, [TP_VALUE_BOOL] = TP_TYPE_BOOL, [TP_VALUE_STRING] = TP_TYPE_STRING};
     return types[type];
 }
-#endif
