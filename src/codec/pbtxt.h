@@ -17,7 +17,4 @@ int tp_pbtxt_parse(tp_arena *arena, tp_string text, const tp_schema *schema, tp_
 /* Appends the text of a tree that tp_pbtxt_parse() made, edited or not. Comments are gone. */
 int tp_pbtxt_print(tp_buffer *buffer, const tp_message *message, tp_error *err);
 
-/* Appends a string in quotes. Valid UTF-8 stays as it is. */
-void tp_pbtxt_add_quoted(tp_buffer *buffer, tp_string text);
-
 #endif

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "codec/pbtxt_token.h"
 
 static const char *enum_name(const tp_enum_value *values, int64_t number)
 {

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "codec/pbtxt.h"
 
 static const char escape_letters[] = "abfnrtv\\?'\"";
 static const char escape_meanings[] = "\a\b\f\n\r\t\v\\?'\"";

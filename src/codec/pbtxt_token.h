@@ -32,4 +32,7 @@ tp_string tp_pbtxt_word(tp_pbtxt_lexer *lexer);
 /* Takes adjacent quoted strings, and appends what they mean. */
 int tp_pbtxt_string(tp_pbtxt_lexer *lexer, tp_buffer *value);
 
+/* Appends a string in quotes. Valid UTF-8 stays as it is. */
+void tp_pbtxt_add_quoted(tp_buffer *buffer, tp_string text);
+
 #endif

@@ -1,6 +1,7 @@
 #include "package/config.h"
 
 #include "codec/pbtxt.h"
+#include "codec/pbtxt_token.h"
 
 enum {
     DEFAULT_BATCH = 64

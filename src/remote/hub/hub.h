@@ -4,14 +4,7 @@
 
 #include "base/context.h"
 #include "remote/files.h"
-
-#define TP_HUB_PREFIX "hf:"
-
-typedef enum tp_hub_access {
-    TP_HUB_DOWNLOAD, /* all that the model needs goes into the Hugging Face cache */
-    TP_HUB_STREAM,   /* only the small files do; weights that are not there yet stay on the server */
-    TP_HUB_PEEK, /* the same without the tokenizer and its like, but downloading where ranges cannot serve */
-} tp_hub_access;
+#include "remote/hub/access.h"
 
 /* Gives the model's folder or file in the cache, and the files that only seem to be there, or NULL. */
 int tp_hub_open(tp_arena *arena, const char *location, tp_hub_access access, const tp_context *context,

@@ -5,8 +5,9 @@
 #include "base/context.h"
 #include "base/fetcher.h"
 #include "base/map.h"
+#include "remote/files.h"
 #include "remote/http.h"
-#include "remote/hub/hub.h"
+#include "remote/hub/access.h"
 
 enum {
     HUB_SHA1_DIGITS = 40,  /* a commit, or a file kept in Git */
@@ -70,7 +71,7 @@ const char *hub_cached_commit(const hub_repository *repository);
 int hub_list_snapshot(hub_repository *repository);
 void hub_record_revision(const hub_repository *repository);
 
-/* remote.c */
+/* requests.c */
 /* Asks the hub for the revision's commit and files. `impatient` gives up at the first failure. */
 int hub_list_remote(hub_repository *repository, bool impatient);
 /* Asks for a hash and size that the list left out. */
