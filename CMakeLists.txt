@@ -34,7 +34,7 @@ include(cmake/Generate.cmake)
 include(cmake/Kernels.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|kernel/families)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|format/hdf5/helper|kernel/families)/")
 
 tp_embed_files(embedded_source recipes/*.json src/*.html src/*.css src/*.js)
 
@@ -58,6 +58,7 @@ target_link_libraries(tensorpress_program PRIVATE tensorpress_dependencies)
 add_executable(tensorpress $<TARGET_OBJECTS:tensorpress_program>)
 target_link_libraries(tensorpress PRIVATE tensorpress_library)
 
+include(cmake/Helpers.cmake)
 add_subdirectory(plugins/tensorflow)
 
 include(cmake/SharedLibrary.cmake)

@@ -95,7 +95,7 @@ def test_cancelling(examples, tmp_path):
 
 
 @pytest.mark.parametrize("static", [False, True])
-def test_pkg_config(libraries, static, tmp_path):
+def test_pkg_config(prefix, libraries, static, tmp_path):
     ask = ["pkg-config", "--cflags", "--libs", *["--static"] * static, libraries / "pkgconfig/tensorpress.pc"]
     flags = run_tool(ask).stdout.replace(
         "-ltensorpress", "-l:libtensorpress.a" if static else "-ltensorpress"
@@ -104,6 +104,18 @@ def test_pkg_config(libraries, static, tmp_path):
     run_tool(["cc", ROOT / "examples/write_model.c", *flags.split(), *sanitizer_flags(), "-o", program])
     run_tool([program, tmp_path / "m.npz"], env={} if static else {"LD_LIBRARY_PATH": libraries})
     assert np.load(tmp_path / "m.npz")["bias"].tolist() == [0.5, -0.5]
+    near = {"PATH": prefix / "bin"} if static else {"PATH": "", "LD_LIBRARY_PATH": libraries}
+    run_tool([program, tmp_path / "m.h5"], env=near)
+    run("compare", tmp_path / "m.npz", tmp_path / "m.h5")
+
+
+def test_the_helper_is_found_from_a_moved_prefix(prefix, examples, tmp_path):
+    run_tool([examples / "write_model", tmp_path / "m.h5"])
+    assert "weight" in run_tool([prefix / "bin/tensorpress", "inspect", tmp_path / "m.h5"]).stdout
+
+
+def test_the_library_never_forks(libraries):
+    assert not re.search(r"\bU v?fork\b", run_tool(["nm", "-D", libraries / "libtensorpress.so"]).stdout)
 
 
 def test_llama_quantize_by_its_own_name(prefix, tmp_path):

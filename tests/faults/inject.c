@@ -29,10 +29,9 @@ static bool fails(fault_kind kind, int error)
     return true;
 }
 
-/* The process that reads HDF5 ends without freeing anything, so only the run's first process is counted. */
 static void *counted(void *block, long change)
 {
-    if (block && getpid() == getpgrp())
+    if (block)
         atomic_fetch_add(&plan->live_blocks, change);
     return block;
 }
