@@ -2,13 +2,12 @@
 
 #include <pthread.h>
 
-#include "kernel/scalar.h"
-
 /* The files of families/, and what each is handed. */
 #define FAMILIES(X, level)                                    \
     X(rows, level, tp_kernels *, kernels)                     \
     X(block_encoders, level, tp_encode_fn *, kernels->encode) \
     X(channels, level, tp_kernels *, kernels)                 \
+    X(matrix, level, tp_kernels *, kernels)                   \
     X(statistics, level, tp_kernels *, kernels)
 
 #define DECLARE(name, level, type, table) void tp_add_##name##_##level(type);

@@ -9,6 +9,8 @@
 #include "base/cpu.h"
 #include "kernel/channels.h"
 #include "kernel/encode.h"
+#include "kernel/matrix.h"
+#include "kernel/rounder.h"
 #include "kernel/statistics.h"
 #include "tensorpress/type.h"
 
@@ -46,9 +48,22 @@ typedef struct tp_kernels {
     /* Moves finite values that F16 would turn into infinity or zero to the nearest that it holds, and tells
      * whether any was too large. `count` is a multiple of TP_STRIP_WIDTH. */
     bool (*clamp_to_half)(float *values, size_t count);
+
+    void (*multiply)(const tp_product *product); /* takes 180 kB of stack */
+
+    /* The steps of tp_cholesky(). The first makes a small block its own factor R, or returns false. The
+     * second solves R^T y = x in place, for an x [size, columns] with the block's stride. */
+    bool (*factor_block)(float *block, size_t stride, size_t size);
+    void (*solve_block)(const float *block, size_t stride, size_t size, float *x, size_t columns);
+
+    tp_rounder rounders[TP_TYPE_COUNT];
 } tp_kernels;
 
 void tp_kernels_init(tp_kernels *kernels, tp_cpu_level level);
+
+/* Parts of that: the kernels of rare types, which are plain loops at every level. */
+void tp_kernels_add_scalar_casts(tp_kernels *kernels);
+void tp_kernels_add_legacy_decoders(tp_kernels *kernels);
 
 /* The table for tp_cpu_choose(), built on first use. */
 const tp_kernels *tp_kernels_get(void);

@@ -7,8 +7,8 @@
 #include <math.h>
 
 #include "kernel/half.h"
+#include "kernel/kernels.h"
 #include "kernel/repack.h"
-#include "kernel/scalar.h"
 
 enum {
     LENGTH = 32

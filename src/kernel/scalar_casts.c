@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "kernel/half.h"
-#include "kernel/scalar.h"
+#include "kernel/kernels.h"
 
 #define DEFINE_DECODE(name, element)                                            \
     static void decode_##name(const void *src, float *dst, size_t count)        \

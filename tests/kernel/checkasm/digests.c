@@ -49,4 +49,5 @@ void print_digests(void)
     for (tp_type type = TP_TYPE_NONE; type < TP_TYPE_COUNT; type++)
         if (best->decode[type])
             print_decoded(best, type);
+    print_matrix_digest();
 }

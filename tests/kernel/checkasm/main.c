@@ -41,6 +41,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(check_strip_encoders),
         cmocka_unit_test(check_strip_error_budgets),
         cmocka_unit_test(check_clamp_to_half),
+        cmocka_unit_test(check_products),
+        cmocka_unit_test(check_cholesky),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -42,6 +42,14 @@ static void call_reduction(const tp_kernels *kernels, unsigned which, const floa
         kernels->max_magnitude(values, COUNT);
 }
 
+/* Each value takes SIDE multiply-adds. */
+static void call_product(const tp_kernels *kernels, unsigned which, const float *weights)
+{
+    (void)weights;
+    kernels->multiply(&(tp_product){
+        SIDE, SIDE, SIDE, {values, SIDE, which}, {importance, SIDE, false}, .c = decoded, .c_stride = SIDE});
+}
+
 static double now(void)
 {
     struct timespec time;
@@ -104,4 +112,6 @@ void run_benchmarks(const char *filter)
     report(filter, "squared", "error", call_reduction, 0, NULL);
     report(filter, "squared", "error", call_reduction, 0, importance);
     report(filter, "max", "magnitude", call_reduction, 1, NULL);
+    report(filter, "product", "of depth 128", call_product, 0, NULL);
+    report(filter, "product", "of a transpose", call_product, 1, NULL);
 }
