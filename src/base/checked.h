@@ -3,6 +3,7 @@
 #define TP_BASE_CHECKED_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define TP_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -42,6 +43,20 @@ static inline uint64_t tp_divide_up(uint64_t value, uint64_t divisor)
 static inline uint64_t tp_round_up(uint64_t value, uint64_t multiple)
 {
     return tp_divide_up(value, multiple) * multiple;
+}
+
+/* The last of `count` ascending starts that is at or before `position`, or else the first. */
+static inline size_t tp_find_segment(const uint64_t *starts, size_t count, uint64_t position)
+{
+    size_t low = 0, high = count;
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+        if (starts[middle] <= position)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 #endif

@@ -2,7 +2,8 @@
 #ifndef TP_PACKAGE_CONFIG_H
 #define TP_PACKAGE_CONFIG_H
 
-#include "package/interface.h"
+#include "format/onnx/graph.h"
+#include "package/result.h"
 
 #define TP_CONFIG_FILE "config.pbtxt"
 #define TP_MODEL_FILE "model.onnx"
@@ -41,11 +42,6 @@ int tp_config_load(tp_arena *arena, const char *folder, tp_message **config, tp_
 
 /* The name of the model's file in each version's folder. */
 const char *tp_config_model_file(const tp_message *config);
-
-/* Chooses how to batch and what to list, says why, and gives the text. */
-int tp_config_compose(tp_arena *arena, const char *name, const tp_interface *interface,
-                      const tp_package_options *options, tp_remarks *remarks, tp_string *result,
-                      tp_error *err);
 
 /* Gives each -1 of a whole shape a size that a model is likely to accept. */
 void tp_config_choose_sample(int64_t *dims, size_t rank, tp_type type);

@@ -1,7 +1,8 @@
-#include "package/config.h"
+#include "package/config_compose.h"
 
 #include "codec/pbtxt.h"
 #include "codec/pbtxt_token.h"
+#include "package/config.h"
 
 enum {
     DEFAULT_BATCH = 64

@@ -9,6 +9,7 @@
 #include "codec/pbtxt.h"
 #include "package/adapt.h"
 #include "package/commands.h"
+#include "package/config_compose.h"
 #include "package/delivery.h"
 #include "package/repository.h"
 #include "package/rules.h"
@@ -225,7 +226,7 @@ static int add_quantized(const packaging *p, const char *path, tp_error *err)
             tp_plural(p->quantizer.changed), p->quantizer.label,
             tp_size_text(tp_onnx_file_bytes(p->adapted.onnx)).text,
             tp_size_text(tp_outputs_bytes(writer->outputs) - before).text);
-    return tp_packs_write(&p->quantizer.packs, writer, err);
+    return 0;
 }
 
 static int add_model_files(const packaging *p, tp_error *err)

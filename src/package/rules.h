@@ -3,6 +3,7 @@
 #define TP_PACKAGE_RULES_H
 
 #include "package/config.h"
+#include "package/interface.h"
 
 typedef struct tp_inspection {
     tp_arena *arena;

@@ -41,26 +41,15 @@ static int read_part(const concat *c, size_t part, uint64_t first, size_t count,
     return 0;
 }
 
-/* The last part whose segment starts at or before `position` of the period. */
-static size_t part_at(const concat *c, uint64_t position)
-{
-    size_t low = 0, high = c->count;
-    while (high - low > 1) {
-        size_t middle = low + (high - low) / 2;
-        *(c->starts[middle] <= position ? &low : &high) = middle;
-    }
-    return low;
-}
-
 static int read_concat(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
                        tp_error *err)
 {
     const concat *c = tensor->state;
     uint64_t period = c->starts[c->count], last = first + count - 1;
     bool wraps = first / period != last / period;
-    size_t end = wraps ? c->count : part_at(c, last % period) + 1;
+    size_t end = wraps ? c->count : tp_find_segment(c->starts, c->count, last % period) + 1;
     unsigned depth = worker->depth;
-    for (size_t part = wraps ? 0 : part_at(c, first % period); part < end; part++) {
+    for (size_t part = wraps ? 0 : tp_find_segment(c->starts, c->count, first % period); part < end; part++) {
         TP_TRY(read_part(c, part, first, count, dst, worker, err));
         worker->depth = depth;
     }

@@ -1,16 +1,7 @@
 #include "tensor/fp8.h"
 
 #include "base/checked.h"
-
-/* A weight is a stack of matrices, each covered by a grid of blocks that share a scale. The last block of a
- * row or a column may be short. */
-typedef struct scaled_weight {
-    const tp_tensor *weight;
-    const tp_tensor *scale;
-    uint64_t rows, columns;
-    uint64_t block_rows, block_columns;
-    uint64_t grid_rows, grid_columns;
-} scaled_weight;
+#include "tensor/scaled.h"
 
 /* Despite its name, weight_scale_inv multiplies too: it is the inverse of what the weight was scaled by. */
 static const char *const scale_suffixes[] = {"_scale", "_scale_inv"};
@@ -26,44 +17,6 @@ static bool is_fp8(tp_type type)
            type == TP_TYPE_F8_E5M2FNUZ;
 }
 
-/* The index of the first scale of a row, where rows count on through the stack. */
-static uint64_t first_scale_of(const scaled_weight *layout, uint64_t row)
-{
-    return (row / layout->rows * layout->grid_rows + row % layout->rows / layout->block_rows) *
-           layout->grid_columns;
-}
-
-static void multiply(float *values, size_t count, float scale)
-{
-    for (size_t i = 0; i < count; i++)
-        values[i] *= scale;
-}
-
-static int read_scaled(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
-                       tp_error *err)
-{
-    const scaled_weight *layout = tensor->state;
-    uint64_t begin = first_scale_of(layout, first / layout->columns);
-    uint64_t end = first_scale_of(layout, (first + count - 1) / layout->columns) + layout->grid_columns;
-    float *values = dst, *scales = tp_worker_scratch(worker, (end - begin) * sizeof(float));
-    if (!scales)
-        return tp_fail_memory(err);
-    TP_TRY(tp_tensor_read_floats(layout->scale, begin, end - begin, scales, worker, err));
-    TP_TRY(tp_tensor_read_floats(layout->weight, first, count, values, worker, err));
-    for (size_t done = 0; done < count;) {
-        uint64_t row = (first + done) / layout->columns, column = (first + done) % layout->columns;
-        const float *scale = scales + (first_scale_of(layout, row) - begin) + column / layout->block_columns;
-        size_t row_end = tp_min(count, done + (layout->columns - column));
-        for (size_t run = layout->block_columns - column % layout->block_columns; done < row_end;
-             run = layout->block_columns) {
-            run = tp_min(run, row_end - done);
-            multiply(values + done, run, *scale++);
-            done += run;
-        }
-    }
-    return 0;
-}
-
 /* The length of each of `blocks` blocks along a dimension, or 0 if they cannot cover it. */
 static uint64_t block_length(uint64_t length, uint64_t blocks, const tp_json *stated)
 {
@@ -76,47 +29,39 @@ static uint64_t block_length(uint64_t length, uint64_t blocks, const tp_json *st
 }
 
 /* The scale's dimensions line up with the weight's from the outermost on; those that it lacks are 1. */
-static bool fit_layout(scaled_weight *layout, const tp_json *block_size)
+static bool fit_group(tp_scaled *scaled, const tp_json *block_size)
 {
-    const tp_shape *weight = &layout->weight->shape, *scale = &layout->scale->shape;
-    if (layout->scale->count == 1) {
-        layout->rows = layout->block_rows = layout->grid_rows = layout->grid_columns = 1;
-        layout->columns = layout->block_columns = layout->weight->count;
+    const tp_shape *weight = &scaled->codes->shape, *scale = &scaled->scales->shape;
+    if (scaled->scales->count == 1)
         return true;
-    }
     if (weight->rank < 2 || scale->rank > weight->rank || scale->rank + 2 < weight->rank)
         return false;
     unsigned stacked = weight->rank - 2;
-    if (memcmp(weight->dims, scale->dims, stacked * sizeof(uint64_t)) != 0)
-        return false;
-    layout->rows = weight->dims[stacked];
-    layout->columns = weight->dims[stacked + 1];
-    layout->grid_rows = scale->rank > stacked ? scale->dims[stacked] : 1;
-    layout->grid_columns = scale->rank > stacked + 1 ? scale->dims[stacked + 1] : 1;
-    layout->block_rows = block_length(layout->rows, layout->grid_rows, tp_json_at(block_size, 0));
-    layout->block_columns = block_length(layout->columns, layout->grid_columns, tp_json_at(block_size, 1));
-    return layout->block_rows && layout->block_columns;
+    bool fits = memcmp(weight->dims, scale->dims, stacked * sizeof(uint64_t)) == 0;
+    for (unsigned i = 0; i < stacked; i++)
+        scaled->group.dims[i] = 1;
+    for (unsigned i = stacked; i < weight->rank; i++) {
+        uint64_t blocks = i < scale->rank ? scale->dims[i] : 1;
+        scaled->group.dims[i] = block_length(weight->dims[i], blocks, tp_json_at(block_size, i - stacked));
+        fits &= scaled->group.dims[i] != 0;
+    }
+    return fits;
 }
 
 static int scale_weight(tp_arena *arena, const tp_tensor *weight, const tp_tensor *scale,
                         const tp_json *block_size, const tp_tensor **tensor, tp_error *err)
 {
-    scaled_weight layout = {.weight = weight, .scale = scale};
+    tp_scaled scaled = {.codes = weight, .scales = scale, .group = weight->shape};
     if (!tp_type_is_float(scale->type))
         return tp_tensor_fail(scale, err, TP_ERR_UNSUPPORTED, "scales of type %s are not supported",
                               tp_type_name(scale->type));
-    if (!fit_layout(&layout, block_size))
+    if (!fit_group(&scaled, block_size))
         return tp_tensor_fail(scale, err, TP_ERR_INPUT,
                               "scales of shape %s do not fit a weight of shape %s; check weight_block_size "
                               "in config.json",
                               tp_shape_text(&scale->shape).text, tp_shape_text(&weight->shape).text);
-    tp_tensor *made;
     TP_TRY(tp_tensor_check_decodable(scale, err));
-    TP_TRY(tp_tensor_derive(arena, weight, TP_TYPE_F32, &weight->shape, &made, err));
-    made->read = read_scaled;
-    made->state = tp_arena_copy(arena, &layout, sizeof layout);
-    *tensor = made;
-    return made->state ? 0 : tp_fail_memory(err);
+    return tp_tensor_scaled(arena, &scaled, tensor, err);
 }
 
 /* Gives each FP8 weight's scale, by the weight's index, and notes the names of the scales. */

@@ -2,15 +2,28 @@
 
 #include "base/crc.h"
 #include "base/map.h"
+#include "tensor/encoder.h"
 #include "tensor/tiles.h"
 
-/* The entries that read one input form a chain. */
+/* The entries that read one input, or that one encoder fills, form a chain. */
+typedef struct chains {
+    TP_VECTOR(size_t) heads;
+    tp_map index; /* from the address of what they share to its place in `heads` */
+} chains;
+
+typedef struct encoder_task {
+    size_t head;
+    uint64_t first; /* channel */
+} encoder_task;
+
 typedef struct stream_job {
+    tp_arena *arena;
     const tp_stream_entry *entries;
-    const tp_tensor **inputs;
-    size_t input_count;
-    size_t *first_entry; /* for each input */
-    size_t *next_entry;  /* for each entry; SIZE_MAX ends the chain */
+    size_t *next_entry; /* for each entry; SIZE_MAX ends the chain */
+    chains plain, encoded;
+    TP_VECTOR(const tp_tensor *) inputs; /* of each plain chain */
+    TP_VECTOR(encoder_task) tasks;
+    tp_progress progress; /* of those tasks */
 } stream_job;
 
 int tp_stream_add(tp_stream *stream, tp_stream_entry entry, tp_error *err)
@@ -22,29 +35,34 @@ int tp_stream_add(tp_stream *stream, tp_stream_entry entry, tp_error *err)
     return TP_PUSH(stream->arena, &stream->entries, err, entry);
 }
 
-static int write_tile(const tp_stream_entry *entry, const tp_tile *tile, tp_worker *worker, tp_error *err)
+static int write_bytes(const tp_stream_entry *entry, uint64_t start, const void *data, size_t size,
+                       tp_error *err)
 {
-    const tp_tensor *tensor = entry->tensor;
-    uint64_t start = tp_type_bytes(tensor->type, tile->first),
-             size = tp_type_bytes(tensor->type, tile->count);
-    const void *data;
-    TP_TRY(
-        tp_tensor_blame(tensor, tp_tensor_borrow(tensor, tile->first, tile->count, &data, worker, err), err));
     if (entry->crc) {
-        uint32_t share = tp_crc32_shift(tp_crc32(0, data, size), tensor->bytes - start - size);
+        uint32_t share = tp_crc32_shift(tp_crc32(0, data, size), entry->tensor->bytes - start - size);
         __atomic_fetch_xor(entry->crc, share, __ATOMIC_RELAXED);
     }
     return tp_output_write(entry->output, entry->offset + start, data, size, err);
 }
 
+static int write_tile(const tp_stream_entry *entry, const tp_tile *tile, tp_worker *worker, tp_error *err)
+{
+    const tp_tensor *tensor = entry->tensor;
+    const void *data;
+    TP_TRY(
+        tp_tensor_blame(tensor, tp_tensor_borrow(tensor, tile->first, tile->count, &data, worker, err), err));
+    return write_bytes(entry, tp_type_bytes(tensor->type, tile->first), data,
+                       tp_type_bytes(tensor->type, tile->count), err);
+}
+
 static int visit_tile(void *context, const tp_tile *tile, tp_worker *worker, tp_error *err)
 {
     const stream_job *job = context;
-    size_t at = job->first_entry[tile->item];
+    size_t at = job->plain.heads.items[tile->item];
     if (job->next_entry[at] == SIZE_MAX)
         return write_tile(&job->entries[at], tile, worker, err);
 
-    tp_held_tile held = {job->inputs[tile->item], tile->first, tile->count, NULL};
+    tp_held_tile held = {job->inputs.items[tile->item], tile->first, tile->count, NULL};
     int status = tp_tensor_borrow(held.tensor, held.first, held.count, &held.data, worker, err);
     TP_TRY(tp_tensor_blame(held.tensor, status, err));
     worker->held = &held;
@@ -56,35 +74,75 @@ static int visit_tile(void *context, const tp_tile *tile, tp_worker *worker, tp_
     return status;
 }
 
-static int group_by_input(tp_arena *arena, stream_job *job, size_t count, tp_error *err)
+static int run_encoder_task(void *context, uint64_t index, tp_worker *worker, tp_error *err)
 {
-    job->inputs = TP_NEW_ARRAY(arena, const tp_tensor *, count);
-    job->first_entry = TP_NEW_ARRAY(arena, size_t, count);
-    job->next_entry = TP_NEW_ARRAY(arena, size_t, count);
-    if (!job->inputs || !job->first_entry || !job->next_entry)
-        return tp_fail_memory(err);
-    tp_map seen = {0};
-    for (size_t i = 0; i < count; i++) {
-        size_t group = job->input_count;
-        const tp_tensor *tensor = job->entries[i].tensor;
-        job->inputs[group] = tensor->input ? tensor->input : tensor;
-        tp_string address = {(const char *)&job->inputs[group], sizeof(const tp_tensor *)};
-        bool known = tp_map_find(&seen, address, &group);
-        if (!known)
-            TP_TRY(tp_map_put(arena, &seen, address, job->input_count++, err));
-        job->next_entry[i] = known ? job->first_entry[group] : SIZE_MAX;
-        job->first_entry[group] = i;
+    stream_job *job = context;
+    encoder_task task = job->tasks.items[index];
+    const tp_encoder *encoder = tp_encoder_output_of(job->entries[task.head].tensor)->encoder;
+    tp_encoded_tile tile;
+    TP_TRY(tp_encoder_run(encoder, task.first, &tile, worker, err));
+    for (size_t at = task.head; at != SIZE_MAX; at = job->next_entry[at]) {
+        tp_byte_runs runs = tp_encoded_runs(&tile, job->entries[at].tensor);
+        for (uint64_t i = 0; i < runs.count; i++)
+            TP_TRY(write_bytes(&job->entries[at], runs.offset + i * runs.stride, runs.data + i * runs.size,
+                               runs.size, err));
     }
+    return tp_progress_advance(&job->progress, encoder->input->bytes / encoder->channels * tile.count, err);
+}
+
+static int plan_encoder_tasks(stream_job *job, size_t head, tp_error *err)
+{
+    const tp_encoder *encoder = tp_encoder_output_of(job->entries[head].tensor)->encoder;
+    for (uint64_t first = 0; first < encoder->channels; first += encoder->tile_channels)
+        TP_TRY(TP_PUSH(job->arena, &job->tasks, err, (encoder_task){head, first}));
+    job->progress.total += encoder->input->bytes / encoder->channels * encoder->channels;
     return 0;
+}
+
+/* Puts an entry at the head of its chain. */
+static int add_to_chain(stream_job *job, size_t entry, tp_error *err)
+{
+    const tp_tensor *tensor = job->entries[entry].tensor;
+    const tp_encoder_output *output = tp_encoder_output_of(tensor);
+    const tp_tensor *const *input = tensor->input ? &tensor->input : &job->entries[entry].tensor;
+    tp_string address = {output ? (const char *)&output->encoder : (const char *)input, sizeof(void *)};
+    chains *all = output ? &job->encoded : &job->plain;
+    size_t chain = all->heads.count;
+    if (!tp_map_find(&all->index, address, &chain)) {
+        TP_TRY(tp_map_put(job->arena, &all->index, address, chain, err));
+        TP_TRY(TP_PUSH(job->arena, &all->heads, err, SIZE_MAX));
+        if (!output)
+            TP_TRY(TP_PUSH(job->arena, &job->inputs, err, *input));
+    }
+    job->next_entry[entry] = all->heads.items[chain];
+    all->heads.items[chain] = entry;
+    return 0;
+}
+
+static int run_job(stream_job *job, size_t count, const tp_context *context, tp_error *err)
+{
+    job->next_entry = TP_NEW_ARRAY(job->arena, size_t, count);
+    if (!job->next_entry)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < count; i++)
+        TP_TRY(add_to_chain(job, i, err));
+    for (size_t i = 0; i < job->encoded.heads.count; i++)
+        TP_TRY(plan_encoder_tasks(job, job->encoded.heads.items[i], err));
+    if (job->tasks.count)
+        TP_TRY(tp_parallel_for(context, job->tasks.count, run_encoder_task, job, err));
+    return tp_tiles_run(context, "writing", job->inputs.items, job->inputs.count, visit_tile, job, err);
 }
 
 int tp_stream_run(tp_stream *stream, tp_error *err)
 {
-    stream_job job = {.entries = stream->entries.items};
+    const tp_context *context = tp_context_or_default(stream->context);
     size_t count = stream->entries.count;
     stream->entries.count = 0;
-    if (count == 0 || tp_context_or_default(stream->context)->dry_run)
+    if (count == 0 || context->dry_run)
         return 0;
-    TP_TRY(group_by_input(stream->arena, &job, count, err));
-    return tp_tiles_run(stream->context, "writing", job.inputs, job.input_count, visit_tile, &job, err);
+    tp_arena scratch = {0};
+    stream_job job = {&scratch, stream->entries.items, .progress = {context, "quantizing", 0, 0}};
+    int status = run_job(&job, count, context, err);
+    tp_arena_free(&scratch);
+    return status;
 }

@@ -1,5 +1,6 @@
 /* Streaming tensors into outputs. Writers only say which tensor goes at which offset; one run then moves all
- * the bytes. Tensors that are casts of the same input share each read of it. */
+ * the bytes. Tensors that are casts of the same input share each read of it, and the outputs of one
+ * encoder are all filled from each of its tiles. */
 #ifndef TP_TENSOR_STREAM_H
 #define TP_TENSOR_STREAM_H
 

@@ -24,15 +24,11 @@ size_t tp_tile_values(const tp_tensor *tensor)
 static int run_tile(void *job, uint64_t number, tp_worker *worker, tp_error *err)
 {
     schedule *s = job;
-    size_t low = 0, high = s->count;
-    while (high - low > 1) {
-        size_t middle = low + (high - low) / 2;
-        *(s->first_tile[middle] <= number ? &low : &high) = middle;
-    }
-    const tp_tensor *tensor = s->tensors[low];
+    size_t item = tp_find_segment(s->first_tile, s->count, number);
+    const tp_tensor *tensor = s->tensors[item];
     size_t size = tp_tile_values(tensor);
-    uint64_t first = (number - s->first_tile[low]) * size;
-    tp_tile tile = {low, number, first, tp_min(size, tensor->count - first)};
+    uint64_t first = (number - s->first_tile[item]) * size;
+    tp_tile tile = {item, number, first, tp_min(size, tensor->count - first)};
     TP_TRY(s->visit(s->job, &tile, worker, err));
     return tp_progress_advance(&s->progress, tp_type_bytes(tensor->type, tile.count), err);
 }

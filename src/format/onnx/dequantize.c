@@ -6,14 +6,11 @@
 
 #include "base/checked.h"
 #include "tensor/layout.h"
+#include "tensor/scaled.h"
 
-/* Runs of `run` values share a scale, and the scales repeat after `period` runs. */
-typedef struct coded {
-    const tp_tensor *codes, *scales, *zero_points;
-    uint64_t run;
-    uint64_t period;
-    uint64_t blocks; /* in a row of 4-bit codes; 0 for bytes */
-} coded;
+enum {
+    MIDDLE_NIBBLE = 8 /* the zero point of a MatMulNBits that has none */
+};
 
 typedef struct finder {
     tp_arena *arena;
@@ -23,57 +20,6 @@ typedef struct finder {
     tp_map used;    /* tensors that are parts of a weight */
     tp_error *err;
 } finder;
-
-static int read_nibbles(const tp_tensor *bytes, uint64_t first, size_t count, float *dst, tp_worker *worker,
-                        tp_error *err)
-{
-    const void *packed;
-    size_t odd = first % 2;
-    TP_TRY(tp_tensor_borrow(bytes, first / 2, (odd + count + 1) / 2, &packed, worker, err));
-    for (size_t i = 0; i < count; i++)
-        dst[i] = (float)(((const uint8_t *)packed)[(odd + i) / 2] >> (odd + i) % 2 * 4 & 15);
-    return 0;
-}
-
-/* Each row of 4-bit zero points is padded to a whole byte. */
-static int read_zero_points(const coded *c, uint64_t first, size_t count, float *dst, tp_worker *worker,
-                            tp_error *err)
-{
-    for (size_t i = 0; !c->zero_points && i < count; i++)
-        dst[i] = c->blocks ? 8 : 0;
-    if (!c->zero_points || !c->blocks)
-        return c->zero_points ? tp_tensor_read_floats(c->zero_points, first, count, dst, worker, err) : 0;
-    for (size_t done = 0, taken, depth = worker->depth; done < count; done += taken) {
-        uint64_t row = (first + done) / c->blocks, block = (first + done) % c->blocks;
-        taken = tp_min(count - done, c->blocks - block);
-        TP_TRY(read_nibbles(c->zero_points, row * tp_round_up(c->blocks, 2) + block, taken, dst + done,
-                            worker, err));
-        worker->depth = (unsigned)depth;
-    }
-    return 0;
-}
-
-static int read_real(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
-                     tp_error *err)
-{
-    const coded *c = tensor->state;
-    float *values = dst;
-    uint64_t run = first / c->run, runs = (first + count - 1) / c->run - run + 1;
-    size_t at = run % c->period, loaded = tp_min(runs, c->period), ahead = tp_min(loaded, c->period - at);
-    float *scales = tp_worker_scratch(worker, 2 * loaded * sizeof *scales);
-    if (!scales)
-        return tp_fail_memory(err);
-    float *zeros = scales + loaded;
-    TP_TRY(tp_tensor_read_floats(c->scales, at, ahead, scales, worker, err));
-    TP_TRY(tp_tensor_read_floats(c->scales, 0, loaded - ahead, scales + ahead, worker, err));
-    TP_TRY(read_zero_points(c, at, ahead, zeros, worker, err));
-    TP_TRY(read_zero_points(c, 0, loaded - ahead, zeros + ahead, worker, err));
-    TP_TRY((c->blocks ? read_nibbles : tp_tensor_read_floats)(c->codes, first, count, values, worker, err));
-    for (size_t i = 0, k = 0; i < count; run++, k = k + 1 < loaded ? k + 1 : 0)
-        for (size_t end = tp_min(count, (run + 1) * c->run - first); i < end; i++)
-            values[i] = (values[i] - zeros[k]) * scales[k];
-    return 0;
-}
 
 static const char *without_suffix(const finder *f, const char *name, const char *suffix)
 {
@@ -86,62 +32,78 @@ static const tp_tensor *find_part(const finder *f, const char *stem, const char 
     return name ? tp_model_find(f->model, name) : NULL;
 }
 
-static int make_real(finder *f, const coded *c, const tp_shape *shape, const tp_tensor **real)
+static int mark_used(finder *f, const tp_scaled *stored)
 {
-    const tp_tensor *parts[] = {c->codes, c->scales, c->zero_points};
+    const tp_tensor *parts[] = {stored->codes, stored->scales, stored->zero_points};
     for (size_t i = 0; i < TP_COUNT_OF(parts) && parts[i]; i++)
         TP_TRY(tp_map_put(f->arena, &f->used, tp_string_of(parts[i]->name), 0, f->err));
-    tp_tensor *made;
-    TP_TRY(tp_tensor_derive(f->arena, c->codes, TP_TYPE_F32, shape, &made, f->err));
-    made->read = read_real;
-    made->state = tp_arena_copy(f->arena, c, sizeof *c);
-    *real = made;
-    return made->state ? 0 : tp_fail_memory(f->err);
+    return 0;
 }
 
-/* Leaves `real` alone if the parts do not fit one another; so does the next. */
+/* Leaves `real` alone if the parts do not fit one another; so does open_nibbles(). */
 static int open_bytes(finder *f, const tp_tensor *codes, const char *stem, const tp_message *reader,
                       const tp_tensor **real)
 {
-    coded c = {codes, find_part(f, stem, "_scale"), find_part(f, stem, "_zero_point"), codes->count, 1, 0};
-    if (!c.scales || !tp_type_is_float(c.scales->type) ||
-        (c.zero_points && c.zero_points->count != c.scales->count))
+    tp_scaled w = {codes, find_part(f, stem, "_scale"), find_part(f, stem, "_zero_point"), 0, codes->shape};
+    if (!w.scales || !tp_type_is_float(w.scales->type) ||
+        (w.zero_points && w.zero_points->count != w.scales->count))
         return 0;
-    if (c.scales->count != 1) {
+    if (w.scales->count != 1) {
         int64_t rank = codes->shape.rank, axis = reader ? tp_onnx_attribute_int(reader, "axis", 1) : -1;
-        axis = c.scales->shape.rank > 1 ? 0 : axis < 0 ? axis + rank : axis;
-        if (axis < 0 || axis >= rank || codes->shape.dims[axis] != c.scales->count)
+        if (w.scales->shape.rank > 1)
+            axis = 0; /* a column that is broadcast over the rows */
+        axis += axis < 0 ? rank : 0;
+        if (axis < 0 || axis >= rank || codes->shape.dims[axis] != w.scales->count)
             return 0;
-        uint64_t strides[TP_MAX_RANK];
-        tp_shape_strides(&codes->shape, strides);
-        c.run = strides[axis];
-        c.period = c.scales->count;
+        w.group = tp_group_of_channel(&codes->shape, (unsigned)axis);
     }
-    return make_real(f, &c, &codes->shape, real);
+    TP_TRY(mark_used(f, &w));
+    return tp_tensor_scaled(f->arena, &w, real, f->err);
 }
 
-/* The result is [N, K], as the codes are. */
+static int unpack(const finder *f, uint64_t count, const tp_tensor **tensor)
+{
+    return tp_tensor_unpack_nibbles(f->arena, *tensor, (*tensor)->name, TP_TYPE_U8, &(tp_shape){1, {count}},
+                                    tensor, f->err);
+}
+
+/* Makes a matrix of rows that are stored with padding. */
+static int drop_padding(const finder *f, uint64_t rows, uint64_t columns, const tp_tensor **tensor)
+{
+    const uint64_t strides[TP_MAX_RANK] = {(*tensor)->count / rows, 1};
+    return tp_tensor_view(f->arena, *tensor, 0, &(tp_shape){2, {rows, columns}}, strides, tensor, f->err);
+}
+
+/* The result is [N, K], as the codes are. Rows of codes are whole blocks, and rows of zero points whole
+ * bytes. */
 static int open_nibbles(finder *f, const tp_tensor *codes, const tp_message *node, const tp_tensor **real)
 {
     uint64_t k = (uint64_t)tp_onnx_attribute_int(node, "K", 0),
-             n = (uint64_t)tp_onnx_attribute_int(node, "N", 0);
-    coded c = {.codes = codes,
-               .scales = tp_model_find(f->model, tp_message_string_at(node, ONNX_NODE_INPUT, 2).data),
-               .zero_points = tp_model_find(f->model, tp_message_string_at(node, ONNX_NODE_INPUT, 3).data),
-               .run = (uint64_t)tp_onnx_attribute_int(node, "block_size", 0)};
-    uint64_t padded;
-    if (tp_onnx_attribute_int(node, "bits", 4) != 4 || codes->type != TP_TYPE_U8 || !c.scales || !k ||
-        !c.run || tp_message_string_at(node, ONNX_NODE_INPUT, 4).size)
+             n = (uint64_t)tp_onnx_attribute_int(node, "N", 0),
+             block = (uint64_t)tp_onnx_attribute_int(node, "block_size", 0);
+    tp_scaled w = {.codes = codes,
+                   .scales = tp_model_find(f->model, tp_message_string_at(node, ONNX_NODE_INPUT, 2).data),
+                   .zero_points =
+                       tp_model_find(f->model, tp_message_string_at(node, ONNX_NODE_INPUT, 3).data),
+                   .zero_point = MIDDLE_NIBBLE,
+                   .group = {1, {block}}};
+    if (tp_onnx_attribute_int(node, "bits", 4) != 4 || codes->type != TP_TYPE_U8 || !w.scales || !k ||
+        !block || tp_message_string_at(node, ONNX_NODE_INPUT, 4).size)
         return 0;
-    c.blocks = tp_divide_up(k, c.run);
-    if (!tp_multiply(n, c.blocks, &c.period) || !tp_multiply(c.period, c.run, &padded) ||
-        padded != 2 * codes->count || c.scales->count != c.period ||
-        (c.zero_points &&
-         (c.zero_points->type != TP_TYPE_U8 || c.zero_points->count != n * tp_divide_up(c.blocks, 2))))
+    uint64_t blocks = tp_divide_up(k, block), groups, padded;
+    if (!tp_multiply(n, blocks, &groups) || !tp_multiply(groups, block, &padded) ||
+        padded != 2 * codes->count || w.scales->count != groups ||
+        (w.zero_points &&
+         (w.zero_points->type != TP_TYPE_U8 || w.zero_points->count != n * tp_divide_up(blocks, 2))))
         return 0;
-    TP_TRY(make_real(f, &c, &(tp_shape){1, {padded}}, real));
-    const uint64_t strides[TP_MAX_RANK] = {c.blocks * c.run, 1};
-    return tp_tensor_view(f->arena, *real, 0, &(tp_shape){2, {n, k}}, strides, real, f->err);
+    TP_TRY(mark_used(f, &w));
+    TP_TRY(unpack(f, padded, &w.codes));
+    if (w.zero_points) {
+        TP_TRY(unpack(f, 2 * w.zero_points->count, &w.zero_points));
+        TP_TRY(drop_padding(f, n, blocks, &w.zero_points));
+    }
+    TP_TRY(tp_tensor_scaled(f->arena, &w, real, f->err));
+    return drop_padding(f, n, k, real);
 }
 
 static int open_weight(finder *f, const tp_tensor *codes, const tp_tensor **real)

@@ -40,7 +40,10 @@ static int read_dense(const tp_tensor *dense, uint64_t first, size_t count, void
     for (uint64_t high = values->count; low < high;) {
         uint64_t middle = low + (high - low) / 2;
         TP_TRY(read_positions(dense, middle, 1, positions, worker, err));
-        *(positions[0] < first ? &low : &high) = middle + (positions[0] < first);
+        if (positions[0] < first)
+            low = middle + 1;
+        else
+            high = middle;
     }
     memset(dst, 0, count * size);
     for (char entries[BATCH * 16]; low < values->count && least <= first + count; low += BATCH) {

@@ -131,7 +131,10 @@ int tp_savedmodel_write(tp_writer *writer, const tp_savedmodel *saved, const cha
     const char *prefix = tp_path_join(writer->arena, folder, "variables/variables");
     if (!graphs || !prefix)
         return tp_fail_memory(err);
-    TP_TRY((saved->is_text ? write_text : write_binary)(writer, saved->root, graphs, err));
+    if (saved->is_text)
+        TP_TRY(write_text(writer, saved->root, graphs, err));
+    else
+        TP_TRY(write_binary(writer, saved->root, graphs, err));
     TP_TRY(copy_other_parts(writer, saved, folder, err));
     return saved->bundle ? tp_bundle_write(writer, saved->bundle, prefix, err) : 0;
 }

@@ -13,7 +13,7 @@ typedef struct operands {
 
 static tp_type float_type(const tp_pack *pack)
 {
-    return pack->weight_plan->source->type;
+    return pack->encoder.input->type;
 }
 
 static const char *to_float_type(tp_builder *b, const tp_pack *pack, const char *single)
@@ -23,8 +23,8 @@ static const char *to_float_type(tp_builder *b, const tp_pack *pack, const char 
 
 static operands stored(const tp_pack *pack)
 {
-    return (operands){pack->parts[TP_PACK_CODES].name, pack->parts[TP_PACK_SCALES].name,
-                      pack->parts[TP_PACK_ZERO_POINTS].name};
+    return (operands){pack->names[TP_PACK_CODES], pack->names[TP_PACK_SCALES],
+                      pack->names[TP_PACK_ZERO_POINTS]};
 }
 
 /* Scales as a vector. A table that is tied to a product has them as a column. */
@@ -59,7 +59,7 @@ static void look_up_rows(tp_builder *b, const tp_weight_use *use)
 
 static const char *dequantize(tp_builder *b, const tp_pack *pack)
 {
-    unsigned rank = pack->weight_plan->source->shape.rank;
+    unsigned rank = pack->encoder.input->shape.rank;
     if (b->flow->opset >= ONNX_OPSET_WITH_AXIS_DEQUANTIZE) {
         operands w = with_vectors(b, pack);
         const char *weight = tp_build(b, "DequantizeLinear", w.codes, w.scales);
@@ -91,7 +91,7 @@ static const char *multiply_nibbles(tp_builder *b, const tp_onnx_job *job, const
     const char *y = tp_build_node(b, ONNX_RUNTIME_DOMAIN, "MatMulNBits",
                                   (const char *[]){x, w.codes, w.scales, w.zero_points, NULL});
     tp_build_attribute(b, "K", (int64_t)pack->depth);
-    tp_build_attribute(b, "N", (int64_t)pack->channels);
+    tp_build_attribute(b, "N", (int64_t)pack->encoder.channels);
     tp_build_attribute(b, "bits", 4);
     tp_build_attribute(b, "block_size", (int64_t)pack->block);
     if (!job->options.float_inputs)

@@ -92,13 +92,13 @@ static int consider(planner *p, tp_onnx_node *node)
 static tp_pack design_pack(const tp_onnx_job *job, const tp_weight_use *use)
 {
     const tp_tensor *source = source_of(use);
-    tp_pack pack = {.grid = job->method == TP_ONNX_WEIGHTS_ONLY ? TP_GRID_I8 : TP_GRID_U8,
-                    .channels = count_channels(use),
+    tp_pack pack = {.encoder = {.input = source, .channels = count_channels(use)},
+                    .grid = job->method == TP_ONNX_WEIGHTS_ONLY ? TP_GRID_I8 : TP_GRID_U8,
                     .source_has_rows = source_has_rows(use),
                     .codes_have_rows = use->reads_rows,
                     .scale_rank = is_lookup(use) ? 2 : 1,
                     .scale_type = TP_TYPE_F32};
-    pack.block = pack.depth = source->count / pack.channels;
+    pack.block = pack.depth = source->count / pack.encoder.channels;
     if (is_lookup(use))
         return pack;
     if (job->method == TP_ONNX_FOUR_BITS) {
@@ -121,14 +121,13 @@ static int add_part(planner *p, tp_onnx_scope *scope, tp_pack *pack, tp_pack_par
     static const char *const suffixes[2][TP_PACK_PARTS] = {{"_quantized", "_scale", "_zero_point"},
                                                            {"_Q4", "_scales", "_zero_points"}};
     tp_dataflow *flow = &p->job->flow;
-    const tp_tensor *stand_in;
+    const tp_tensor *values;
     tp_message *tensor;
-    pack->parts[part].name =
-        tp_dataflow_new_name(flow, stem, suffixes[tp_grid_has_nibbles(pack->grid)][part]);
-    TP_TRY(pack->parts[part].name ? tp_pack_stand_in(flow->arena, pack, part, &stand_in, p->err)
-                                  : tp_fail_memory(p->err));
-    pack->weight_plan->bytes += stand_in->bytes;
-    TP_TRY(tp_onnx_new_tensor(flow->arena, stand_in, &tensor, p->err));
+    pack->names[part] = tp_dataflow_new_name(flow, stem, suffixes[tp_grid_has_nibbles(pack->grid)][part]);
+    TP_TRY(pack->names[part] ? tp_pack_tensor(flow->arena, pack, part, &values, p->err)
+                             : tp_fail_memory(p->err));
+    pack->weight_plan->bytes += values->bytes;
+    TP_TRY(tp_onnx_new_tensor(flow->arena, values, &tensor, p->err));
     return TP_PUSH(flow->arena, &scope->initializers, p->err, tensor);
 }
 
@@ -143,10 +142,11 @@ static int add_pack(planner *p, const tp_weight_use *use, tp_pack *pack)
     TP_TRY(stem ? tp_onnx_add_weight_plan(job, source, &pack->weight_plan, p->err) : tp_fail_memory(p->err));
     pack->weight_plan->type = has_nibbles ? TP_TYPE_U4 : pack->grid == TP_GRID_I8 ? TP_TYPE_I8 : TP_TYPE_U8;
     pack->weight_plan->bytes = 0;
+    tp_pack_start(pack, job->context);
     tp_pack_part last = tp_grid_has_zero_points(pack->grid) ? TP_PACK_ZERO_POINTS : TP_PACK_SCALES;
     for (tp_pack_part part = TP_PACK_CODES; part <= last; part++)
         TP_TRY(add_part(p, use->value->weight->scope, pack, part, stem));
-    return TP_PUSH(job->arena, &job->packs, p->err, pack);
+    return 0;
 }
 
 static int find_pack(planner *p, tp_weight_use *use)

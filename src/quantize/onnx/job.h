@@ -1,4 +1,4 @@
-/* Quantizing an ONNX model inside a job: plan, add the model to a writer, encode, run the stream. */
+/* Quantizing an ONNX model inside a job: plan, add the model to a writer, run the stream. */
 #ifndef TP_QUANTIZE_ONNX_JOB_H
 #define TP_QUANTIZE_ONNX_JOB_H
 
@@ -31,7 +31,6 @@ typedef struct tp_onnx_job {
     tp_model *model;
     tp_dataflow flow;
     const char **reasons; /* for each value, why it stays float */
-    tp_packs packs;
     TP_VECTOR(tp_weight_plan *) weight_plans;
     size_t changed;     /* so many of them come first */
     bool shares_ranges; /* all rows of a batch are rounded with one scale */
@@ -41,7 +40,7 @@ typedef struct tp_onnx_job {
 int tp_onnx_job_begin(tp_arena *arena, const tp_quantize_onnx_options *options, const tp_context *context,
                       tp_onnx_job *job, tp_error *err);
 
-/* Edits the model's tree. Once that is in a writer, tp_packs_write() must come before the stream runs. */
+/* Edits the model's tree. The weights are encoded when it is streamed. */
 int tp_onnx_job_plan(tp_onnx_job *job, tp_model *model, tp_error *err);
 
 /* For after the weights have been written. */

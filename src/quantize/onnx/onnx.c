@@ -55,7 +55,6 @@ static int write_model(tp_onnx_job *job, const char *path, tp_quantize_result **
                                   .bytes = tp_outputs_bytes(writer.outputs)};
     if (job->options.html)
         TP_TRY(tp_onnx_start_page(job, writer.outputs, path, &report, err));
-    TP_TRY(tp_packs_write(&job->packs, &writer, err));
     TP_TRY(tp_stream_run(&writer.stream, err));
     tp_onnx_warn_of_damage(job);
     if (report)

@@ -8,21 +8,13 @@
 #include "base/checked.h"
 
 enum {
-    ROW_PANEL_VALUES = 128 << 10,  /* stays in the second-level cache */
-    COLUMN_PANEL_VALUES = 4 << 20, /* columns are read or written a row at a time, so wider is cheaper */
+    ROW_PANEL_VALUES = 128 << 10, /* stays in the second-level cache */
+    /* Columns are read or written a row at a time, so wider is cheaper. But all threads share one allowance.
+     */
+    COLUMN_PANEL_VALUES = 4 << 20,
+    ALL_COLUMN_PANELS_VALUES = 2 * COLUMN_PANEL_VALUES,
     WIDEST_PANEL = 8192
 };
-
-typedef struct panel {
-    const tp_pack *pack;
-    uint64_t first; /* channel */
-    size_t width;
-} panel;
-
-typedef struct schedule {
-    TP_VECTOR(panel) panels;
-    tp_progress progress;
-} schedule;
 
 typedef struct panel_work {
     const tp_pack *pack;
@@ -55,7 +47,7 @@ static size_t channel_bytes(const tp_pack *pack)
 
 static tp_shape part_shape(const tp_pack *pack, tp_pack_part part)
 {
-    uint64_t channels = pack->channels, blocks = count_blocks(pack);
+    uint64_t channels = pack->encoder.channels, blocks = count_blocks(pack);
     if (tp_grid_has_nibbles(pack->grid))
         return part == TP_PACK_CODES
                    ? (tp_shape){3, {channels, blocks, pack->block / 2}}
@@ -65,43 +57,32 @@ static tp_shape part_shape(const tp_pack *pack, tp_pack_part part)
         column.dims[column.rank++] = 1;
     if (part != TP_PACK_CODES)
         return column;
-    const tp_shape *shape = &pack->weight_plan->source->shape;
+    const tp_shape *shape = &pack->encoder.input->shape;
     return pack->codes_have_rows == pack->source_has_rows ? *shape
                                                           : (tp_shape){2, {shape->dims[1], shape->dims[0]}};
 }
 
-static int read_stand_in(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
-                         tp_error *err)
+int tp_pack_tensor(tp_arena *arena, const tp_pack *pack, tp_pack_part part, const tp_tensor **tensor,
+                   tp_error *err)
 {
-    (void)tensor, (void)first, (void)count, (void)dst, (void)worker;
-    return tp_fail(err, TP_ERR_ARGUMENT, "it has no values until the model is written");
-}
-
-int tp_pack_stand_in(tp_arena *arena, tp_pack *pack, tp_pack_part part, const tp_tensor **tensor,
-                     tp_error *err)
-{
-    tp_type type = part == TP_PACK_SCALES     ? pack->scale_type
-                   : pack->grid == TP_GRID_I8 ? TP_TYPE_I8
-                                              : TP_TYPE_U8;
+    tp_type code_type = pack->grid == TP_GRID_I8 ? TP_TYPE_I8 : TP_TYPE_U8;
     tp_shape shape = part_shape(pack, part);
-    tp_tensor *made;
-    TP_TRY(tp_tensor_new(arena, pack->parts[part].name, type, &shape, &made, err));
-    made->read = read_stand_in;
-    made->state = &pack->parts[part];
-    *tensor = made;
-    return 0;
+    tp_encoder_output output = {&pack->encoder, part,
+                                part == TP_PACK_CODES && !pack->codes_have_rows ? pack->depth : 1};
+    return tp_tensor_encoded(arena, pack->names[part], part == TP_PACK_SCALES ? pack->scale_type : code_type,
+                             &shape, output, tensor, err);
 }
 
 /* The slab is [width, depth] or [count, width], as the source is. */
 static int read_slab(const panel_work *w, size_t top, size_t count)
 {
     const tp_pack *pack = w->pack;
-    const tp_tensor *source = pack->weight_plan->source;
-    if (pack->source_has_rows || w->width == pack->channels)
-        return tp_tensor_read_floats(source, w->first * pack->depth + top * pack->channels, count * w->width,
-                                     w->slab, w->worker, w->err);
+    const tp_tensor *source = pack->encoder.input;
+    if (pack->source_has_rows || w->width == pack->encoder.channels)
+        return tp_tensor_read_floats(source, w->first * pack->depth + top * pack->encoder.channels,
+                                     count * w->width, w->slab, w->worker, w->err);
     for (size_t k = 0; k < count; k++)
-        TP_TRY(tp_tensor_read_floats(source, (top + k) * pack->channels + w->first, w->width,
+        TP_TRY(tp_tensor_read_floats(source, (top + k) * pack->encoder.channels + w->first, w->width,
                                      w->slab + k * w->width, w->worker, w->err));
     return 0;
 }
@@ -164,58 +145,47 @@ static int encode_blocks(panel_work *w, size_t block)
     return 0;
 }
 
-/* Writes [rows, stride] elements of `size` bytes as [width, rows]. */
-static int write_turned(const panel_work *w, tp_pack_part part, const void *data, size_t rows, size_t size)
+/* Turns [rows, stride] elements of `size` bytes into [width, rows]. NULL when memory runs out. */
+static void *turn(const panel_work *w, const void *data, size_t rows, size_t size)
 {
-    const tp_pack_place *place = &w->pack->parts[part];
     void *turned = tp_worker_scratch(w->worker, w->width * rows * size);
-    if (!turned)
-        return tp_fail_memory(w->err);
-    tp_kernels_get()->transpose[size / 2](data, w->stride, turned, rows, rows, w->width);
-    return tp_output_write(place->output, place->offset + w->first * rows * size, turned,
-                           w->width * rows * size, w->err);
+    if (turned)
+        tp_kernels_get()->transpose[size / 2](data, w->stride, turned, rows, rows, w->width);
+    return turned;
 }
 
-static int write_codes(const panel_work *w)
+static void *finish_codes(const panel_work *w)
 {
-    const tp_pack *pack = w->pack;
-    const tp_pack_place *place = &pack->parts[TP_PACK_CODES];
-    size_t unit = tp_grid_has_nibbles(pack->grid) ? 4 : 1;
-    if (pack->codes_have_rows)
-        return write_turned(w, TP_PACK_CODES, w->codes, channel_bytes(pack) / unit, unit);
-    if (w->width == pack->channels) {
-        for (size_t k = 1; w->width < w->stride && k < pack->depth; k++)
-            memmove(w->codes + k * w->width, w->codes + k * w->stride, w->width);
-        return tp_output_write(place->output, place->offset, w->codes, pack->depth * w->width, w->err);
-    }
-    for (size_t k = 0; k < pack->depth; k++)
-        TP_TRY(tp_output_write(place->output, place->offset + k * pack->channels + w->first,
-                               w->codes + k * w->stride, w->width, w->err));
-    return 0;
+    size_t unit = tp_grid_has_nibbles(w->pack->grid) ? 4 : 1;
+    if (w->pack->codes_have_rows)
+        return turn(w, w->codes, channel_bytes(w->pack) / unit, unit);
+    for (size_t k = 1; w->width < w->stride && k < w->pack->depth; k++)
+        memmove(w->codes + k * w->width, w->codes + k * w->stride, w->width);
+    return w->codes;
 }
 
-static int write_scales(const panel_work *w)
+static void *finish_scales(const panel_work *w)
 {
     size_t count = w->blocks * w->stride;
     void *stored = tp_worker_scratch(w->worker, count * sizeof(float));
     if (!stored)
-        return tp_fail_memory(w->err);
+        return NULL;
     tp_kernels_get()->encode[w->pack->scale_type](w->scales, NULL, stored, count);
-    return write_turned(w, TP_PACK_SCALES, stored, w->blocks, tp_type_block_bytes(w->pack->scale_type));
+    return turn(w, stored, w->blocks, tp_type_block_bytes(w->pack->scale_type));
 }
 
 /* Those of two blocks share a byte. With 8 bits there is only one block. */
-static int write_zero_points(const panel_work *w)
+static void *finish_zero_points(const panel_work *w)
 {
     for (size_t block = 1; block < w->blocks; block++) {
         uint8_t *pairs = w->zero_points + block / 2 * w->stride, *points = w->zero_points + block * w->stride;
         for (size_t n = 0; n < w->width; n++)
             pairs[n] = (uint8_t)(block % 2 ? pairs[n] | points[n] << 4 : points[n]);
     }
-    return write_turned(w, TP_PACK_ZERO_POINTS, w->zero_points, tp_divide_up(w->blocks, 2), 1);
+    return turn(w, w->zero_points, tp_divide_up(w->blocks, 2), 1);
 }
 
-static int encode_panel(panel_work *w)
+static int allocate(panel_work *w)
 {
     const tp_pack *pack = w->pack;
     w->stride = tp_round_up(w->width, TP_STRIP_WIDTH);
@@ -231,55 +201,35 @@ static int encode_panel(panel_work *w)
     if (!w->slab || !w->values || !w->decoded || !w->codes || !w->scales || !w->zero_points || !w->drift)
         return tp_fail_memory(w->err);
     memset(w->drift, 0, w->stride * sizeof(float));
-    for (size_t block = 0; block < w->blocks; block++)
-        TP_TRY(tp_tensor_blame(pack->weight_plan->source, encode_blocks(w, block), w->err));
-    tp_meter_add_sums(&pack->weight_plan->meter, w->sums);
-    TP_TRY(write_codes(w));
-    TP_TRY(write_scales(w));
-    return tp_grid_has_zero_points(pack->grid) ? write_zero_points(w) : 0;
-}
-
-static int run_panel(void *job, uint64_t index, tp_worker *worker, tp_error *err)
-{
-    schedule *s = job;
-    const panel *p = &s->panels.items[index];
-    TP_TRY(encode_panel(
-        &(panel_work){.pack = p->pack, .first = p->first, .width = p->width, .worker = worker, .err = err}));
-    return tp_progress_advance(
-        &s->progress, tp_type_bytes(p->pack->weight_plan->source->type, p->width * p->pack->depth), err);
-}
-
-static int add_panels(tp_arena *arena, schedule *s, const tp_pack *pack, tp_error *err)
-{
-    size_t values = pack->source_has_rows && pack->codes_have_rows ? ROW_PANEL_VALUES : COLUMN_PANEL_VALUES;
-    size_t width = tp_round_up(tp_min(tp_divide_up(values, pack->depth), WIDEST_PANEL), TP_STRIP_WIDTH);
-    for (uint64_t first = 0; first < pack->channels; first += width)
-        TP_TRY(TP_PUSH(arena, &s->panels, err, (panel){pack, first, tp_min(width, pack->channels - first)}));
-    s->progress.total += pack->weight_plan->source->bytes;
     return 0;
 }
 
-static void take_places(tp_stream *stream)
+static int encode_panel(const tp_encoder *encoder, uint64_t first, size_t count, const void **outputs,
+                        tp_worker *worker, tp_error *err)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < stream->entries.count; i++) {
-        tp_stream_entry entry = stream->entries.items[i];
-        if (entry.tensor->read == read_stand_in) {
-            tp_pack_place *place = (tp_pack_place *)entry.tensor->state;
-            place->output = entry.output;
-            place->offset = entry.offset;
-        } else {
-            stream->entries.items[kept++] = entry;
-        }
-    }
-    stream->entries.count = kept;
+    const tp_pack *pack = (const tp_pack *)encoder;
+    panel_work w = {.pack = pack, .first = first, .width = count, .worker = worker, .err = err};
+    TP_TRY(allocate(&w));
+    for (size_t block = 0; block < w.blocks; block++)
+        TP_TRY(encode_blocks(&w, block));
+    tp_meter_add_sums(&pack->weight_plan->meter, w.sums);
+    bool has_zero_points = tp_grid_has_zero_points(pack->grid);
+    outputs[TP_PACK_CODES] = finish_codes(&w);
+    outputs[TP_PACK_SCALES] = finish_scales(&w);
+    outputs[TP_PACK_ZERO_POINTS] = has_zero_points ? finish_zero_points(&w) : NULL;
+    if (!outputs[TP_PACK_CODES] || !outputs[TP_PACK_SCALES] ||
+        (has_zero_points && !outputs[TP_PACK_ZERO_POINTS]))
+        return tp_fail_memory(err);
+    return 0;
 }
 
-int tp_packs_write(const tp_packs *packs, tp_writer *writer, tp_error *err)
+void tp_pack_start(tp_pack *pack, const tp_context *context)
 {
-    schedule s = {.progress = {.context = writer->context, .stage = "quantizing"}};
-    take_places(&writer->stream);
-    for (size_t i = 0; i < packs->count && !writer->context->dry_run; i++)
-        TP_TRY(add_panels(writer->arena, &s, packs->items[i], err));
-    return tp_parallel_for(writer->context, s.panels.count, run_panel, &s, err);
+    size_t values = ROW_PANEL_VALUES;
+    if (!pack->source_has_rows || !pack->codes_have_rows)
+        values = tp_max(values,
+                        tp_min(COLUMN_PANEL_VALUES, ALL_COLUMN_PANELS_VALUES / tp_context_threads(context)));
+    pack->encoder.tile_channels =
+        tp_round_up(tp_min(tp_divide_up(values, pack->depth), WIDEST_PANEL), TP_STRIP_WIDTH);
+    pack->encoder.encode = encode_panel;
 }

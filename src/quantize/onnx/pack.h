@@ -1,13 +1,10 @@
-/* A weight as integer codes, scales and zero points.
- *
- * The three lie apart in the file but come from one search, so they cannot be three lazy tensors. They are
- * stand-ins that only take their places in the layout, and tp_packs_write() fills all from one read. */
+/* A weight as integer codes, scales and zero points, which come from one search. */
 #ifndef TP_QUANTIZE_ONNX_PACK_H
 #define TP_QUANTIZE_ONNX_PACK_H
 
-#include "format/format.h"
 #include "kernel/channels.h"
 #include "quantize/onnx/weight_plan.h"
+#include "tensor/encoder.h"
 
 enum {
     TP_PACK_LONGEST_CHANNEL = 1 << 18 /* a strip of such channels must fit in memory a few times */
@@ -20,31 +17,23 @@ typedef enum tp_pack_part {
     TP_PACK_PARTS
 } tp_pack_part;
 
-typedef struct tp_pack_place {
-    const char *name; /* NULL for zero points that the grid lacks */
-    tp_output *output;
-    uint64_t offset;
-} tp_pack_place;
-
 typedef struct tp_pack {
+    tp_encoder encoder;
     tp_weight_plan *weight_plan; /* has the source */
     tp_strip_grid grid;
-    size_t block; /* values of a channel that share a scale: all of them with 8 bits */
-    uint64_t channels;
+    size_t block;         /* values of a channel that share a scale: all of them with 8 bits */
     size_t depth;         /* values in a channel */
     bool source_has_rows; /* the source is [channels, depth], and not [depth, channels] */
     bool codes_have_rows; /* the same for the codes; always so with 4 bits */
     unsigned scale_rank;  /* with 8 bits: scales are [channels, 1, ...], to be broadcast over rows */
     tp_type scale_type;
-    tp_pack_place parts[TP_PACK_PARTS];
+    const char *names[TP_PACK_PARTS]; /* NULL for zero points that the grid lacks */
 } tp_pack;
 
-typedef TP_VECTOR(tp_pack *) tp_packs;
+/* Completes `encoder`, whose `input` and `channels` are set. */
+void tp_pack_start(tp_pack *pack, const tp_context *context);
 
-int tp_pack_stand_in(tp_arena *arena, tp_pack *pack, tp_pack_part part, const tp_tensor **tensor,
-                     tp_error *err);
-
-/* Takes the stand-ins out of the writer's stream, and writes what they stand for. */
-int tp_packs_write(const tp_packs *packs, tp_writer *writer, tp_error *err);
+int tp_pack_tensor(tp_arena *arena, const tp_pack *pack, tp_pack_part part, const tp_tensor **tensor,
+                   tp_error *err);
 
 #endif

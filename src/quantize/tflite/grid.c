@@ -57,10 +57,15 @@ tp_affine_grid tp_grid_symmetric(tp_range range, tp_type type, double floor)
     return (tp_affine_grid){scale, 0, {(float)(-top * scale), (float)(top * scale)}};
 }
 
+tp_affine_grid tp_grid_covering(tp_range range, tp_type type, double floor)
+{
+    return type == TP_TYPE_U8 ? tp_grid_asymmetric(range, type, floor)
+                              : tp_grid_symmetric(range, type, floor);
+}
+
 tp_affine_grid tp_grid_of_one(tp_range range, tp_type type)
 {
-    return (type == TP_TYPE_U8 ? tp_grid_asymmetric : tp_grid_symmetric)(range, type,
-                                                                         tp_grid_one_floor(type));
+    return tp_grid_covering(range, type, tp_grid_one_floor(type));
 }
 
 static float inverse_of(float scale)

@@ -20,7 +20,10 @@ double tp_grid_one_floor(tp_type type);
 tp_affine_grid tp_grid_asymmetric(tp_range range, tp_type type, double floor);
 tp_affine_grid tp_grid_symmetric(tp_range range, tp_type type, double floor);
 
-/* By ONE's rules: asymmetric for U8, else symmetric. */
+/* Asymmetric for U8, else symmetric. */
+tp_affine_grid tp_grid_covering(tp_range range, tp_type type, double floor);
+
+/* The same with ONE's floor. */
 tp_affine_grid tp_grid_of_one(tp_range range, tp_type type);
 
 /* Replaces values by the nearest that a tensor of `type` can hold. `dst` may be `src`. */

@@ -133,8 +133,9 @@ static void share_range(const quantizer *q, const tp_circle_operator *op)
 
 static tp_affine_grid grid_for(tp_range range, tp_type type, double floor)
 {
-    return (type == TP_TYPE_I16 ? tp_grid_symmetric : tp_grid_asymmetric)(range, type,
-                                                                          fmax(floor, SCALE_FLOOR));
+    floor = fmax(floor, SCALE_FLOOR);
+    return type == TP_TYPE_I16 ? tp_grid_symmetric(range, type, floor)
+                               : tp_grid_asymmetric(range, type, floor);
 }
 
 /* An edge of another 8-bit type has the same grid, shifted. */

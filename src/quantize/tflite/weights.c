@@ -77,8 +77,7 @@ int tp_weights_fit(tp_edit *edit, const tp_circle_operator *op, tp_precision pre
         return tp_fail_memory(err);
     TP_TRY(tp_measure_ranges(weights_of(op)->data, grids->axis, grids->count, ranges, err));
     for (size_t i = 0; i < grids->count; i++)
-        grids->items[i] = (precision.type == TP_TYPE_U8 ? tp_grid_asymmetric : tp_grid_symmetric)(
-            ranges[i], precision.type, floor);
+        grids->items[i] = tp_grid_covering(ranges[i], precision.type, floor);
     return 0;
 }
 
