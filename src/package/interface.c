@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "format/onnx/infer.h"
 #include "package/config.h"
+#include "package/mixing.h"
 
 void tp_add_dims(tp_buffer *buffer, const int64_t *dims, size_t count)
 {
@@ -21,7 +21,8 @@ int64_t *tp_port_dims(const tp_onnx_port *port, int64_t dims[TP_MAX_RANK])
     return dims;
 }
 
-static void settle_output(const tp_inference *inference, const tp_map *input_symbols, tp_endpoint *output)
+static void settle_output(const tp_inference *inference, const tp_map *input_symbols, bool is_row_wise,
+                          tp_endpoint *output)
 {
     tp_onnx_port *port = &output->port;
     const tp_inferred *found = tp_inferred_value(inference, port->name);
@@ -40,7 +41,7 @@ static void settle_output(const tp_inference *inference, const tp_map *input_sym
         /* torch can give the batch's name to a later dimension that has nothing to do with it. */
         bool repeats_first = i > 0 && strcmp(dim->name, port->dims[0].name) == 0;
         bool follows_input = tp_map_find(input_symbols, tp_string_of(dim->name), NULL) && !repeats_first &&
-                             (*dim->name || (i == 0 && inference->is_classical_ml));
+                             (*dim->name || (i == 0 && is_row_wise));
         bool is_sure = dim->size >= 0 ? inferred < 0 || inferred == dim->size
                                       : inferred != TP_DIM_UNKNOWN || follows_input;
         output->doubtful |= (uint32_t)(!is_sure || (found->has_rank && !agrees)) << i;
@@ -86,29 +87,50 @@ static int check_external_keys(tp_arena *arena, const tp_onnx *onnx, tp_error *e
     return 0;
 }
 
-int tp_interface_read(tp_arena *arena, const tp_onnx *onnx, const tp_map *vouched, tp_interface *interface,
+int tp_interface_read_defaults(const tp_onnx *onnx, tp_interface *interface, tp_error *err)
+{
+    tp_onnx_ports inputs;
+    TP_TRY(tp_onnx_read_ports(onnx->arena, onnx->graph, ONNX_GRAPH_INPUT, &inputs, err));
+    interface->defaults = (tp_endpoints){0};
+    interface->default_index = (tp_map){0};
+    bool overridable = tp_message_int(onnx->root, ONNX_MODEL_IR_VERSION) >= ONNX_IR_WITH_DEFAULTS;
+    for (size_t i = 0; overridable && i < inputs.count; i++)
+        if (inputs.items[i].has_default)
+            TP_TRY(add_endpoint(onnx->arena, &interface->defaults, &interface->default_index,
+                                &(tp_endpoint){.port = inputs.items[i]}, err));
+    return 0;
+}
+
+/* Operators of ai.onnx.ml all work row by row. */
+static bool is_classical_ml(const tp_onnx_scope *graph)
+{
+    for (size_t i = 0; i < graph->nodes.count; i++)
+        if (strcmp(tp_onnx_domain(graph->nodes.items[i]->proto), ONNX_ML_DOMAIN) == 0)
+            return true;
+    return false;
+}
+
+int tp_interface_read(tp_arena *arena, tp_onnx *onnx, const tp_map *vouched, tp_interface *interface,
                       tp_error *err)
 {
     tp_onnx_ports inputs, outputs;
+    tp_dataflow flow;
     tp_inference inference;
     tp_map symbols = {0};
     TP_TRY(check_external_keys(arena, onnx, err));
     TP_TRY(tp_onnx_read_ports(arena, onnx->graph, ONNX_GRAPH_INPUT, &inputs, err));
     TP_TRY(tp_onnx_read_ports(arena, onnx->graph, ONNX_GRAPH_OUTPUT, &outputs, err));
-    TP_TRY(tp_infer(arena, onnx, &inputs, &inference, err));
-    *interface = (tp_interface){.mixer = inference.mixer, .is_classical_ml = inference.is_classical_ml};
-
-    bool overridable = tp_message_int(onnx->root, ONNX_MODEL_IR_VERSION) >= 4;
-    for (size_t i = 0; i < inputs.count; i++) {
+    TP_TRY(tp_dataflow_read(onnx, onnx->graph, &flow, err));
+    TP_TRY(tp_infer(&flow, &inference, err));
+    *interface = (tp_interface){.is_classical_ml = is_classical_ml(flow.scopes.items[0])};
+    TP_TRY(tp_find_mixer(&inference, &interface->mixer, err));
+    TP_TRY(tp_interface_read_defaults(onnx, interface, err));
+    for (size_t i = 0; i < inputs.count; i++)
         if (!inputs.items[i].has_default)
             TP_TRY(add_input(arena, &inputs.items[i], interface, &symbols, err));
-        else if (overridable)
-            TP_TRY(add_endpoint(arena, &interface->defaults, &interface->default_index,
-                                &(tp_endpoint){.port = inputs.items[i]}, err));
-    }
     for (size_t i = 0; i < outputs.count; i++) {
         tp_endpoint output = {.port = outputs.items[i]};
-        settle_output(&inference, &symbols, &output);
+        settle_output(&inference, &symbols, interface->is_classical_ml, &output);
         if (vouched && tp_map_find(vouched, output.port.name, NULL))
             output.doubtful = 0;
         TP_TRY(add_endpoint(arena, &interface->outputs, &interface->output_index, &output, err));

@@ -19,14 +19,17 @@ typedef struct tp_interface {
     tp_endpoints defaults; /* initializers that a request may override */
     tp_endpoints outputs;
     tp_map input_index, default_index, output_index;
-    const char *mixer; /* see tp_inference */
+    const char *mixer; /* see mixing.h */
     bool is_classical_ml;
 } tp_interface;
 
 /* `vouched` names the outputs whose shape the user gave; it may be NULL. Fails for a model that ONNX Runtime
  * is known to refuse. */
-int tp_interface_read(tp_arena *arena, const tp_onnx *onnx, const tp_map *vouched, tp_interface *interface,
+int tp_interface_read(tp_arena *arena, tp_onnx *onnx, const tp_map *vouched, tp_interface *interface,
                       tp_error *err);
+
+/* Brings `defaults` up to date after an edit. */
+int tp_interface_read_defaults(const tp_onnx *onnx, tp_interface *interface, tp_error *err);
 
 /* Fails unless Triton can serve every input and output. */
 int tp_interface_check_servable(const tp_interface *interface, tp_error *err);

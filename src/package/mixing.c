@@ -1,5 +1,4 @@
-/* Operators through which one row of a batch changes the answer for another. */
-#include "format/onnx/infer.h"
+#include "package/mixing.h"
 
 /* Where the shape was lost on the way, the batch is taken to be still in front. */
 static bool is_batch_axis(const tp_inferred *x, int64_t axis)
@@ -32,14 +31,14 @@ static bool reduces_batch(const tp_infer_step *step)
     if (!tp_operator_ints(step, "axes", 1, &axes))
         return false;
     if (axes.count == 0)
-        return !step->x->is_steady && !tp_onnx_attribute_int(step->node, "noop_with_empty_axes", 0);
+        return !step->x->is_steady && !tp_onnx_attribute_int(step->node->proto, "noop_with_empty_axes", 0);
     return any_axis(step->x, &axes, is_batch_axis);
 }
 
 static bool multiplies_rows(const tp_infer_step *step)
 {
     const tp_inferred *a = step->x, *b = tp_operator_input(step, 1);
-    bool turns_a = tp_onnx_attribute_int(step->node, "transA", 0) != 0;
+    bool turns_a = tp_onnx_attribute_int(step->node->proto, "transA", 0) != 0;
     return is_surely_batch_axis(a, turns_a ? 0 : -1) || is_surely_batch_axis(b, -1) ||
            is_surely_batch_axis(b, -2);
 }
@@ -55,8 +54,8 @@ static bool has_batch_from(const tp_inferred *x, int64_t first_axis)
 static bool scans_batch(const tp_infer_step *step)
 {
     tp_int_list axes;
-    size_t count = 0, scanned = (size_t)tp_onnx_attribute_int(step->node, "num_scan_inputs", 0);
-    while (tp_message_string_at(step->node, ONNX_NODE_INPUT, count).size && count < TP_MOST_INTS)
+    size_t count = 0, scanned = (size_t)tp_onnx_attribute_int(step->node->proto, "num_scan_inputs", 0);
+    while (tp_onnx_input(step->node, count) && count < TP_MOST_INTS)
         count++;
     if (!tp_operator_ints(step, "scan_input_axes", SIZE_MAX, &axes) || scanned > count)
         return false;
@@ -72,62 +71,94 @@ static bool sums_over_batch(const tp_infer_step *step)
 {
     tp_strings text = {0};
     tp_error ignored;
-    const tp_message *equation = tp_onnx_attribute(step->node, "equation");
-    if (tp_message_strings(step->inference->arena, equation, ONNX_ATTRIBUTE_STRING, &text, &ignored) < 0 ||
+    const tp_message *equation = tp_onnx_attribute(step->node->proto, "equation");
+    if (tp_message_strings(step->inference->flow->arena, equation, ONNX_ATTRIBUTE_STRING, &text, &ignored) <
+            0 ||
         text.count != 1)
         return true;
     const char *at = text.items[0].data, *result = strstr(at, "->");
     size_t operand = 0;
     for (int64_t axis = 0; result && at < result; at++) {
         const tp_inferred *x = tp_operator_input(step, operand);
-        if (*at == ',')
-            operand++, axis = 0;
-        else if (*at == '.')
+        if (*at == ',') {
+            operand++;
+            axis = 0;
+        } else if (*at == '.') {
             axis = TP_MAX_RANK; /* what follows an ellipsis is not in front */
-        else if (*at != ' ' && is_surely_batch_axis(x, axis++) && !strchr(result, *at))
+        } else if (*at != ' ' && is_surely_batch_axis(x, axis++) && !strchr(result, *at)) {
             return true;
+        }
     }
     return false;
 }
 
-bool tp_operator_mixes_rows(const tp_infer_step *step)
+static bool mixes_rows(const tp_infer_step *step)
 {
     const tp_inferred *x = step->x;
-    const tp_message *node = step->node;
+    const tp_message *node = step->node->proto;
     tp_int_list axes;
     if (tp_starts_with(tp_onnx_operator(node), "DynamicQuantize") ||
-        tp_operator_is(step, " Compress MeanVarianceNormalization NonMaxSuppression NonZero Unique "))
+        tp_onnx_is_named(step->node, " Compress MeanVarianceNormalization NonMaxSuppression NonZero Unique "))
         return !x->is_steady;
-    if (tp_operator_is(step, " BatchNormalization "))
+    if (tp_onnx_is_named(step->node, " BatchNormalization "))
         return tp_onnx_attribute_int(node, "training_mode", 0) != 0;
-    if (tp_operator_is(step, TP_REDUCTIONS))
+    if (tp_onnx_is_named(step->node, TP_REDUCTIONS))
         return reduces_batch(step);
-    if (tp_operator_is(step, " ArgMax ArgMin "))
+    if (tp_onnx_is_named(step->node, " ArgMax ArgMin "))
         return is_batch_axis(x, tp_onnx_attribute_int(node, "axis", 0));
-    if (tp_operator_is(step, " Softmax LogSoftmax Hardmax "))
-        return is_batch_axis(x, tp_onnx_attribute_int(node, "axis", step->inference->opset < 13 ? 1 : -1));
-    if (tp_operator_is(step, " LayerNormalization LpNormalization RMSNormalization TopK "))
+    if (tp_onnx_is_named(step->node, " Softmax LogSoftmax Hardmax "))
+        return is_batch_axis(x,
+                             tp_onnx_attribute_int(node, "axis", step->inference->flow->opset < 13 ? 1 : -1));
+    if (tp_onnx_is_named(step->node, " LayerNormalization LpNormalization RMSNormalization TopK "))
         return is_batch_axis(x, tp_onnx_attribute_int(node, "axis", -1));
-    if (tp_operator_is(step, " CumSum CumProd "))
+    if (tp_onnx_is_named(step->node, " CumSum CumProd "))
         return tp_operator_ints(step, "axis", 1, &axes) && any_axis(x, &axes, is_batch_axis);
-    if (tp_operator_is(step, " GatherND ScatterND "))
+    if (tp_onnx_is_named(step->node, " GatherND ScatterND "))
         return is_surely_batch_axis(x, tp_onnx_attribute_int(node, "batch_dims", 0));
-    if (tp_operator_is(step,
-                       " AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool GroupNormalization "
-                       "InstanceNormalization LpPool LRN MaxPool "))
+    if (tp_onnx_is_named(step->node,
+                         " AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool GroupNormalization "
+                         "InstanceNormalization LpPool LRN MaxPool "))
         return has_batch_from(x, 1);
-    if (tp_operator_is(step, " Trilu "))
+    if (tp_onnx_is_named(step->node, " Trilu "))
         return has_batch_from(x, (int64_t)x->rank - 2);
-    if (tp_operator_is(step, " Scan "))
+    if (tp_onnx_is_named(step->node, " Scan "))
         return scans_batch(step);
-    if (tp_operator_is(step, " Einsum "))
+    if (tp_onnx_is_named(step->node, " Einsum "))
         return sums_over_batch(step);
-    if (tp_operator_is(step, " Gather GatherElements Scatter ScatterElements "))
+    if (tp_onnx_is_named(step->node, " Gather GatherElements Scatter ScatterElements "))
         return is_surely_batch_axis(x, tp_onnx_attribute_int(node, "axis", 0));
-    if (tp_operator_is(step, " Slice "))
+    if (tp_onnx_is_named(step->node, " Slice "))
         return tp_operator_ints(step, "axes", 3, &axes) &&
                (axes.count ? any_axis(x, &axes, is_surely_batch_axis) : is_surely_batch_axis(x, 0));
-    if (tp_operator_is(step, " GRU LSTM RNN "))
+    if (tp_onnx_is_named(step->node, " GRU LSTM RNN "))
         return is_surely_batch_axis(x, tp_onnx_attribute_int(node, "layout", 0));
-    return tp_operator_is(step, " Gemm MatMul ") && multiplies_rows(step);
+    return tp_onnx_is_named(step->node, " Gemm MatMul ") && multiplies_rows(step);
+}
+
+static const char *find_in_flow(const tp_inference *inference)
+{
+    for (size_t s = 0; s < inference->flow->scopes.count; s++) {
+        const tp_onnx_scope *scope = inference->flow->scopes.items[s];
+        for (size_t i = 0; i < scope->nodes.count; i++) {
+            tp_infer_step step = tp_infer_step_of(inference, scope->nodes.items[i]);
+            if (mixes_rows(&step))
+                return tp_onnx_operator(step.node->proto);
+        }
+    }
+    return NULL;
+}
+
+int tp_find_mixer(const tp_inference *inference, const char **mixer, tp_error *err)
+{
+    tp_onnx *onnx = inference->flow->onnx;
+    tp_message *function;
+    *mixer = find_in_flow(inference);
+    for (size_t at = 0; !*mixer && (function = tp_message_next(onnx->root, ONNX_MODEL_FUNCTION, &at));) {
+        tp_dataflow flow;
+        tp_inference inner;
+        TP_TRY(tp_dataflow_read(onnx, function, &flow, err));
+        TP_TRY(tp_infer(&flow, &inner, err));
+        *mixer = find_in_flow(&inner);
+    }
+    return 0;
 }

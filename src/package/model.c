@@ -279,12 +279,9 @@ static int deliver(packaging *p, tp_error *err)
  */
 static int quantize(packaging *p, tp_error *err)
 {
-    tp_interface after;
     TP_TRY(tp_onnx_job_begin(p->arena, p->job->options->quantize, p->job->context, &p->quantizer, err));
     TP_TRY(tp_onnx_job_plan(&p->quantizer, p->model, err));
-    TP_TRY(tp_interface_read(p->arena, p->adapted.onnx, &p->adapted.vouched, &after, err));
-    p->interface.defaults = after.defaults;
-    p->interface.default_index = after.default_index;
+    TP_TRY(tp_interface_read_defaults(p->adapted.onnx, &p->interface, err));
     if (!p->interface.mixer && p->quantizer.shares_ranges)
         p->interface.mixer = "DynamicQuantizeLinear";
     return 0;

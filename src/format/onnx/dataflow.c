@@ -19,11 +19,11 @@ const char *tp_onnx_label(const tp_onnx_node *node)
     return name.size ? name.data : tp_message_string_at(node->proto, ONNX_NODE_OUTPUT, 0).data;
 }
 
-bool tp_onnx_is(const tp_onnx_node *node, const char *names)
+bool tp_onnx_is_named(const tp_onnx_node *node, const char *names)
 {
     const char *name = tp_onnx_operator(node->proto);
     size_t length = strlen(name);
-    if (length == 0 || *tp_onnx_domain(node->proto) || strchr(name, ' '))
+    if (length == 0 || strchr(name, ' '))
         return false;
     for (const char *at = names; (at = strstr(at + 1, name));)
         if (at[-1] == ' ' && at[length] == ' ')
@@ -31,13 +31,28 @@ bool tp_onnx_is(const tp_onnx_node *node, const char *names)
     return false;
 }
 
+bool tp_onnx_is(const tp_onnx_node *node, const char *names)
+{
+    return tp_onnx_is_named(node, names) && !*tp_onnx_domain(node->proto);
+}
+
+/* `text` is NULL when memory has run out. */
+static int note_damage(tp_dataflow *flow, const char *text, tp_error *err)
+{
+    if (!flow->damage)
+        flow->damage = text;
+    return text ? 0 : tp_fail_memory(err);
+}
+
 static int define(tp_dataflow *flow, tp_onnx_scope *scope, tp_string name, tp_onnx_value **value,
                   tp_error *err)
 {
     if (strlen(name.data) != name.size)
-        return tp_fail_input(err, "the name '%s' holds a NUL", name.data);
+        TP_TRY(note_damage(flow, tp_arena_printf(flow->arena, "the name '%s' holds a NUL", name.data), err));
     if (tp_map_find(&scope->names, name, NULL))
-        return tp_fail_input(err, "the graph is damaged: it defines '%s' twice", name.data);
+        TP_TRY(note_damage(
+            flow, tp_arena_printf(flow->arena, "the graph is damaged: it defines '%s' twice", name.data),
+            err));
     *value = TP_NEW(flow->arena, tp_onnx_value);
     if (!*value)
         return tp_fail_memory(err);
@@ -161,9 +176,13 @@ static int connect_node(tp_dataflow *flow, tp_onnx_node *node, tp_error *err)
     tp_string name;
     for (size_t at = 0; tp_message_next_string(node->proto, ONNX_NODE_INPUT, &at, &name);) {
         tp_onnx_value *value = name.size ? tp_dataflow_find(flow, node->scope, name) : NULL;
-        if (name.size && !value)
-            return tp_fail_input(err, "node '%s': the graph is damaged: nothing defines its input '%s'",
-                                 tp_onnx_label(node), name.data);
+        if (name.size && !value) {
+            const char *text = tp_arena_printf(
+                flow->arena, "node '%s': the graph is damaged: nothing defines its input '%s'",
+                tp_onnx_label(node), name.data);
+            TP_TRY(note_damage(flow, text, err));
+            TP_TRY(define(flow, node->scope, name, &value, err));
+        }
         if (value)
             value->uses++;
         TP_TRY(TP_PUSH(flow->arena, &node->inputs, err, value));
@@ -188,20 +207,24 @@ static int read_scope(tp_dataflow *flow, tp_message *graph, tp_onnx_node *owner,
     if (owner)
         owner->body = scope;
     TP_TRY(TP_PUSH(flow->arena, &flow->scopes, err, scope));
-    TP_TRY(define_initializers(flow, scope, err));
-    TP_TRY(define_inputs(flow, scope, err));
+    bool is_graph = graph->schema == tp_onnx_graph_schema;
+    if (is_graph) {
+        TP_TRY(define_initializers(flow, scope, err));
+        TP_TRY(define_inputs(flow, scope, err));
+    }
     tp_message *proto;
-    for (size_t at = 0; (proto = tp_message_next(graph, ONNX_GRAPH_NODE, &at));)
+    for (size_t at = 0;
+         (proto = tp_message_next(graph, is_graph ? ONNX_GRAPH_NODE : ONNX_FUNCTION_NODE, &at));)
         TP_TRY(define_node(flow, scope, proto, err));
-    for (uint32_t field = ONNX_GRAPH_INPUT; field <= ONNX_GRAPH_VALUE_INFO; field++)
+    for (uint32_t field = ONNX_GRAPH_INPUT; is_graph && field <= ONNX_GRAPH_VALUE_INFO; field++)
         TP_TRY(read_declarations(flow, scope, field, err));
     for (size_t i = 0; i < scope->nodes.count; i++)
         TP_TRY(connect_node(flow, scope->nodes.items[i], err));
     return 0;
 }
 
-int tp_dataflow_read(tp_onnx *onnx, tp_dataflow *flow, tp_error *err)
+int tp_dataflow_read(tp_onnx *onnx, tp_message *body, tp_dataflow *flow, tp_error *err)
 {
     *flow = (tp_dataflow){.arena = onnx->arena, .onnx = onnx, .opset = tp_onnx_opset(onnx, "")};
-    return read_scope(flow, onnx->graph, NULL, err);
+    return read_scope(flow, body, NULL, err);
 }

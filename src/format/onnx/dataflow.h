@@ -1,4 +1,5 @@
-/* How values flow through an ONNX graph and its subgraphs, and edits that wait until tp_dataflow_apply(). */
+/* The index of an ONNX graph and its subgraphs: which node makes each value, and which read it. Shape
+ * inference and all passes work on it. Edits wait until tp_dataflow_apply(). */
 #ifndef TP_FORMAT_ONNX_DATAFLOW_H
 #define TP_FORMAT_ONNX_DATAFLOW_H
 
@@ -60,10 +61,13 @@ typedef struct tp_dataflow {
     TP_VECTOR(tp_onnx_scope *) scopes;
     TP_VECTOR(tp_onnx_node *) nodes; /* a subgraph's come before the node that holds it */
     tp_onnx_value_list values;
-    tp_map taken; /* the names of all values and nodes */
+    tp_map taken;       /* the names of all values and nodes */
+    const char *damage; /* the first reason why the graph cannot be edited safely, or NULL */
 } tp_dataflow;
 
-int tp_dataflow_read(tp_onnx *onnx, tp_dataflow *flow, tp_error *err);
+/* `body` is the model's graph, or one of its functions. A function's inputs count as undefined, and so as
+ * damage. */
+int tp_dataflow_read(tp_onnx *onnx, tp_message *body, tp_dataflow *flow, tp_error *err);
 
 /* What a name means in a scope, or NULL. */
 tp_onnx_value *tp_dataflow_find(const tp_dataflow *flow, const tp_onnx_scope *scope, tp_string name);
@@ -74,8 +78,10 @@ tp_onnx_value *tp_onnx_input(const tp_onnx_node *node, size_t index);
 /* The node's name, or that of its first output if it has none. */
 const char *tp_onnx_label(const tp_onnx_node *node);
 
-/* Whether the operator is of the default domain and among `names`, which have a space before and after each.
- */
+/* Whether the operator is among `names`, which have a space before and after each. */
+bool tp_onnx_is_named(const tp_onnx_node *node, const char *names);
+
+/* The same, and of the default domain. */
 bool tp_onnx_is(const tp_onnx_node *node, const char *names);
 
 /* `stem` and `suffix` joined, with a number if any scope has that name. NULL when memory runs out. */

@@ -1,27 +1,32 @@
 #include "format/onnx/infer.h"
 
+static const tp_inferred unknown = {0}, omitted = {.is_steady = true};
+
+static tp_inferred *find_value(const tp_inference *inference, tp_string name)
+{
+    const tp_onnx_value *value = tp_dataflow_find(inference->flow, inference->flow->scopes.items[0], name);
+    return value ? &inference->values[value->index] : NULL;
+}
+
 const tp_inferred *tp_inferred_value(const tp_inference *inference, tp_string name)
 {
-    static const tp_inferred unknown = {0}, omitted = {.is_steady = true};
-    size_t at;
-    if (name.size == 0)
-        return &omitted;
-    return tp_map_find(&inference->index, name, &at) ? &inference->values.items[at] : &unknown;
+    const tp_inferred *value = find_value(inference, name);
+    return value ? value : &unknown;
 }
 
 const tp_inferred *tp_operator_input(const tp_infer_step *step, size_t index)
 {
-    return tp_inferred_value(step->inference, tp_message_string_at(step->node, ONNX_NODE_INPUT, index));
+    const tp_onnx_value *value = tp_onnx_input(step->node, index);
+    if (!value)
+        return &omitted;
+    return value->scope == step->node->scope ? &step->inference->values[value->index] : &unknown;
 }
 
-bool tp_operator_is(const tp_infer_step *step, const char *names)
+tp_infer_step tp_infer_step_of(const tp_inference *inference, const tp_onnx_node *node)
 {
-    const char *name = tp_onnx_operator(step->node);
-    size_t length = strlen(name);
-    for (const char *at = names; length && *at && (at = strstr(at + 1, name));)
-        if (at[-1] == ' ' && at[length] == ' ')
-            return true;
-    return false;
+    tp_infer_step step = {inference, node, NULL};
+    step.x = tp_operator_input(&step, 0);
+    return step;
 }
 
 /* A tensor that cannot be read is merely not known here: copying the model will say why. */
@@ -48,10 +53,9 @@ bool tp_known_ints(const tp_inferred *value, tp_int_list *list)
 
 bool tp_operator_ints(const tp_infer_step *step, const char *attribute, size_t input, tp_int_list *list)
 {
-    const tp_message *given = tp_onnx_attribute(step->node, attribute);
+    const tp_message *given = tp_onnx_attribute(step->node->proto, attribute);
     if (!given)
-        return tp_known_ints(tp_operator_input(step, input), list) ||
-               tp_message_string_at(step->node, ONNX_NODE_INPUT, input).size == 0;
+        return tp_known_ints(tp_operator_input(step, input), list) || !tp_onnx_input(step->node, input);
     tp_error ignored;
     tp_reader reader;
     tp_reader_init(&reader, NULL, 0, &ignored);
@@ -63,12 +67,6 @@ bool tp_operator_ints(const tp_infer_step *step, const char *attribute, size_t i
         list->items[list->count++] = (int64_t)value;
     }
     return reader.status == 0 && !tp_message_has(given, ONNX_ATTRIBUTE_REFERENCE);
-}
-
-static int remember(tp_inference *inference, tp_string name, const tp_inferred *value, tp_error *err)
-{
-    TP_TRY(TP_PUSH(inference->arena, &inference->values, err, *value));
-    return tp_map_put(inference->arena, &inference->index, name, inference->values.count - 1, err);
 }
 
 static tp_inferred of_constant(const tp_tensor *tensor)
@@ -92,7 +90,7 @@ static int fold(const tp_infer_step *step, tp_inferred *y, tp_error *err)
     tp_int_list values;
     if (!tp_infer_values(step, y, &values))
         return 0;
-    tp_int_list *kept = TP_NEW(step->inference->arena, tp_int_list);
+    tp_int_list *kept = TP_NEW(step->inference->flow->arena, tp_int_list);
     if (!kept)
         return tp_fail_memory(err);
     *kept = values;
@@ -100,106 +98,81 @@ static int fold(const tp_infer_step *step, tp_inferred *y, tp_error *err)
     return 0;
 }
 
-static int infer_node(tp_inference *inference, const tp_message *node, tp_error *err)
+static int infer_node(tp_inference *inference, const tp_onnx_node *node, tp_error *err)
 {
-    tp_infer_step step = {inference, node, NULL};
-    tp_inferred x = *tp_operator_input(&step, 0); /* a copy, as the values move when they grow */
-    step.x = &x;
-    if (!inference->mixer && tp_operator_mixes_rows(&step))
-        inference->mixer = tp_onnx_operator(node);
-    inference->is_classical_ml |= strcmp(tp_onnx_domain(node), ONNX_ML_DOMAIN) == 0;
-
-    bool is_steady = !tp_operator_is(&step, " If Loop Scan ");
-    tp_string name;
-    for (size_t at = 0; tp_message_next_string(node, ONNX_NODE_INPUT, &at, &name);)
-        is_steady &= tp_inferred_value(inference, name)->is_steady;
-    for (size_t at = 0, output = 0; tp_message_next_string(node, ONNX_NODE_OUTPUT, &at, &name); output++) {
-        tp_inferred y = {0};
-        if (output == 0 && tp_onnx_node_is(node, "", "Constant"))
-            y = of_constant(
-                tp_onnx_values(tp_message_child(tp_onnx_attribute(node, "value"), ONNX_ATTRIBUTE_TENSOR)));
-        else if (output < 2)
-            tp_infer_output(&step, output, &y);
-        if (output == 0)
+    tp_infer_step step = tp_infer_step_of(inference, node);
+    bool is_steady = !tp_onnx_is_named(node, " If Loop Scan ");
+    for (size_t i = 0; i < node->inputs.count; i++)
+        is_steady &= tp_operator_input(&step, i)->is_steady;
+    for (size_t i = 0; i < node->outputs.count; i++) {
+        const tp_onnx_value *output = node->outputs.items[i];
+        if (!output)
+            continue;
+        tp_inferred y = of_constant(tp_onnx_values(output->tensor));
+        if (!output->tensor && i < 2)
+            tp_infer_output(&step, i, &y);
+        if (i == 0)
             TP_TRY(fold(&step, &y, err));
-        y.is_steady = is_steady || tp_operator_is(&step, " Shape Size ");
-        adopt_noted_sizes(tp_inferred_value(inference, name), &y);
-        TP_TRY(remember(inference, name, &y, err));
+        y.is_steady = is_steady || tp_onnx_is_named(node, " Shape Size ");
+        adopt_noted_sizes(&inference->values[output->index], &y);
+        inference->values[output->index] = y;
     }
     return 0;
 }
 
-static int infer_nodes(tp_inference *inference, const tp_message *owner, uint32_t field, tp_error *err)
+static int read_port(tp_inference *inference, const tp_onnx_port *port, tp_error *err)
 {
-    const tp_message *node;
-    for (size_t at = 0; (node = tp_message_next(owner, field, &at));)
-        TP_TRY(infer_node(inference, node, err));
-    return 0;
-}
-
-static int remember_initializers(tp_inference *inference, const tp_message *graph, tp_error *err)
-{
-    const tp_message *tensor;
-    for (size_t at = 0; (tensor = tp_message_next(graph, ONNX_GRAPH_INITIALIZER, &at));) {
-        tp_inferred value = of_constant(tp_onnx_values(tensor));
-        TP_TRY(remember(inference, tp_message_string(tensor, ONNX_TENSOR_NAME), &value, err));
-    }
-    return 0;
-}
-
-static int remember_port(tp_inference *inference, const tp_onnx_port *port, tp_error *err)
-{
-    tp_inferred value = {.has_rank = port->has_rank, .is_steady = port->has_default, .rank = port->rank};
+    tp_inferred *value = find_value(inference, port->name);
+    if (!value)
+        return 0;
+    *value = (tp_inferred){.has_rank = port->has_rank, .is_steady = port->has_default, .rank = port->rank};
     for (unsigned i = 0; i < port->rank; i++) {
         tp_string name = tp_string_of(port->dims[i].name);
         size_t symbol = inference->symbols.count + 1;
         if (name.size && !tp_map_find(&inference->symbols, name, &symbol))
-            TP_TRY(tp_map_put(inference->arena, &inference->symbols, name, symbol, err));
-        value.dims[i] = port->dims[i].size >= 0 ? port->dims[i].size
-                        : name.size             ? TP_DIM_BATCH - (int64_t)symbol
-                        : i == 0                ? TP_DIM_BATCH
-                                                : TP_DIM_DYNAMIC;
+            TP_TRY(tp_map_put(inference->flow->arena, &inference->symbols, name, symbol, err));
+        if (port->dims[i].size >= 0)
+            value->dims[i] = port->dims[i].size;
+        else if (name.size)
+            value->dims[i] = TP_DIM_BATCH - (int64_t)symbol;
+        else
+            value->dims[i] = i == 0 ? TP_DIM_BATCH : TP_DIM_DYNAMIC;
     }
-    return remember(inference, port->name, &value, err);
+    return 0;
 }
 
-static int infer_main_graph(tp_inference *inference, const tp_onnx *onnx, const tp_onnx_ports *inputs,
-                            tp_error *err)
+static int read_declared_shapes(tp_inference *inference, const tp_message *graph, tp_error *err)
 {
-    for (size_t i = 0; i < inputs->count && inference->symbols.count == 0; i++)
-        if (!inputs->items[i].has_default && inputs->items[i].rank)
-            TP_TRY(tp_map_put(inference->arena, &inference->symbols,
-                              tp_string_of(inputs->items[i].dims[0].name), 0, err));
-    tp_onnx_ports noted;
-    TP_TRY(tp_onnx_read_ports(inference->arena, onnx->graph, ONNX_GRAPH_VALUE_INFO, &noted, err));
+    tp_arena *arena = inference->flow->arena;
+    tp_onnx_ports inputs, noted;
+    TP_TRY(tp_onnx_read_ports(arena, graph, ONNX_GRAPH_INPUT, &inputs, err));
+    TP_TRY(tp_onnx_read_ports(arena, graph, ONNX_GRAPH_VALUE_INFO, &noted, err));
+    /* Symbol 0 is the batch. */
+    for (size_t i = 0; i < inputs.count && inference->symbols.count == 0; i++)
+        if (!inputs.items[i].has_default && inputs.items[i].rank)
+            TP_TRY(
+                tp_map_put(arena, &inference->symbols, tp_string_of(inputs.items[i].dims[0].name), 0, err));
     for (size_t i = 0; i < noted.count; i++)
-        TP_TRY(remember_port(inference, &noted.items[i], err));
-    TP_TRY(remember_initializers(inference, onnx->graph, err));
-    /* From IR 4 on a caller may override an initializer that is an input, so it is no constant. */
-    bool overridable = tp_message_int(onnx->root, ONNX_MODEL_IR_VERSION) >= 4;
-    for (size_t i = 0; i < inputs->count; i++)
-        if (!inputs->items[i].has_default || overridable)
-            TP_TRY(remember_port(inference, &inputs->items[i], err));
-    return infer_nodes(inference, onnx->graph, ONNX_GRAPH_NODE, err);
+        TP_TRY(read_port(inference, &noted.items[i], err));
+    for (size_t i = 0; i < inputs.count; i++)
+        TP_TRY(read_port(inference, &inputs.items[i], err));
+    return 0;
 }
 
-int tp_infer(tp_arena *arena, const tp_onnx *onnx, const tp_onnx_ports *inputs, tp_inference *inference,
-             tp_error *err)
+int tp_infer(const tp_dataflow *flow, tp_inference *inference, tp_error *err)
 {
-    *inference = (tp_inference){.arena = arena, .opset = tp_onnx_opset(onnx, "")};
-    TP_TRY(infer_main_graph(inference, onnx, inputs, err));
-
-    /* Subgraphs and functions are only searched for operators that mix rows, each with names of its own. */
-    tp_messages bodies = {0};
-    TP_TRY(tp_onnx_collect(arena, onnx->graph, tp_onnx_graph_schema, &bodies, err));
-    TP_TRY(tp_message_children(arena, onnx->root, ONNX_MODEL_FUNCTION, &bodies, err));
-    for (size_t i = 1; i < bodies.count && !inference->mixer; i++) {
-        tp_inference inner = {.arena = arena, .opset = inference->opset};
-        bool is_graph = bodies.items[i]->schema == tp_onnx_graph_schema;
-        if (is_graph)
-            TP_TRY(remember_initializers(&inner, bodies.items[i], err));
-        TP_TRY(infer_nodes(&inner, bodies.items[i], is_graph ? ONNX_GRAPH_NODE : ONNX_FUNCTION_NODE, err));
-        inference->mixer = inner.mixer;
+    *inference = (tp_inference){flow, .values = TP_NEW_ARRAY(flow->arena, tp_inferred, flow->values.count)};
+    if (!inference->values)
+        return tp_fail_memory(err);
+    if (flow->scopes.items[0]->graph == flow->onnx->graph)
+        TP_TRY(read_declared_shapes(inference, flow->onnx->graph, err));
+    for (size_t i = 0; i < flow->values.count; i++) {
+        const tp_onnx_value *value = flow->values.items[i];
+        bool is_overridable = value->is_input && !value->is_frozen;
+        if (value->tensor && !value->producer && !is_overridable)
+            inference->values[i] = of_constant(tp_onnx_values(value->tensor));
     }
+    for (size_t i = 0; i < flow->nodes.count; i++)
+        TP_TRY(infer_node(inference, flow->nodes.items[i], err));
     return 0;
 }

@@ -5,7 +5,7 @@
 #ifndef TP_FORMAT_ONNX_INFER_H
 #define TP_FORMAT_ONNX_INFER_H
 
-#include "format/onnx/graph.h"
+#include "format/onnx/dataflow.h"
 
 /* A dimension is a size, one of these, or a lower number that stands for a name. */
 enum {
@@ -33,32 +33,27 @@ typedef struct tp_inferred {
 } tp_inferred;
 
 typedef struct tp_inference {
-    tp_arena *arena;
-    int64_t opset;
-    TP_VECTOR(tp_inferred) values;
-    tp_map index;
+    const tp_dataflow *flow;
+    tp_inferred *values; /* by their index in the flow */
     tp_map symbols;
-    const char *mixer;    /* the first operator that lets rows of a batch affect one another */
-    bool is_classical_ml; /* has operators of ai.onnx.ml, which all work row by row */
 } tp_inference;
 
-int tp_infer(tp_arena *arena, const tp_onnx *onnx, const tp_onnx_ports *inputs, tp_inference *inference,
-             tp_error *err);
+int tp_infer(const tp_dataflow *flow, tp_inference *inference, tp_error *err);
 
-/* Never NULL: nothing is known about an unknown name. */
+/* A value of the main graph. Never NULL: nothing is known about an unknown name. */
 const tp_inferred *tp_inferred_value(const tp_inference *inference, tp_string name);
 
-/* One node, for the rules of infer_*.c and mixing.c. */
+/* One node, as a rule sees it. */
 typedef struct tp_infer_step {
     const tp_inference *inference;
-    const tp_message *node;
+    const tp_onnx_node *node;
     const tp_inferred *x; /* its first input */
 } tp_infer_step;
 
-const tp_inferred *tp_operator_input(const tp_infer_step *step, size_t index);
+tp_infer_step tp_infer_step_of(const tp_inference *inference, const tp_onnx_node *node);
 
-/* Whether the node's operator is among `names`, which have a space before and after each. */
-bool tp_operator_is(const tp_infer_step *step, const char *names);
+/* Never NULL. */
+const tp_inferred *tp_operator_input(const tp_infer_step *step, size_t index);
 
 /* False unless the value is a short list of constant integers. */
 bool tp_known_ints(const tp_inferred *value, tp_int_list *list);
@@ -74,8 +69,6 @@ int64_t tp_window_count(const tp_infer_step *step, unsigned axis);
 
 /* Works out the values of the first output, whose shape it may complete. False if it cannot. */
 bool tp_infer_values(const tp_infer_step *step, tp_inferred *y, tp_int_list *values);
-
-bool tp_operator_mixes_rows(const tp_infer_step *step);
 
 #define TP_REDUCTIONS                                                                            \
     " ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd " \

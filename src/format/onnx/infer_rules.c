@@ -89,16 +89,15 @@ static bool same(const tp_infer_step *step, tp_inferred *y)
 
 static bool broadcast(const tp_infer_step *step, tp_inferred *y)
 {
-    if (step->inference->opset < 8 && tp_operator_is(step, " Max Mean Min Sum "))
+    if (step->inference->flow->opset < 8 && tp_onnx_is_named(step->node, " Max Mean Min Sum "))
         return same(step, y);
-    tp_string name;
-    for (size_t at = 0; tp_message_next_string(step->node, ONNX_NODE_INPUT, &at, &name);) {
-        const tp_inferred *x = tp_inferred_value(step->inference, name);
+    for (size_t at = 0; at < step->node->inputs.count; at++) {
+        const tp_inferred *x = tp_operator_input(step, at);
         if (!x->has_rank)
             return false;
         broadcast_with(y, x, x->rank);
     }
-    return !tp_onnx_attribute(step->node, "broadcast"); /* the first opsets had other rules */
+    return !tp_onnx_attribute(step->node->proto, "broadcast"); /* the first opsets had other rules */
 }
 
 static bool matmul(const tp_infer_step *step, tp_inferred *y)
@@ -115,18 +114,18 @@ static bool gemm(const tp_infer_step *step, tp_inferred *y)
 {
     const tp_inferred *b = tp_operator_input(step, 1);
     return step->x->rank == 2 && b->rank == 2 &&
-           push(y, step->x->dims[tp_onnx_attribute_int(step->node, "transA", 0) != 0]) &&
-           push(y, b->dims[tp_onnx_attribute_int(step->node, "transB", 0) == 0]);
+           push(y, step->x->dims[tp_onnx_attribute_int(step->node->proto, "transA", 0) != 0]) &&
+           push(y, b->dims[tp_onnx_attribute_int(step->node->proto, "transB", 0) == 0]);
 }
 
 /* Convolution and pooling. */
 static bool window(const tp_infer_step *step, tp_inferred *y)
 {
     const tp_inferred *x = step->x, *weights = tp_operator_input(step, 1);
-    bool is_global = tp_starts_with(tp_onnx_operator(step->node), "Global");
+    bool is_global = tp_starts_with(tp_onnx_operator(step->node->proto), "Global");
     if (x->rank < 3 || !same(step, y))
         return false;
-    if (tp_operator_is(step, " Conv "))
+    if (tp_onnx_is_named(step->node, " Conv "))
         y->dims[1] = weights->rank ? weights->dims[0] : TP_DIM_UNKNOWN;
     for (unsigned i = 2; i < x->rank; i++)
         y->dims[i] = is_global ? 1 : tp_window_count(step, i - 2);
@@ -138,7 +137,7 @@ static bool pad(const tp_infer_step *step, tp_inferred *y)
     unsigned rank = step->x->rank;
     tp_int_list amounts;
     if (!tp_operator_ints(step, "pads", 1, &amounts) || amounts.count != 2 * rank ||
-        tp_message_string_at(step->node, ONNX_NODE_INPUT, 3).size || !same(step, y))
+        tp_onnx_input(step->node, 3) || !same(step, y))
         return false;
     for (unsigned i = 0; i < amounts.count; i++)
         if (amounts.items[i])
@@ -150,7 +149,7 @@ static bool pad(const tp_infer_step *step, tp_inferred *y)
 static bool flatten(const tp_infer_step *step, tp_inferred *y)
 {
     unsigned axis;
-    return resolve_axis(tp_onnx_attribute_int(step->node, "axis", 1), step->x->rank, &axis) &&
+    return resolve_axis(tp_onnx_attribute_int(step->node->proto, "axis", 1), step->x->rank, &axis) &&
            push(y, product_of(step->x, 0, axis)) && push(y, product_of(step->x, axis, step->x->rank));
 }
 
@@ -183,7 +182,7 @@ static bool reshape(const tp_infer_step *step, tp_inferred *y)
     tp_int_list shape;
     unsigned open = TP_MAX_RANK;
     if (!tp_operator_ints(step, "shape", 1, &shape) || shape.count > TP_MAX_RANK ||
-        tp_onnx_attribute_int(step->node, "allowzero", 0))
+        tp_onnx_attribute_int(step->node->proto, "allowzero", 0))
         return false;
     for (unsigned i = 0; i < shape.count; i++) {
         open = shape.items[i] < 0 ? i : open;
@@ -210,12 +209,12 @@ static bool drop_axes(const tp_inferred *x, const tp_int_list *axes, bool keep, 
 
 static bool reduce(const tp_infer_step *step, tp_inferred *y)
 {
-    tp_int_list axes = {1, {tp_onnx_attribute_int(step->node, "axis", 0)}};
-    if (!tp_operator_is(step, " ArgMax ArgMin ") && !tp_operator_ints(step, "axes", 1, &axes))
+    tp_int_list axes = {1, {tp_onnx_attribute_int(step->node->proto, "axis", 0)}};
+    if (!tp_onnx_is_named(step->node, " ArgMax ArgMin ") && !tp_operator_ints(step, "axes", 1, &axes))
         return false;
-    if (axes.count == 0 && tp_onnx_attribute_int(step->node, "noop_with_empty_axes", 0))
+    if (axes.count == 0 && tp_onnx_attribute_int(step->node->proto, "noop_with_empty_axes", 0))
         return false;
-    return drop_axes(step->x, &axes, tp_onnx_attribute_int(step->node, "keepdims", 1) != 0, y);
+    return drop_axes(step->x, &axes, tp_onnx_attribute_int(step->node->proto, "keepdims", 1) != 0, y);
 }
 
 static bool squeeze(const tp_infer_step *step, tp_inferred *y)
@@ -243,7 +242,8 @@ static bool gather(const tp_infer_step *step, tp_inferred *y)
 {
     const tp_inferred *x = step->x, *indices = tp_operator_input(step, 1);
     unsigned axis;
-    return indices->has_rank && resolve_axis(tp_onnx_attribute_int(step->node, "axis", 0), x->rank, &axis) &&
+    return indices->has_rank &&
+           resolve_axis(tp_onnx_attribute_int(step->node->proto, "axis", 0), x->rank, &axis) &&
            push_range(y, x, 0, axis) && push_range(y, indices, 0, indices->rank) &&
            push_range(y, x, axis + 1, x->rank);
 }
@@ -251,12 +251,12 @@ static bool gather(const tp_infer_step *step, tp_inferred *y)
 static bool concat(const tp_infer_step *step, tp_inferred *y)
 {
     unsigned axis;
-    tp_string name;
-    if (!resolve_axis(tp_onnx_attribute_int(step->node, "axis", 1), step->x->rank, &axis) || !same(step, y))
+    if (!resolve_axis(tp_onnx_attribute_int(step->node->proto, "axis", 1), step->x->rank, &axis) ||
+        !same(step, y))
         return false;
     y->dims[axis] = 0;
-    for (size_t at = 0; tp_message_next_string(step->node, ONNX_NODE_INPUT, &at, &name);) {
-        const tp_inferred *x = tp_inferred_value(step->inference, name);
+    for (size_t at = 0; at < step->node->inputs.count; at++) {
+        const tp_inferred *x = tp_operator_input(step, at);
         if (x->rank != y->rank)
             return false;
         for (unsigned i = 0; i < y->rank; i++) {
@@ -271,7 +271,7 @@ static bool concat(const tp_infer_step *step, tp_inferred *y)
 
 static bool shape_of(const tp_infer_step *step, tp_inferred *y)
 {
-    return !tp_message_has(step->node, ONNX_NODE_ATTRIBUTE) && push(y, step->x->rank);
+    return !tp_message_has(step->node->proto, ONNX_NODE_ATTRIBUTE) && push(y, step->x->rank);
 }
 
 static bool nonzero(const tp_infer_step *step, tp_inferred *y)
@@ -316,22 +316,22 @@ static const struct {
 /* How much ONNX Runtime infers for these depends on its version, so only what varies is passed on. */
 static bool classical_ml(const tp_infer_step *step, size_t output, tp_inferred *y)
 {
-    const char *name = tp_onnx_operator(step->node);
+    const char *name = tp_onnx_operator(step->node->proto);
     bool classifies = tp_ends_with(name, "Classifier");
     if (step->x->rank != 2 || step->x->dims[0] >= TP_DIM_UNKNOWN ||
         !(classifies || tp_ends_with(name, "Regressor") ||
-          tp_operator_is(step, " Binarizer Imputer Normalizer Scaler ")))
+          tp_onnx_is_named(step->node, " Binarizer Imputer Normalizer Scaler ")))
         return false;
     return push(y, step->x->dims[0]) && ((classifies && output == 0) || push(y, TP_DIM_UNKNOWN));
 }
 
 void tp_infer_output(const tp_infer_step *step, size_t output, tp_inferred *y)
 {
-    const char *domain = tp_onnx_domain(step->node);
+    const char *domain = tp_onnx_domain(step->node->proto);
     if (step->x->has_rank && strcmp(domain, ONNX_ML_DOMAIN) == 0)
         y->has_rank = classical_ml(step, output, y);
     for (size_t i = 0; step->x->has_rank && !*domain && output == 0 && i < TP_COUNT_OF(rules); i++)
-        if (tp_operator_is(step, rules[i].operators))
+        if (tp_onnx_is_named(step->node, rules[i].operators))
             y->has_rank = rules[i].rule(step, y);
     if (!y->has_rank)
         y->rank = 0;

@@ -6,14 +6,16 @@
 
 static bool copy(const tp_infer_step *step, tp_inferred *y, tp_int_list *values)
 {
-    bool changes_type = tp_operator_is(step, " Cast ") &&
-                        tp_onnx_attribute_int(step->node, "to", 0) != tp_onnx_element_code(TP_TYPE_I64);
+    bool changes_type =
+        tp_onnx_is_named(step->node, " Cast ") &&
+        tp_onnx_attribute_int(step->node->proto, "to", 0) != tp_onnx_element_code(TP_TYPE_I64);
     return y->has_rank && !changes_type && tp_known_ints(step->x, values);
 }
 
 static bool fill(const tp_infer_step *step, tp_inferred *y, tp_int_list *values)
 {
-    const tp_message *given = tp_message_child(tp_onnx_attribute(step->node, "value"), ONNX_ATTRIBUTE_TENSOR);
+    const tp_message *given =
+        tp_message_child(tp_onnx_attribute(step->node->proto, "value"), ONNX_ATTRIBUTE_TENSOR);
     tp_int_list shape, filler;
     if (!tp_known_ints(step->x, &shape) || shape.count != 1 || (uint64_t)shape.items[0] > TP_MOST_INTS ||
         !tp_known_ints(&(tp_inferred){.constant = tp_onnx_values(given)}, &filler) || filler.count != 1)
@@ -26,11 +28,9 @@ static bool fill(const tp_infer_step *step, tp_inferred *y, tp_int_list *values)
 
 static bool join(const tp_infer_step *step, tp_inferred *y, tp_int_list *values)
 {
-    tp_string name;
     tp_int_list part;
-    for (size_t at = 0; y->rank == 1 && tp_message_next_string(step->node, ONNX_NODE_INPUT, &at, &name);) {
-        if (!tp_known_ints(tp_inferred_value(step->inference, name), &part) ||
-            values->count + part.count > TP_MOST_INTS)
+    for (size_t at = 0; y->rank == 1 && at < step->node->inputs.count; at++) {
+        if (!tp_known_ints(tp_operator_input(step, at), &part) || values->count + part.count > TP_MOST_INTS)
             return false;
         for (unsigned i = 0; i < part.count; i++)
             values->items[values->count++] = part.items[i];
@@ -95,8 +95,9 @@ bool tp_infer_values(const tp_infer_step *step, tp_inferred *y, tp_int_list *val
         {" Slice ", reverse_rows},         {" Transpose ", turn},
     };
     *values = (tp_int_list){0};
-    for (size_t i = 0; step->x->is_steady && !*tp_onnx_domain(step->node) && i < TP_COUNT_OF(folds); i++)
-        if (tp_operator_is(step, folds[i].operators))
+    for (size_t i = 0; step->x->is_steady && !*tp_onnx_domain(step->node->proto) && i < TP_COUNT_OF(folds);
+         i++)
+        if (tp_onnx_is_named(step->node, folds[i].operators))
             return folds[i].fold(step, y, values);
     return false;
 }

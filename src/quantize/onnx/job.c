@@ -114,7 +114,9 @@ static int plan(tp_onnx_job *job, tp_error *err)
     tp_onnx *onnx = tp_onnx_of(job->model);
     if (tp_message_has(onnx->root, ONNX_MODEL_TRAINING))
         return tp_fail(err, TP_ERR_UNSUPPORTED, "the model has a training graph; export it for inference");
-    TP_TRY(tp_dataflow_read(onnx, &job->flow, err));
+    TP_TRY(tp_dataflow_read(onnx, onnx->graph, &job->flow, err));
+    if (job->flow.damage)
+        return tp_fail_input(err, "%s", job->flow.damage);
     TP_TRY(check_is_float(job, err));
     TP_TRY(tp_onnx_patterns_check(job, err));
     job->reasons = TP_NEW_ARRAY(job->arena, const char *, job->flow.values.count);
