@@ -1,11 +1,13 @@
 #include "metric/meter.h"
 
+#include "base/job_lock.h"
+
 void tp_meter_add_sums(tp_meter *meter, tp_error_sums sums)
 {
-    tp_lock_take(&meter->lock);
+    pthread_mutex_t *lock = tp_job_lock();
     tp_sum_add(&meter->signal, sums.signal);
     tp_sum_add(&meter->noise, sums.noise);
-    tp_lock_release(&meter->lock);
+    tp_job_unlock(lock);
 }
 
 void tp_meter_add(tp_meter *meter, const float *exact, const float *approximate, size_t count)

@@ -11,7 +11,6 @@ typedef struct tp_meter {
     tp_sum signal;
     tp_sum noise;
     tp_tally *tally; /* also sees the values, for a row of the HTML page; may be NULL */
-    tp_lock lock;
 } tp_meter;
 
 void tp_meter_add(tp_meter *meter, const float *exact, const float *approximate, size_t count);

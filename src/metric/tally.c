@@ -1,6 +1,7 @@
 #include "metric/tally.h"
 
 #include "base/checked.h"
+#include "base/job_lock.h"
 #include "metric/error.h"
 
 static void add_sums(tp_tally *tally, const tp_pair_sums *sums)
@@ -130,7 +131,7 @@ void tp_tally_add_numbers(tp_tally *tally, uint64_t first, const tp_number *exac
 
 void tp_tally_merge(tp_tally *tally, const tp_tally *other)
 {
-    tp_lock_take(&tally->lock);
+    pthread_mutex_t *lock = tp_job_lock();
     tally->count += other->count;
     tally->finite += other->finite;
     tally->changed += other->changed;
@@ -152,7 +153,7 @@ void tp_tally_merge(tp_tally *tally, const tp_tally *other)
         tp_histogram_merge(&tally->shapes->values, &other->shapes->values);
         tp_histogram_merge(&tally->shapes->errors, &other->shapes->errors);
     }
-    tp_lock_release(&tally->lock);
+    tp_job_unlock(lock);
 }
 
 void tp_tally_observe(tp_tally *tally, const float *exact, const float *approximate, size_t count)

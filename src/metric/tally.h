@@ -2,7 +2,6 @@
 #ifndef TP_METRIC_TALLY_H
 #define TP_METRIC_TALLY_H
 
-#include "base/lock.h"
 #include "kernel/kernels.h"
 #include "metric/histogram.h"
 #include "metric/sum.h"
@@ -35,7 +34,6 @@ typedef struct tp_tally {
     double max_rel;
     uint64_t worst;          /* the first index at which max_abs occurs */
     tp_tally_shapes *shapes; /* NULL where no histograms are wanted */
-    tp_lock lock;
 } tp_tally;
 
 enum {

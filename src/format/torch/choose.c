@@ -46,8 +46,8 @@ static bool is_candidate(const tp_torch_branch *branch)
 
 /* What stands directly in one dict. */
 typedef struct survey {
-    const tp_torch_branch
-        *best; /* of the candidates: with a usual key if any has one, and then the largest */
+    /* Of the candidates: with a usual key if any has one, and then the largest. */
+    const tp_torch_branch *best;
     bool has_tensors;
     bool has_dotted_tensors;
     bool has_training_state;
@@ -154,13 +154,14 @@ static void note_aside(search *s, const tp_torch_tree *tree, const tp_torch_bran
 static int find_weights(tp_arena *arena, search *s, tp_torch_branch *at, tp_error *err)
 {
     for (unsigned depth = 0; depth < TP_MAX_NESTING && !at->tree->is_module; depth++) {
-        bool found = at->key && has_weight_key(at); /* then only a bare wrapper is looked into */
+        bool found = at->key && has_weight_key(at);
         survey here = take_survey(at->tree);
         if (!here.best || here.has_dotted_tensors)
             break;
         bool usual = has_weight_key(here.best);
-        if (found ? !usual || at->tree->branches.count > 1
-                  : !usual && here.has_tensors && !here.has_training_state)
+        bool is_bare_wrapper = usual && at->tree->branches.count == 1;
+        bool is_state_dict = !usual && here.has_tensors && !here.has_training_state;
+        if (found ? !is_bare_wrapper : is_state_dict)
             break;
         if (has_rival(at->tree, here.best)) {
             tp_error_set(err, TP_ERR_INPUT, "it holds more than one set of tensors; choose with --key:");
