@@ -11,17 +11,23 @@ tp_message *tp_message_new(tp_arena *arena, const tp_schema *schema)
     return message;
 }
 
-tp_message *tp_message_copy(tp_arena *arena, const tp_message *message)
+tp_message *tp_message_copy_fields(tp_arena *arena, const tp_message *message)
 {
     size_t count = message->fields.count;
     tp_message *copy = TP_NEW(arena, tp_message);
-    tp_field *fields = TP_NEW_ARRAY(arena, tp_field, count);
+    tp_field *fields = tp_arena_copy(arena, message->fields.items, count * sizeof *fields);
     if (!copy || !fields)
         return NULL;
     *copy = (tp_message){message->schema, {fields, count, count}, message->user};
-    for (size_t i = 0; i < count; i++) {
-        fields[i] = message->fields.items[i];
-        if (fields[i].form == TP_FORM_CHILD && !(fields[i].child = tp_message_copy(arena, fields[i].child)))
+    return copy;
+}
+
+tp_message *tp_message_copy(tp_arena *arena, const tp_message *message)
+{
+    tp_message *copy = tp_message_copy_fields(arena, message);
+    for (size_t i = 0; copy && i < copy->fields.count; i++) {
+        tp_field *field = &copy->fields.items[i];
+        if (field->form == TP_FORM_CHILD && !(field->child = tp_message_copy(arena, field->child)))
             return NULL;
     }
     return copy;

@@ -54,6 +54,8 @@ int tp_message_parse(tp_arena *arena, const tp_source *source, tp_pb_span span, 
 /* NULL when memory runs out. A copy shares texts, payloads and `user`, but no message, with the original. */
 tp_message *tp_message_new(tp_arena *arena, const tp_schema *schema);
 tp_message *tp_message_copy(tp_arena *arena, const tp_message *message);
+/* The same, but it shares the messages inside too. */
+tp_message *tp_message_copy_fields(tp_arena *arena, const tp_message *message);
 
 /* Single fields. An absent one is NULL, 0 or "". Each call takes time in proportion to the field count. */
 bool tp_message_has(const tp_message *message, uint32_t number);
@@ -113,17 +115,19 @@ int tp_message_set_strings(tp_arena *arena, tp_message *message, uint32_t number
                            tp_error *err);
 void tp_message_remove(tp_message *message, uint32_t number);
 
-/* Writing. A message becomes pieces that follow one another, and that can be written in any order. */
+/* Writing. A message becomes pieces that follow one another. Each has just one of the three origins. */
 typedef struct tp_piece {
+    uint64_t position; /* in the encoded message */
     uint64_t size;
-    const tp_source *source; /* NULL for a deferred payload */
-    uint64_t offset;         /* in the source */
-    const void *producer;
+    const void *data;        /* structure and small payloads, which are there only during the call */
+    const tp_source *source; /* a stored payload, at `offset` */
+    uint64_t offset;
+    const void *producer; /* of a deferred payload */
 } tp_piece;
 
-typedef TP_VECTOR(tp_piece) tp_pieces;
+typedef int (*tp_piece_fn)(void *user, const tp_piece *piece, tp_error *err);
 
 uint64_t tp_message_size(const tp_message *message);
-int tp_message_lay_out(tp_arena *arena, const tp_message *message, tp_pieces *pieces, tp_error *err);
+int tp_message_encode(const tp_message *message, tp_piece_fn take, void *user, tp_error *err);
 
 #endif

@@ -6,12 +6,14 @@
 enum {
     LONGEST_KEY = 5,
     LONGEST_VARINT = 10,
+    LARGEST_PENDING = 1 << 20,
     SMALLEST_PIECE = 4096 /* less than this is copied in with the structure around it */
 };
 
 typedef struct layout {
-    tp_arena *arena;
-    tp_pieces *pieces;
+    tp_piece_fn take;
+    void *user;
+    uint64_t position;
     tp_buffer pending;
     tp_reader reader;
     tp_error *err;
@@ -64,16 +66,19 @@ static void add_padded(tp_buffer *buffer, uint64_t value, size_t size)
         tp_buffer_add_le(buffer, (value & 0x7F) | (size > 1 ? 0x80 : 0), 1);
 }
 
+static int emit(layout *l, tp_piece piece)
+{
+    piece.position = l->position;
+    l->position += piece.size;
+    return piece.size ? l->take(l->user, &piece, l->err) : 0;
+}
+
 static int flush(layout *l)
 {
-    size_t size = l->pending.size;
     TP_TRY(tp_buffer_check(&l->pending, l->err));
-    if (size == 0)
-        return 0;
-    const void *copy = tp_arena_copy(l->arena, l->pending.data, size);
-    tp_piece piece = {.size = size, .source = tp_source_of_memory(l->arena, "message", copy, size)};
+    TP_TRY(emit(l, (tp_piece){.size = l->pending.size, .data = l->pending.data}));
     l->pending.size = 0;
-    return copy && piece.source ? TP_PUSH(l->arena, l->pieces, l->err, piece) : tp_fail_memory(l->err);
+    return 0;
 }
 
 static int add_payload(layout *l, const tp_field *field)
@@ -83,9 +88,9 @@ static int add_payload(layout *l, const tp_field *field)
         return 0;
     if (deferred || field->value >= SMALLEST_PIECE) {
         TP_TRY(flush(l));
-        tp_piece piece = {field->value, deferred ? NULL : field->source, field->offset,
-                          deferred ? field->producer : NULL};
-        return TP_PUSH(l->arena, l->pieces, l->err, piece);
+        if (deferred)
+            return emit(l, (tp_piece){.size = field->value, .producer = field->producer});
+        return emit(l, (tp_piece){.size = field->value, .source = field->source, .offset = field->offset});
     }
     if (l->reader.source != field->source)
         tp_reader_init(&l->reader, field->source, 0, l->err);
@@ -115,13 +120,15 @@ static int add_message(layout *l, const tp_message *message)
             TP_TRY(add_message(l, field->child));
         else if (field->form != TP_FORM_NUMBER)
             TP_TRY(add_payload(l, field));
+        if (l->pending.size > LARGEST_PENDING)
+            TP_TRY(flush(l));
     }
     return 0;
 }
 
-int tp_message_lay_out(tp_arena *arena, const tp_message *message, tp_pieces *pieces, tp_error *err)
+int tp_message_encode(const tp_message *message, tp_piece_fn take, void *user, tp_error *err)
 {
-    layout l = {.arena = arena, .pieces = pieces, .err = err};
+    layout l = {.take = take, .user = user, .err = err};
     int status = add_message(&l, message);
     if (status == 0)
         status = flush(&l);

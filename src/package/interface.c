@@ -135,6 +135,7 @@ int tp_interface_read(tp_arena *arena, tp_onnx *onnx, const tp_map *vouched, tp_
             output.doubtful = 0;
         TP_TRY(add_endpoint(arena, &interface->outputs, &interface->output_index, &output, err));
     }
+    tp_arena_free(flow.scratch);
     return 0;
 }
 

@@ -159,6 +159,7 @@ int tp_find_mixer(const tp_inference *inference, const char **mixer, tp_error *e
         TP_TRY(tp_dataflow_read(onnx, function, &flow, err));
         TP_TRY(tp_infer(&flow, &inner, err));
         *mixer = find_in_flow(&inner);
+        tp_arena_free(flow.scratch);
     }
     return 0;
 }

@@ -38,19 +38,22 @@ static int parse(tp_string bytes, tp_message **message)
     return tp_message_parse(&arena, source, (tp_pb_span){0, bytes.size}, thing, message, &err);
 }
 
+static int copy_piece(void *bytes, const tp_piece *piece, tp_error *error)
+{
+    char *place = (char *)bytes + piece->position;
+    if (!piece->data)
+        return tp_source_read(piece->source, piece->offset, place, piece->size, error);
+    memcpy(place, piece->data, piece->size);
+    return 0;
+}
+
 static void assert_writes(const tp_message *message, tp_string expected)
 {
-    char bytes[256];
-    size_t size = 0;
-    tp_pieces pieces = {0};
+    char bytes[256] = "", wanted[256] = "";
     assert_int_equal(tp_message_size(message), expected.size);
-    OK(tp_message_lay_out(&arena, message, &pieces, &err));
-    for (size_t i = 0; i < pieces.count; size += pieces.items[i++].size) {
-        const tp_piece *piece = &pieces.items[i];
-        OK(tp_source_read(piece->source, piece->offset, bytes + size, piece->size, &err));
-    }
-    assert_int_equal(size, expected.size);
-    assert_memory_equal(bytes, expected.data, size);
+    OK(tp_message_encode(message, copy_piece, bytes, &err));
+    memcpy(wanted, expected.data, expected.size);
+    assert_memory_equal(bytes, wanted, sizeof bytes);
 }
 
 static void odd_encodings_come_back_unchanged(void **state)

@@ -53,13 +53,13 @@ static int define(tp_dataflow *flow, tp_onnx_scope *scope, tp_string name, tp_on
         TP_TRY(note_damage(
             flow, tp_arena_printf(flow->arena, "the graph is damaged: it defines '%s' twice", name.data),
             err));
-    *value = TP_NEW(flow->arena, tp_onnx_value);
+    *value = TP_NEW(flow->scratch, tp_onnx_value);
     if (!*value)
         return tp_fail_memory(err);
     **value = (tp_onnx_value){.index = flow->values.count, .name = name.data, .scope = scope};
-    TP_TRY(tp_map_put(flow->arena, &scope->names, name, flow->values.count, err));
-    TP_TRY(tp_map_put(flow->arena, &flow->taken, name, 0, err));
-    return TP_PUSH(flow->arena, &flow->values, err, *value);
+    TP_TRY(tp_map_put(flow->scratch, &scope->names, name, flow->values.count, err));
+    TP_TRY(tp_map_put(flow->scratch, &flow->taken, name, 0, err));
+    return TP_PUSH(flow->scratch, &flow->values, err, *value);
 }
 
 static void make_constant(tp_onnx_value *value, tp_message *tensor)
@@ -109,7 +109,7 @@ static int define_inputs(tp_dataflow *flow, tp_onnx_scope *scope, tp_error *err)
 
 static int define_node(tp_dataflow *flow, tp_onnx_scope *scope, tp_message *proto, tp_error *err)
 {
-    tp_onnx_node *node = TP_NEW(flow->arena, tp_onnx_node);
+    tp_onnx_node *node = TP_NEW(flow->scratch, tp_onnx_node);
     if (!node)
         return tp_fail_memory(err);
     *node = (tp_onnx_node){.proto = proto, .scope = scope};
@@ -120,13 +120,13 @@ static int define_node(tp_dataflow *flow, tp_onnx_scope *scope, tp_message *prot
             TP_TRY(define(flow, scope, name, &value, err));
             value->producer = node;
         }
-        TP_TRY(TP_PUSH(flow->arena, &node->outputs, err, value));
+        TP_TRY(TP_PUSH(flow->scratch, &node->outputs, err, value));
     }
     if (node->outputs.count == 1 && node->outputs.items[0] && tp_onnx_is(node, " Constant "))
         make_constant(node->outputs.items[0],
                       tp_message_child(tp_onnx_attribute(proto, "value"), ONNX_ATTRIBUTE_TENSOR));
-    TP_TRY(tp_map_put(flow->arena, &flow->taken, tp_message_string(proto, ONNX_NODE_NAME), 0, err));
-    return TP_PUSH(flow->arena, &scope->nodes, err, node);
+    TP_TRY(tp_map_put(flow->scratch, &flow->taken, tp_message_string(proto, ONNX_NODE_NAME), 0, err));
+    return TP_PUSH(flow->scratch, &scope->nodes, err, node);
 }
 
 static int read_declarations(tp_dataflow *flow, tp_onnx_scope *scope, uint32_t field, tp_error *err)
@@ -137,13 +137,13 @@ static int read_declarations(tp_dataflow *flow, tp_onnx_scope *scope, uint32_t f
         const tp_message *tensor = tp_message_child(type, ONNX_TYPE_TENSOR);
         tp_string name = tp_message_string(declared, ONNX_VALUE_NAME);
         tp_onnx_value *value = tp_dataflow_find(flow, scope, name);
-        TP_TRY(tp_map_put(flow->arena, &flow->taken, name, 0, err));
+        TP_TRY(tp_map_put(flow->scratch, &flow->taken, name, 0, err));
         if (value && !value->element && type && type->fields.count)
             value->element = tensor ? tp_message_int(tensor, ONNX_TENSOR_TYPE_ELEMENT) : -1;
         if (value && field == ONNX_GRAPH_OUTPUT) {
             value->is_output = true;
             value->uses++;
-            TP_TRY(TP_PUSH(flow->arena, &scope->outputs, err, value));
+            TP_TRY(TP_PUSH(flow->scratch, &scope->outputs, err, value));
         }
     }
     return 0;
@@ -162,7 +162,7 @@ static int follow_weight(tp_dataflow *flow, const tp_onnx_node *node, tp_error *
     tp_numbers order = {0};
     const tp_message *perm = tp_onnx_attribute(node->proto, "perm");
     if (perm)
-        TP_TRY(tp_message_numbers(flow->arena, perm, ONNX_ATTRIBUTE_INTS, &order, err));
+        TP_TRY(tp_message_numbers(flow->scratch, perm, ONNX_ATTRIBUTE_INTS, &order, err));
     node->outputs.items[0]->weight = from->weight;
     node->outputs.items[0]->is_transposed =
         from->is_transposed != (turns && (!order.count || order.items[0]));
@@ -178,14 +178,14 @@ static int connect_node(tp_dataflow *flow, tp_onnx_node *node, tp_error *err)
         tp_onnx_value *value = name.size ? tp_dataflow_find(flow, node->scope, name) : NULL;
         if (name.size && !value) {
             const char *text = tp_arena_printf(
-                flow->arena, "node '%s': the graph is damaged: nothing defines its input '%s'",
+                flow->scratch, "node '%s': the graph is damaged: nothing defines its input '%s'",
                 tp_onnx_label(node), name.data);
             TP_TRY(note_damage(flow, text, err));
             TP_TRY(define(flow, node->scope, name, &value, err));
         }
         if (value)
             value->uses++;
-        TP_TRY(TP_PUSH(flow->arena, &node->inputs, err, value));
+        TP_TRY(TP_PUSH(flow->scratch, &node->inputs, err, value));
     }
     tp_message *attribute, *graph;
     for (size_t at = 0; (attribute = tp_message_next(node->proto, ONNX_NODE_ATTRIBUTE, &at));) {
@@ -195,18 +195,18 @@ static int connect_node(tp_dataflow *flow, tp_onnx_node *node, tp_error *err)
             TP_TRY(read_scope(flow, graph, node, err));
     }
     TP_TRY(follow_weight(flow, node, err));
-    return TP_PUSH(flow->arena, &flow->nodes, err, node);
+    return TP_PUSH(flow->scratch, &flow->nodes, err, node);
 }
 
 static int read_scope(tp_dataflow *flow, tp_message *graph, tp_onnx_node *owner, tp_error *err)
 {
-    tp_onnx_scope *scope = TP_NEW(flow->arena, tp_onnx_scope);
+    tp_onnx_scope *scope = TP_NEW(flow->scratch, tp_onnx_scope);
     if (!scope)
         return tp_fail_memory(err);
     *scope = (tp_onnx_scope){.graph = graph, .parent = owner ? owner->scope : NULL};
     if (owner)
         owner->body = scope;
-    TP_TRY(TP_PUSH(flow->arena, &flow->scopes, err, scope));
+    TP_TRY(TP_PUSH(flow->scratch, &flow->scopes, err, scope));
     bool is_graph = graph->schema == tp_onnx_graph_schema;
     if (is_graph) {
         TP_TRY(define_initializers(flow, scope, err));
@@ -223,8 +223,15 @@ static int read_scope(tp_dataflow *flow, tp_message *graph, tp_onnx_node *owner,
     return 0;
 }
 
+static void free_scratch(void *arena)
+{
+    tp_arena_free(arena);
+}
+
 int tp_dataflow_read(tp_onnx *onnx, tp_message *body, tp_dataflow *flow, tp_error *err)
 {
-    *flow = (tp_dataflow){.arena = onnx->arena, .onnx = onnx, .opset = tp_onnx_opset(onnx, "")};
+    *flow = (tp_dataflow){onnx->arena, TP_NEW(onnx->arena, tp_arena), onnx, .opset = tp_onnx_opset(onnx, "")};
+    TP_TRY(flow->scratch ? tp_arena_defer(onnx->arena, free_scratch, flow->scratch, err)
+                         : tp_fail_memory(err));
     return read_scope(flow, body, NULL, err);
 }

@@ -55,7 +55,8 @@ struct tp_onnx_scope {
 };
 
 typedef struct tp_dataflow {
-    tp_arena *arena;
+    tp_arena *arena;   /* the model's, for all that goes into its tree */
+    tp_arena *scratch; /* holds the index, and a pass's own notes */
     tp_onnx *onnx;
     int64_t opset;
     TP_VECTOR(tp_onnx_scope *) scopes;
@@ -96,6 +97,7 @@ void tp_onnx_set_input(tp_onnx_node *node, size_t index, const char *name);
 /* Where a new node goes that must come as soon as `value` is there. */
 tp_messages *tp_dataflow_behind(tp_onnx_value *value);
 
+/* Edits the tree, and frees the index: only `onnx` and `opset` remain. */
 int tp_dataflow_apply(tp_dataflow *flow, tp_error *err);
 
 #endif

@@ -6,7 +6,8 @@ const char *tp_dataflow_new_name(tp_dataflow *flow, const char *stem, const char
     const char *name = tp_arena_printf(flow->arena, "%s%s", stem, suffix);
     for (size_t n = flow->taken.count; name && tp_map_find(&flow->taken, tp_string_of(name), NULL); n++)
         name = tp_arena_printf(flow->arena, "%s%s_%zu", stem, suffix, n);
-    return name && tp_map_put(flow->arena, &flow->taken, tp_string_of(name), 0, &ignored) == 0 ? name : NULL;
+    return name && tp_map_put(flow->scratch, &flow->taken, tp_string_of(name), 0, &ignored) == 0 ? name
+                                                                                                 : NULL;
 }
 
 void tp_dataflow_release(tp_onnx_value *value)
@@ -45,12 +46,12 @@ static int append(tp_arena *arena, tp_messages *list, const tp_messages *more, t
 static int apply_nodes(tp_dataflow *flow, const tp_onnx_scope *scope, tp_error *err)
 {
     tp_messages protos = {0};
-    TP_TRY(append(flow->arena, &protos, &scope->head, err));
+    TP_TRY(append(flow->scratch, &protos, &scope->head, err));
     for (size_t i = 0; i < scope->nodes.count; i++) {
         const tp_onnx_node *node = scope->nodes.items[i];
         if (!node->is_removed)
-            TP_TRY(TP_PUSH(flow->arena, &protos, err, node->proto));
-        TP_TRY(append(flow->arena, &protos, &node->after, err));
+            TP_TRY(TP_PUSH(flow->scratch, &protos, err, node->proto));
+        TP_TRY(append(flow->scratch, &protos, &node->after, err));
     }
     return tp_message_set_children(flow->arena, scope->graph, ONNX_GRAPH_NODE, &protos, err);
 }
@@ -65,10 +66,10 @@ static int apply_list(tp_dataflow *flow, const tp_onnx_scope *scope, uint32_t fi
         const tp_onnx_value *value = tp_dataflow_find(
             flow, scope, tp_message_string(item, has_tensors ? ONNX_TENSOR_NAME : ONNX_VALUE_NAME));
         if (!value || !(value->is_removed || (value->is_frozen && field == ONNX_GRAPH_INPUT)))
-            TP_TRY(TP_PUSH(flow->arena, &kept, err, item));
+            TP_TRY(TP_PUSH(flow->scratch, &kept, err, item));
     }
     if (has_tensors)
-        TP_TRY(append(flow->arena, &kept, &scope->initializers, err));
+        TP_TRY(append(flow->scratch, &kept, &scope->initializers, err));
     return tp_message_set_children(flow->arena, scope->graph, field, &kept, err);
 }
 
@@ -81,6 +82,8 @@ int tp_dataflow_apply(tp_dataflow *flow, tp_error *err)
         TP_TRY(apply_list(flow, scope, ONNX_GRAPH_INPUT, err));
         TP_TRY(apply_list(flow, scope, ONNX_GRAPH_VALUE_INFO, err));
     }
+    tp_arena_free(flow->scratch);
+    *flow = (tp_dataflow){flow->arena, flow->scratch, flow->onnx, .opset = flow->opset};
     if (tp_message_int(flow->onnx->root, ONNX_MODEL_IR_VERSION) >= ONNX_IR_WITH_DEFAULTS)
         return 0;
     return tp_message_set_int(flow->arena, flow->onnx->root, ONNX_MODEL_IR_VERSION, ONNX_IR_WITH_DEFAULTS,

@@ -3,7 +3,9 @@
 #include "base/checked.h"
 
 enum {
-    ATTRIBUTE_KIND_INT = 2
+    ATTRIBUTE_KIND_INT = 2,
+    OTHER_TENSOR_FIELDS = 3, /* than its dimensions: a type, a name and the values */
+    OTHER_NODE_FIELDS = 5    /* than its inputs: an output, a name, an operator, and two to spare */
 };
 
 int tp_onnx_collect(tp_arena *arena, tp_message *message, const tp_schema *type, tp_messages *found,
@@ -61,17 +63,40 @@ int64_t tp_onnx_attribute_int(const tp_message *node, const char *name, int64_t 
     return attribute ? tp_message_int(attribute, ONNX_ATTRIBUTE_INT) : absent;
 }
 
+/* A graph gets several new messages for each weight, so they start with the room that they need. */
+static tp_message *new_message(tp_arena *arena, const tp_schema *schema, size_t room)
+{
+    tp_message *message = tp_message_new(arena, schema);
+    if (!message || !(message->fields.items = TP_NEW_ARRAY(arena, tp_field, room)))
+        return NULL;
+    message->fields.capacity = room;
+    return message;
+}
+
+/* The message has room for it. */
+static void borrow_text(tp_message *message, uint32_t number, const char *text)
+{
+    message->fields.items[message->fields.count++] =
+        (tp_field){.number = number, .form = TP_FORM_TEXT, .value = strlen(text), .text = text};
+}
+
 int tp_onnx_new_node(tp_arena *arena, const char *domain, const char *name, const char *const *inputs,
                      const char *output, tp_message **node, tp_error *err)
 {
-    *node = tp_message_new(arena, tp_onnx_node_schema);
-    if (!*node)
+    size_t room = OTHER_NODE_FIELDS;
+    for (const char *const *input = inputs; *input; input++)
+        room++;
+    tp_message *made = *node = new_message(arena, tp_onnx_node_schema, room);
+    if (!made)
         return tp_fail_memory(err);
     for (; *inputs; inputs++)
-        TP_TRY(tp_message_add_string(arena, *node, ONNX_NODE_INPUT, tp_string_of(*inputs), err));
-    TP_TRY(tp_message_add_string(arena, *node, ONNX_NODE_OUTPUT, tp_string_of(output), err));
-    TP_TRY(tp_message_add_string(arena, *node, ONNX_NODE_OPERATOR, tp_string_of(name), err));
-    return *domain ? tp_message_add_string(arena, *node, ONNX_NODE_DOMAIN, tp_string_of(domain), err) : 0;
+        borrow_text(made, ONNX_NODE_INPUT, *inputs);
+    borrow_text(made, ONNX_NODE_OUTPUT, output);
+    borrow_text(made, ONNX_NODE_NAME, output);
+    borrow_text(made, ONNX_NODE_OPERATOR, name);
+    if (*domain)
+        borrow_text(made, ONNX_NODE_DOMAIN, domain);
+    return 0;
 }
 
 int tp_onnx_set_attribute_int(tp_arena *arena, tp_message *node, const char *name, int64_t value,
@@ -118,7 +143,7 @@ int tp_onnx_set_values(tp_arena *arena, tp_message *tensor, const tp_tensor *val
 
 int tp_onnx_new_tensor(tp_arena *arena, const tp_tensor *values, tp_message **tensor, tp_error *err)
 {
-    *tensor = tp_message_new(arena, tp_onnx_tensor_schema);
+    *tensor = new_message(arena, tp_onnx_tensor_schema, values->shape.rank + OTHER_TENSOR_FIELDS);
     TP_TRY(*tensor ? tp_onnx_set_values(arena, *tensor, values, err) : tp_fail_memory(err));
     return tp_message_set_string(arena, *tensor, ONNX_TENSOR_NAME, tp_string_of(values->name), err);
 }

@@ -29,7 +29,7 @@ bool tp_onnx_node_is(const tp_message *node, const char *domain, const char *nam
 tp_message *tp_onnx_attribute(const tp_message *node, const char *name);
 int64_t tp_onnx_attribute_int(const tp_message *node, const char *name, int64_t absent);
 
-/* A node with one output. `inputs` ends with NULL. */
+/* A node with one output, after which it is named. `inputs` ends with NULL. The texts are borrowed. */
 int tp_onnx_new_node(tp_arena *arena, const char *domain, const char *name, const char *const *inputs,
                      const char *output, tp_message **node, tp_error *err);
 int tp_onnx_set_attribute_int(tp_arena *arena, tp_message *node, const char *name, int64_t value,

@@ -90,7 +90,7 @@ static int fold(const tp_infer_step *step, tp_inferred *y, tp_error *err)
     tp_int_list values;
     if (!tp_infer_values(step, y, &values))
         return 0;
-    tp_int_list *kept = TP_NEW(step->inference->flow->arena, tp_int_list);
+    tp_int_list *kept = TP_NEW(step->inference->flow->scratch, tp_int_list);
     if (!kept)
         return tp_fail_memory(err);
     *kept = values;
@@ -130,7 +130,7 @@ static int read_port(tp_inference *inference, const tp_onnx_port *port, tp_error
         tp_string name = tp_string_of(port->dims[i].name);
         size_t symbol = inference->symbols.count + 1;
         if (name.size && !tp_map_find(&inference->symbols, name, &symbol))
-            TP_TRY(tp_map_put(inference->flow->arena, &inference->symbols, name, symbol, err));
+            TP_TRY(tp_map_put(inference->flow->scratch, &inference->symbols, name, symbol, err));
         if (port->dims[i].size >= 0)
             value->dims[i] = port->dims[i].size;
         else if (name.size)
@@ -143,7 +143,7 @@ static int read_port(tp_inference *inference, const tp_onnx_port *port, tp_error
 
 static int read_declared_shapes(tp_inference *inference, const tp_message *graph, tp_error *err)
 {
-    tp_arena *arena = inference->flow->arena;
+    tp_arena *arena = inference->flow->scratch;
     tp_onnx_ports inputs, noted;
     TP_TRY(tp_onnx_read_ports(arena, graph, ONNX_GRAPH_INPUT, &inputs, err));
     TP_TRY(tp_onnx_read_ports(arena, graph, ONNX_GRAPH_VALUE_INFO, &noted, err));
@@ -161,7 +161,7 @@ static int read_declared_shapes(tp_inference *inference, const tp_message *graph
 
 int tp_infer(const tp_dataflow *flow, tp_inference *inference, tp_error *err)
 {
-    *inference = (tp_inference){flow, .values = TP_NEW_ARRAY(flow->arena, tp_inferred, flow->values.count)};
+    *inference = (tp_inference){flow, .values = TP_NEW_ARRAY(flow->scratch, tp_inferred, flow->values.count)};
     if (!inference->values)
         return tp_fail_memory(err);
     if (flow->scopes.items[0]->graph == flow->onnx->graph)

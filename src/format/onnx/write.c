@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "format/message_file.h"
 
 enum {
     LARGEST_PROTOBUF = INT32_MAX,
@@ -10,29 +11,23 @@ enum {
     PAGE_BYTES = 4096      /* a runtime can map a tensor that starts on a page */
 };
 
-static int add_piece(tp_writer *writer, const tp_piece *piece, tp_output *output, uint64_t offset,
-                     tp_error *err)
-{
-    const tp_tensor *bytes = piece->producer;
-    if (piece->source)
-        TP_TRY(tp_tensor_stored(writer->arena, "data", TP_TYPE_U8, &(tp_shape){1, {piece->size}},
-                                piece->source, piece->offset, &bytes, err));
-    return tp_stream_add(&writer->stream, (tp_stream_entry){bytes, output, offset, NULL}, err);
-}
+/* Sends tensors to the data file. The model's own tree stays as it is. */
+typedef struct mover {
+    tp_arena *arena;
+    const tp_onnx *onnx;
+    const char *location;
+    bool too_large; /* for one file */
+    TP_VECTOR(tp_stream_entry) moved;
+    uint64_t size; /* of the data file */
+} mover;
 
 int tp_onnx_write_tree(tp_writer *writer, const tp_message *root, const char *path, tp_error *err)
 {
-    uint64_t size = tp_message_size(root), offset = 0;
+    uint64_t size = tp_message_size(root);
     if (size > LARGEST_PROTOBUF)
         return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: the graph takes %s, but ONNX readers stop at 2 GiB",
                        path, tp_size_text(size).text);
-    tp_pieces pieces = {0};
-    tp_output *output;
-    TP_TRY(tp_message_lay_out(writer->arena, root, &pieces, err));
-    TP_TRY(tp_outputs_add(writer->outputs, path, size, &output, err));
-    for (size_t i = 0; i < pieces.count; offset += pieces.items[i++].size)
-        TP_TRY(add_piece(writer, &pieces.items[i], output, offset, err));
-    return 0;
+    return tp_writer_add_message(writer, root, path, err);
 }
 
 static int add_pair(tp_arena *arena, tp_message *tensor, const char *key, const char *value, tp_error *err)
@@ -65,33 +60,47 @@ static bool goes_outside(const tp_onnx *onnx, const tp_message *tensor, bool too
            (data->raw->bytes >= SMALLEST_MOVED && (too_large || (is_new && onnx->files.count)));
 }
 
+static int move_tensor(mover *m, tp_message **tensor, tp_error *err)
+{
+    const tp_tensor *raw = ((const tp_onnx_data *)(*tensor)->user)->raw;
+    tp_stream_entry entry = {raw, .offset = tp_round_up(m->size, raw->bytes >= PAGE_BYTES ? PAGE_BYTES : 16)};
+    m->size = entry.offset + raw->bytes;
+    *tensor = tp_message_copy(m->arena, *tensor);
+    TP_TRY(*tensor ? point_outside(m->arena, *tensor, m->location, &entry, err) : tp_fail_memory(err));
+    return TP_PUSH(m->arena, &m->moved, err, entry);
+}
+
+/* Replaces the message by a copy if anything at or below it changes. What does not change is shared. */
+static int move_tensors(mover *m, tp_message **message, tp_error *err)
+{
+    const tp_message *original = *message;
+    if (original->schema == tp_onnx_tensor_schema)
+        return goes_outside(m->onnx, original, m->too_large) ? move_tensor(m, message, err) : 0;
+    for (size_t i = 0; i < original->fields.count; i++) {
+        if (original->fields.items[i].form != TP_FORM_CHILD)
+            continue;
+        tp_message *child = original->fields.items[i].child;
+        TP_TRY(move_tensors(m, &child, err));
+        if (child == original->fields.items[i].child)
+            continue;
+        if (*message == original && !(*message = tp_message_copy_fields(m->arena, original)))
+            return tp_fail_memory(err);
+        (*message)->fields.items[i].child = child;
+    }
+    return 0;
+}
+
 int tp_onnx_write(tp_writer *writer, const tp_onnx *onnx, const tp_onnx_destination *to, tp_error *err)
 {
-    tp_arena *arena = writer->arena;
-    tp_message *root = tp_message_copy(arena, onnx->root);
-    tp_messages tensors = {0};
-    TP_TRY(root ? tp_onnx_collect(arena, root, tp_onnx_tensor_schema, &tensors, err) : tp_fail_memory(err));
-
-    bool too_large = tp_message_size(root) > LARGEST_PROTOBUF;
-    TP_VECTOR(tp_stream_entry) moved = {0};
-    uint64_t size = 0;
-    for (size_t i = 0; i < tensors.count; i++) {
-        if (!goes_outside(onnx, tensors.items[i], too_large))
-            continue;
-        const tp_tensor *raw = ((const tp_onnx_data *)tensors.items[i]->user)->raw;
-        tp_stream_entry entry = {raw, NULL, tp_round_up(size, raw->bytes >= PAGE_BYTES ? PAGE_BYTES : 16),
-                                 NULL};
-        size = entry.offset + raw->bytes;
-        TP_TRY(point_outside(arena, tensors.items[i], to->data_location, &entry, err));
-        TP_TRY(TP_PUSH(arena, &moved, err, entry));
-    }
-
+    tp_message *root = onnx->root;
+    mover m = {writer->arena, onnx, to->data_location, .too_large = tp_message_size(root) > LARGEST_PROTOBUF};
+    TP_TRY(move_tensors(&m, &root, err));
     tp_output *data = NULL;
-    if (moved.count)
-        TP_TRY(tp_outputs_add(writer->outputs, to->data_path, size, &data, err));
-    for (size_t i = 0; i < moved.count; i++) {
-        moved.items[i].output = data;
-        TP_TRY(tp_stream_add(&writer->stream, moved.items[i], err));
+    if (m.moved.count)
+        TP_TRY(tp_outputs_add(writer->outputs, to->data_path, m.size, &data, err));
+    for (size_t i = 0; i < m.moved.count; i++) {
+        m.moved.items[i].output = data;
+        TP_TRY(tp_stream_add(&writer->stream, m.moved.items[i], err));
     }
     return tp_onnx_write_tree(writer, root, to->path, err);
 }

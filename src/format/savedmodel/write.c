@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/path.h"
 #include "codec/pbtxt.h"
+#include "format/message_file.h"
 
 enum {
     DEEPEST_ASSET = 32 /* a link to a folder above it would never end */
@@ -108,22 +109,6 @@ static int write_text(tp_writer *writer, const tp_message *root, const char *pat
     return status;
 }
 
-static int write_binary(tp_writer *writer, const tp_message *root, const char *path, tp_error *err)
-{
-    tp_pieces pieces = {0};
-    tp_stream_entry entry = {0};
-    TP_TRY(tp_message_lay_out(writer->arena, root, &pieces, err));
-    TP_TRY(tp_outputs_add(writer->outputs, path, tp_message_size(root), &entry.output, err));
-    for (size_t i = 0; i < pieces.count; i++) {
-        const tp_piece *piece = &pieces.items[i];
-        TP_TRY(tp_tensor_stored(writer->arena, "graph", TP_TYPE_U8, &(tp_shape){1, {piece->size}},
-                                piece->source, piece->offset, &entry.tensor, err));
-        TP_TRY(tp_stream_add(&writer->stream, entry, err));
-        entry.offset += piece->size;
-    }
-    return 0;
-}
-
 int tp_savedmodel_write(tp_writer *writer, const tp_savedmodel *saved, const char *folder, tp_error *err)
 {
     const char *graphs =
@@ -134,7 +119,7 @@ int tp_savedmodel_write(tp_writer *writer, const tp_savedmodel *saved, const cha
     if (saved->is_text)
         TP_TRY(write_text(writer, saved->root, graphs, err));
     else
-        TP_TRY(write_binary(writer, saved->root, graphs, err));
+        TP_TRY(tp_writer_add_message(writer, saved->root, graphs, err));
     TP_TRY(copy_other_parts(writer, saved, folder, err));
     return saved->bundle ? tp_bundle_write(writer, saved->bundle, prefix, err) : 0;
 }

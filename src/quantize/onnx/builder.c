@@ -26,8 +26,7 @@ static int add_node(tp_builder *b, const char *domain, const char *name, const c
     tp_arena *arena = b->flow->arena;
     TP_TRY(import_domain(b, domain));
     TP_TRY(tp_onnx_new_node(arena, domain, name, inputs, output, &b->last, b->err));
-    TP_TRY(tp_message_set_string(arena, b->last, ONNX_NODE_NAME, tp_string_of(output), b->err));
-    return TP_PUSH(arena, b->nodes, b->err, b->last);
+    return TP_PUSH(b->flow->scratch, b->nodes, b->err, b->last);
 }
 
 const char *tp_build_node(tp_builder *b, const char *domain, const char *name, const char *const *inputs)
@@ -55,7 +54,7 @@ static int add_scalar(const tp_builder *b, const char *name, float value, tp_typ
                 : tp_fail_memory(b->err));
     TP_TRY(tp_tensor_cast(arena, values, type, NULL, &values, b->err));
     TP_TRY(tp_onnx_new_tensor(arena, values, &tensor, b->err));
-    return TP_PUSH(arena, &b->scope->initializers, b->err, tensor);
+    return TP_PUSH(b->flow->scratch, &b->scope->initializers, b->err, tensor);
 }
 
 const char *tp_build_scalar(tp_builder *b, const char *suffix, float value, tp_type type)

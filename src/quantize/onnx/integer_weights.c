@@ -80,7 +80,7 @@ static int consider(planner *p, tp_onnx_node *node)
     bool is_use = find_use(node, &use);
     const char *reason = is_use ? refuse_use(p->job, &use) : NULL;
     if (is_use && !reason)
-        return TP_PUSH(p->job->arena, &p->uses, p->err, use);
+        return TP_PUSH(p->job->flow.scratch, &p->uses, p->err, use);
     if (!is_use && tp_onnx_is(node, " MatMul Gemm "))
         reason = "stays float: it is the left side of a product";
     if (!reason && !(reason = tp_onnx_operator_reason(p->job, node)))
@@ -128,7 +128,7 @@ static int add_part(planner *p, tp_onnx_scope *scope, tp_pack *pack, tp_pack_par
                              : tp_fail_memory(p->err));
     pack->weight_plan->bytes += values->bytes;
     TP_TRY(tp_onnx_new_tensor(flow->arena, values, &tensor, p->err));
-    return TP_PUSH(flow->arena, &scope->initializers, p->err, tensor);
+    return TP_PUSH(flow->scratch, &scope->initializers, p->err, tensor);
 }
 
 static int add_pack(planner *p, const tp_weight_use *use, tp_pack *pack)
@@ -166,8 +166,8 @@ int tp_onnx_plan_integers(tp_onnx_job *job, tp_error *err)
 {
     const tp_dataflow *flow = &job->flow;
     planner p = {
-        .job = job, .packed = TP_NEW_ARRAY(job->arena, weight_packs, flow->values.count), .err = err};
-    tp_shared_nodes *shared = TP_NEW_ARRAY(job->arena, tp_shared_nodes, flow->values.count);
+        .job = job, .packed = TP_NEW_ARRAY(flow->scratch, weight_packs, flow->values.count), .err = err};
+    tp_shared_nodes *shared = TP_NEW_ARRAY(flow->scratch, tp_shared_nodes, flow->values.count);
     if (!p.packed || !shared)
         return tp_fail_memory(err);
     for (size_t i = 0; i < flow->nodes.count; i++)

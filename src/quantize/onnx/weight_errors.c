@@ -57,7 +57,7 @@ int tp_onnx_list_leftovers(tp_onnx_job *job, tp_error *err)
         const tp_onnx_value *value = job->flow.values.items[i];
         const tp_tensor *source = tp_onnx_values(value->tensor);
         if (source)
-            TP_TRY(tp_map_put(job->arena, &seen, tp_string_of(source->name), 0, err));
+            TP_TRY(tp_map_put(job->flow.scratch, &seen, tp_string_of(source->name), 0, err));
         if (source && !value->is_removed && !source->input)
             TP_TRY(add_leftover(job, source, find_reason(job, value), err));
     }
