@@ -1,19 +1,5 @@
-# Sources that are derived from the tree, so that a new format, command or recipe is only a new file.
+# Sources that are derived from the tree, so that a new recipe is only a new file.
 set(TP_GENERATED ${CMAKE_BINARY_DIR}/generated)
-
-# Writes `header` with a line TP_LIST_ENTRY(symbol) for each definition that `pattern` finds.
-function(tp_generate_list header pattern)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
-  set(entries "")
-  foreach(source ${sources})
-    file(STRINGS ${source} definitions REGEX "${pattern}")
-    foreach(definition ${definitions})
-      string(REGEX MATCH "${pattern}" ignored "${definition}")
-      string(APPEND entries "TP_LIST_ENTRY(${CMAKE_MATCH_1})\n")
-    endforeach()
-  endforeach()
-  file(CONFIGURE OUTPUT ${TP_GENERATED}/${header} CONTENT "${entries}")
-endfunction()
 
 # Compiles the files that match the given globs into the table of base/embedded.h.
 function(tp_embed_files result)

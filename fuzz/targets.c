@@ -151,7 +151,7 @@ static void check_repository(const char *repository)
 
 static void onnx(tp_string input)
 {
-    static const tp_quantize_onnx_options modes[] = {
+    static const tp_quantize_options modes[] = {
         {.type = "int8"}, {.type = "int8", .weights_only = true}, {.type = "int4"}, {.type = "fp16"}};
     tp_package_options options = {.repository = "out/repository", .warmup = true, .no_zip = input.size % 3};
     tp_package_result *result;
@@ -160,7 +160,7 @@ static void onnx(tp_string input)
     if (succeeded(tp_package("in/m.onnx", &options, &context, &result, &err)))
         tp_package_result_free(result);
     check_repository("out/repository");
-    if (succeeded(tp_quantize_onnx("in/m.onnx", "out/q.onnx", &PICK(modes, input), &context, NULL, &err)))
+    if (succeeded(tp_quantize("in/m.onnx", "out/q.onnx", &PICK(modes, input), &context, NULL, &err)))
         compare("in/m.onnx", "out/q.onnx");
 }
 
@@ -178,20 +178,20 @@ static void triton(tp_string input)
 
 static void circle(tp_string input)
 {
-    static const tp_edge_options actions[] = {{.action = TP_EDGE_ONE, .type = TP_TYPE_U8},
-                                              {.action = TP_EDGE_ONE, .type = TP_TYPE_I16},
-                                              {.action = TP_EDGE_LITERT, .type = TP_TYPE_I8},
-                                              {.action = TP_EDGE_LITERT, .type = TP_TYPE_I16},
-                                              {.action = TP_EDGE_WEIGHTS_ONLY, .type = TP_TYPE_I4},
-                                              {.action = TP_EDGE_WITH_RANGES, .type = TP_TYPE_U8},
-                                              {.action = TP_EDGE_ROUND_WEIGHTS, .type = TP_TYPE_U8}};
+    static const tp_quantize_options actions[] = {{.type = "uint8"},
+                                                  {.type = "int16"},
+                                                  {.type = "int8"},
+                                                  {.type = "int16x8"},
+                                                  {.type = "int4", .weights_only = true},
+                                                  {.type = "uint8", .stage = TP_STAGE_WITH_RANGES},
+                                                  {.type = "uint8", .stage = TP_STAGE_ROUND_WEIGHTS}};
     if (!convert("in/m", input))
         return;
     succeeded(tp_convert("in/m", "out/m.tflite", NULL, &context, NULL, &err));
-    tp_edge_options options = PICK(actions, input);
+    tp_quantize_options options = PICK(actions, input);
     options.config = tp_path_exists("in/config.json") ? "in/config.json" : NULL;
     options.calibration.data = tp_path_exists("in/samples") ? "in/samples" : NULL;
-    require_readable(tp_edge_quantize("in/m", "out/q", &options, &context, NULL, &err), "out/q");
+    require_readable(tp_quantize("in/m", "out/q", &options, &context, NULL, &err), "out/q");
 }
 
 static void savedmodel(tp_string input)

@@ -80,8 +80,8 @@ typedef struct tp_comparison {
 } tp_comparison;
 
 /* `a` and `b` are locations, as for tp_model_open(). Models that differ are a result, not an error. */
-int tp_compare(const char *a, const char *b, const tp_compare_options *options, const tp_context *context,
-               tp_comparison **comparison, tp_error *err);
-void tp_comparison_free(tp_comparison *comparison);
+TP_API int tp_compare(const char *a, const char *b, const tp_compare_options *options,
+                      const tp_context *context, tp_comparison **comparison, tp_error *err);
+TP_API void tp_comparison_free(tp_comparison *comparison);
 
 #endif

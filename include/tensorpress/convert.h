@@ -33,7 +33,7 @@ typedef struct tp_convert_summary {
 } tp_convert_summary;
 
 /* If both are folders, the config and tokenizer files go along. `summary` may be NULL. */
-int tp_convert(const char *source, const char *destination, const tp_convert_options *options,
-               const tp_context *context, tp_convert_summary *summary, tp_error *err);
+TP_API int tp_convert(const char *source, const char *destination, const tp_convert_options *options,
+                      const tp_context *context, tp_convert_summary *summary, tp_error *err);
 
 #endif

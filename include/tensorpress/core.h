@@ -3,7 +3,7 @@
  * Conventions of the whole API:
  * - A call that can fail returns 0 or a negative tp_status, and fills its tp_error.
  * - What comes through an out-parameter is the caller's to free. What a getter returns is borrowed.
- * - In an options struct zero means the default, so start from `= {0}`. Fields are only ever appended.
+ * - In an options struct zero means the default, so start from `= {0}`. NULL stands for all defaults.
  * - The library never prints and never exits. */
 #ifndef TENSORPRESS_CORE_H
 #define TENSORPRESS_CORE_H
@@ -13,6 +13,13 @@
 #include <stdint.h>
 
 #define TP_VERSION "0.1.0"
+
+/* The shared library exports the functions that have this mark, and nothing else. */
+#ifdef __cplusplus
+#define TP_API extern "C" __attribute__((visibility("default")))
+#else
+#define TP_API __attribute__((visibility("default")))
+#endif
 
 typedef enum tp_status {
     TP_OK = 0,
@@ -64,9 +71,9 @@ typedef struct tp_context {
 } tp_context;
 
 /* The version of the library in use, which can be newer than TP_VERSION. */
-const char *tp_version(void);
+TP_API const char *tp_version(void);
 
 /* The kernels in use: "c", "avx2", "avx512" or "neon". The variable TENSORPRESS_CPU caps the choice. */
-const char *tp_kernel_level(void);
+TP_API const char *tp_kernel_level(void);
 
 #endif

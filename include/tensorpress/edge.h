@@ -1,5 +1,5 @@
-/* Post-training quantization of circle and TFLite models: the stages of Samsung ONE's quantizer, and integer
- * models for LiteRT. An output's format follows its extension, and is otherwise that of the input. */
+/* What is particular to circle and TFLite models: their samples, and the stages of Samsung ONE's quantizer.
+ */
 #ifndef TENSORPRESS_EDGE_H
 #define TENSORPRESS_EDGE_H
 
@@ -39,16 +39,15 @@ typedef struct tp_calibration_options {
 
 /* ONE's second stage: runs the float model, and stores a range with every float activation. `options` and
  * `sample_count` may be NULL. */
-int tp_edge_calibrate(const char *model, const char *out, const tp_calibration_options *options,
-                      const tp_context *context, uint64_t *sample_count, tp_error *err);
+TP_API int tp_edge_calibrate(const char *model, const char *out, const tp_calibration_options *options,
+                             const tp_context *context, uint64_t *sample_count, tp_error *err);
 
-typedef enum tp_edge_action {
-    TP_EDGE_LITERT,        /* calibrate and quantize by LiteRT's rules: I8, or I16 beside I8 weights */
-    TP_EDGE_ONE,           /* ONE's three stages in one go: U8 or I16 */
-    TP_EDGE_ROUND_WEIGHTS, /* ONE's first stage: the weights stay float, on their grid */
-    TP_EDGE_WITH_RANGES,   /* ONE's third stage, for a calibrated model */
-    TP_EDGE_WEIGHTS_ONLY,  /* I4, I8 or I16 weights, and the rest float */
-} tp_edge_action;
+typedef enum tp_edge_stage {
+    TP_STAGE_ALL,
+    TP_STAGE_ROUND_WEIGHTS, /* ONE's first stage: the weights stay float, on their grid */
+    TP_STAGE_WITH_RANGES,   /* its third, for a model from tp_edge_calibrate() */
+    TP_STAGE_WEIGHTS_ONLY,  /* its --quantize_weights */
+} tp_edge_stage;
 
 typedef enum tp_granularity {
     TP_GRANULARITY_DEFAULT, /* per layer for U8, else per channel */
@@ -56,42 +55,13 @@ typedef enum tp_granularity {
     TP_PER_CHANNEL,
 } tp_granularity;
 
-typedef struct tp_edge_layer {
-    const char *name; /* of its first output, as a config names it */
-    const char *operation;
-    tp_type type;
-    double snr; /* in decibels, of this layer alone given exact inputs; infinite if nothing differs */
-} tp_edge_layer;
-
-/* One type for all float inputs or outputs, or one for each of the model's. None: the action's default. */
+/* One type for all float inputs or outputs, or one for each of the model's. None: the type's default. */
 typedef struct tp_edge_types {
     const tp_type *items;
     size_t count;
 } tp_edge_types;
 
-typedef struct tp_edge_options {
-    tp_edge_action action;
-    tp_type type;
-    tp_granularity granularity;
-    const char *config; /* the path of a JSON file that gives some layers another type */
-    tp_edge_types input_types;
-    tp_edge_types output_types;
-    bool tf_style_maxpool;   /* ONE: a max pool's output takes its input's parameters */
-    bool save_min_max;       /* keep the ranges in the output */
-    bool no_bias_correction; /* LiteRT: leave the mean error of the rounded weights in the outputs */
-    tp_calibration_options calibration;
-    const char *html; /* the path of a page that shows each layer's and each constant's error */
-
-    /* After a calibrated run has succeeded, sees every quantized layer, the noisiest first. May be NULL. */
-    void (*show_layer)(void *user, const tp_edge_layer *layer);
-    void *user;
-} tp_edge_options;
-
-/* `result` lists the constants that changed, and may be NULL. */
-int tp_edge_quantize(const char *model, const char *out, const tp_edge_options *options,
-                     const tp_context *context, tp_quantize_result **result, tp_error *err);
-
 /* Writes every tensor's values and quantization parameters to HDF5, as ONE's circle-tensordump does. */
-int tp_edge_dump(const char *model, const char *out, const tp_context *context, tp_error *err);
+TP_API int tp_edge_dump(const char *model, const char *out, const tp_context *context, tp_error *err);
 
 #endif

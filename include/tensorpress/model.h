@@ -15,34 +15,39 @@ typedef struct tp_open_options {
 
 /* Reads the index alone. `location` is a file, a folder or "hf:OWNER/NAME[@REVISION][/FILE]". Here and
  * everywhere, `options` and `context` may be NULL. */
-int tp_model_open(tp_model **model, const char *location, const tp_open_options *options,
-                  const tp_context *context, tp_error *err);
-void tp_model_free(tp_model *model);
+TP_API int tp_model_open(tp_model **model, const char *location, const tp_open_options *options,
+                         const tp_context *context, tp_error *err);
+TP_API void tp_model_free(tp_model *model);
 
 /* The format of a local file, told from its bytes; NULL if it is none of ours. */
-const char *tp_format_of_file(const char *path);
+TP_API const char *tp_format_of_file(const char *path);
 /* The format that an output of this name gets; NULL if its extension says nothing. */
-const char *tp_format_of_name(const char *path);
+TP_API const char *tp_format_of_name(const char *path);
 
-const char *tp_model_format(const tp_model *model);
+TP_API const char *tp_model_format(const tp_model *model);
 
 /* What only this format has to tell, such as a graph's inputs, as a JSON object. The model owns it. */
-int tp_model_details(tp_model *model, const char **json, tp_error *err);
+TP_API int tp_model_details(tp_model *model, const char **json, tp_error *err);
 
 /* Tensors, in the file's order. */
-size_t tp_model_tensor_count(const tp_model *model);
-const tp_tensor *tp_model_tensor(const tp_model *model, size_t index);
-const tp_tensor *tp_model_find(const tp_model *model, const char *name);
+TP_API size_t tp_model_tensor_count(const tp_model *model);
+TP_API const tp_tensor *tp_model_tensor(const tp_model *model, size_t index);
+TP_API const tp_tensor *tp_model_find(const tp_model *model, const char *name);
 
-const char *tp_tensor_name(const tp_tensor *tensor);
-tp_type tp_tensor_type(const tp_tensor *tensor);
-unsigned tp_tensor_rank(const tp_tensor *tensor);
-const uint64_t *tp_tensor_shape(const tp_tensor *tensor); /* outermost first, for every format */
-uint64_t tp_tensor_value_count(const tp_tensor *tensor);
-uint64_t tp_tensor_bytes(const tp_tensor *tensor);
+TP_API const char *tp_tensor_name(const tp_tensor *tensor);
+TP_API tp_type tp_tensor_type(const tp_tensor *tensor);
+TP_API unsigned tp_tensor_rank(const tp_tensor *tensor);
+TP_API const uint64_t *tp_tensor_shape(const tp_tensor *tensor); /* outermost first, for every format */
+TP_API uint64_t tp_tensor_value_count(const tp_tensor *tensor);
+TP_API uint64_t tp_tensor_bytes(const tp_tensor *tensor);
 
 /* Decodes values [first, first + count), in row-major order. Any thread may call it. */
-int tp_tensor_get_floats(const tp_tensor *tensor, uint64_t first, size_t count, float *values, tp_error *err);
+TP_API int tp_tensor_get_floats(const tp_tensor *tensor, uint64_t first, size_t count, float *values,
+                                tp_error *err);
+
+/* The same values as they are stored. The range is whole blocks of the tensor's type. */
+TP_API int tp_tensor_get_raw(const tp_tensor *tensor, uint64_t first, size_t count, void *data,
+                             tp_error *err);
 
 typedef enum tp_value_type {
     TP_VALUE_U8,
@@ -67,15 +72,15 @@ typedef struct tp_value {
     const void *data;
 } tp_value;
 
-size_t tp_model_metadata_count(const tp_model *model);
-const char *tp_model_metadata_key(const tp_model *model, size_t index);
-const tp_value *tp_model_metadata_value(const tp_model *model, size_t index);
+TP_API size_t tp_model_metadata_count(const tp_model *model);
+TP_API const char *tp_model_metadata_key(const tp_model *model, size_t index);
+TP_API const tp_value *tp_model_metadata_value(const tp_model *model, size_t index);
 
 /* A model in memory. Tensors borrow their data, which must outlive the model; all else is copied. */
-int tp_model_create(tp_model **model, tp_error *err);
-int tp_model_add_data(tp_model *model, const char *name, tp_type type, unsigned rank, const uint64_t *shape,
-                      const void *data, tp_error *err);
-int tp_model_set_metadata(tp_model *model, const char *key, const tp_value *value, tp_error *err);
+TP_API int tp_model_create(tp_model **model, tp_error *err);
+TP_API int tp_model_add_data(tp_model *model, const char *name, tp_type type, unsigned rank,
+                             const uint64_t *shape, const void *data, tp_error *err);
+TP_API int tp_model_set_metadata(tp_model *model, const char *key, const tp_value *value, tp_error *err);
 
 typedef struct tp_save_options {
     const char *format;      /* NULL: by the extension, and safetensors for a folder */
@@ -84,7 +89,7 @@ typedef struct tp_save_options {
 } tp_save_options;
 
 /* Replaces `path` whole, or leaves it as it was. */
-int tp_model_save(const tp_model *model, const char *path, const tp_save_options *options,
-                  const tp_context *context, tp_error *err);
+TP_API int tp_model_save(const tp_model *model, const char *path, const tp_save_options *options,
+                         const tp_context *context, tp_error *err);
 
 #endif

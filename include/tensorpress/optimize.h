@@ -44,9 +44,9 @@ typedef struct tp_optimize_result {
 
 /* `source` is a SavedModel's folder or its saved_model.pb. `destination` becomes a whole SavedModel; it is
  * new, empty, or holds a SavedModel to replace. `result` may be NULL. */
-int tp_optimize(const char *source, const char *destination, const tp_optimize_options *options,
-                const tp_context *context, tp_optimize_result **result, tp_error *err);
+TP_API int tp_optimize(const char *source, const char *destination, const tp_optimize_options *options,
+                       const tp_context *context, tp_optimize_result **result, tp_error *err);
 
-void tp_optimize_result_free(tp_optimize_result *result);
+TP_API void tp_optimize_result_free(tp_optimize_result *result);
 
 #endif

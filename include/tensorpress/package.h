@@ -2,7 +2,7 @@
 #ifndef TENSORPRESS_PACKAGE_H
 #define TENSORPRESS_PACKAGE_H
 
-#include "tensorpress/quantize_onnx.h"
+#include "tensorpress/quantize.h"
 
 typedef enum tp_instance_kind {
     TP_INSTANCE_CPU,
@@ -24,7 +24,7 @@ typedef struct tp_package_options {
     bool warmup;
     bool force; /* replace the model, or with `model_version` that version */
     bool no_zip;
-    const tp_quantize_onnx_options *quantize; /* NULL: the weights stay as they are; `html` must be NULL */
+    const tp_quantize_options *quantize; /* NULL: the weights stay as they are; `html` must be NULL */
 } tp_package_options;
 
 typedef enum tp_package_outcome {
@@ -49,19 +49,19 @@ typedef struct tp_package_result tp_package_result;
 
 /* `location` is an ONNX file, a folder to search for them, or an "hf:" name. A model that cannot be packaged
  * is an item that failed: it does not fail the call, and leaves nothing behind. */
-int tp_package(const char *location, const tp_package_options *options, const tp_context *context,
-               tp_package_result **result, tp_error *err);
+TP_API int tp_package(const char *location, const tp_package_options *options, const tp_context *context,
+                      tp_package_result **result, tp_error *err);
 
 /* Finds what would stop Triton from loading each model of a repository. Writes nothing. */
-int tp_package_check(const char *repository, const tp_context *context, tp_package_result **result,
-                     tp_error *err);
+TP_API int tp_package_check(const char *repository, const tp_context *context, tp_package_result **result,
+                            tp_error *err);
 
-size_t tp_package_count(const tp_package_result *result);
-const tp_package_item *tp_package_item_at(const tp_package_result *result, size_t index);
+TP_API size_t tp_package_count(const tp_package_result *result);
+TP_API const tp_package_item *tp_package_item_at(const tp_package_result *result, size_t index);
 
 /* The shell command that serves the packaged models. NULL if none was written. */
-const char *tp_package_server_command(const tp_package_result *result);
+TP_API const char *tp_package_server_command(const tp_package_result *result);
 
-void tp_package_result_free(tp_package_result *result);
+TP_API void tp_package_result_free(tp_package_result *result);
 
 #endif

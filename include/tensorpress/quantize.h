@@ -1,16 +1,18 @@
-/* Quantizing a language model to GGUF. */
+/* Quantizing any model: a language model to GGUF, or an ONNX, TFLite or circle graph. */
 #ifndef TENSORPRESS_QUANTIZE_H
 #define TENSORPRESS_QUANTIZE_H
 
+#include "tensorpress/edge.h"
 #include "tensorpress/result.h"
 
-/* Lists of strings end with NULL, and may be NULL. */
+/* Lists of strings end with NULL, and may be NULL. An option of another kind of model is refused. */
 typedef struct tp_quantize_options {
     /* Exactly one of these three says how small the model gets. */
-    const char *type;     /* a preset such as "Q4_K_M", or several separated by commas */
+    const char *type;     /* "int8" and the like, or for GGUF presets with commas between, as "Q4_K_M,Q8_0" */
     uint64_t target_size; /* the most bytes that the output may take */
     double target_bpw;    /* the most bits per weight, over all tensors */
 
+    /* GGUF */
     const char *imatrix;                /* the path of an importance matrix, in either form */
     const char *const *include_weights; /* use only its entries whose names hold one of these */
     const char *const *exclude_weights; /* or all but those */
@@ -29,19 +31,40 @@ typedef struct tp_quantize_options {
     bool keep_split;         /* one output file for each file of a split GGUF */
     uint64_t max_shard_size; /* 0: one file */
 
-    const char *pre;  /* llama.cpp's name for the pre-tokenizer of a Hugging Face model */
-    const char *key;  /* where the weights are in a training checkpoint */
+    const char *pre; /* llama.cpp's name for the pre-tokenizer of a Hugging Face model */
+    const char *key; /* where the weights are in a training checkpoint */
+
     const char *html; /* the path of a page that shows each tensor's error */
+
+    /* ONNX, whose types are "int8", "int4" and "fp16" */
+    bool weights_only;          /* compute in floats; for TFLite and circle too */
+    unsigned block_size;        /* int4: values that share a scale; 0 means 32 */
+    bool asymmetric;            /* int4: give each block a zero point */
+    bool float_inputs;          /* int4: do not round activations to 8 bits, which is slower and more exact */
+    const char *const *include; /* regular expressions for the names of nodes and weights */
+    const char *const *exclude;
+
+    /* TFLite and circle: LiteRT's "int8" and "int16x8", ONE's "uint8" and "int16", and "int4" for weights */
+    tp_calibration_options calibration;
+    tp_edge_stage stage;
+    tp_granularity granularity;
+    const char *config; /* the path of a JSON file that gives some layers another type */
+    tp_edge_types input_types;
+    tp_edge_types output_types;
+    bool tf_style_maxpool;   /* ONE: a max pool's output takes its input's parameters */
+    bool save_min_max;       /* keep the ranges in the output */
+    bool no_bias_correction; /* LiteRT: leave the mean error of the rounded weights in the outputs */
+    bool measure_layers;     /* run the samples once more, for the result's layers */
 } tp_quantize_options;
 
-/* `model` is a GGUF, a legacy ggml file or a Hugging Face model, named as for tp_model_open(). `out` is a
- * file, or a folder that gets NAME-TYPE.gguf for each type; NULL means ggml-model-TYPE.gguf beside the model.
- * `result` may be NULL. */
-int tp_quantize(const char *model, const char *out, const tp_quantize_options *options,
-                const tp_context *context, tp_quantize_result **result, tp_error *err);
+/* `model` is named as for tp_model_open(). A graph keeps its format, and all else becomes GGUF. `out` is a
+ * file, or a folder that gets NAME-TYPE.EXTENSION for each type. NULL means that name beside the model, or
+ * for GGUF ggml-model-TYPE.gguf. `result` may be NULL. */
+TP_API int tp_quantize(const char *model, const char *out, const tp_quantize_options *options,
+                       const tp_context *context, tp_quantize_result **result, tp_error *err);
 
 /* The name of the preset that a word or a number means: "Q4_K_M" for "q4_k" and for "15". A preset that
  * llama.cpp has and we cannot write is TP_ERR_UNSUPPORTED, and any other word TP_ERR_ARGUMENT. */
-int tp_quantize_preset_name(const char *word, const char **name, tp_error *err);
+TP_API int tp_quantize_preset_name(const char *word, const char **name, tp_error *err);
 
 #endif

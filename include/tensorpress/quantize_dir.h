@@ -25,7 +25,7 @@ typedef struct tp_quantize_dir_options {
 
 /* Checks every model, then writes ggml-model-TYPE.bin[.N] or ggml-model-TYPE.gguf in each folder. A failure
  * stops the run: earlier models stay done, and the failed one's folder keeps its inputs. */
-int tp_quantize_dir(const char *const *names, size_t count, const tp_quantize_dir_options *options,
-                    const tp_context *context, tp_error *err);
+TP_API int tp_quantize_dir(const char *const *names, size_t count, const tp_quantize_dir_options *options,
+                           const tp_context *context, tp_error *err);
 
 #endif

@@ -20,6 +20,14 @@ typedef struct tp_quantized_tensor {
     const char *note; /* why it did not get the type that was asked for, or NULL */
 } tp_quantized_tensor;
 
+/* An operator of a graph. */
+typedef struct tp_quantized_layer {
+    const char *name; /* of its first output, as a config names it */
+    const char *operation;
+    tp_type type;
+    double snr; /* in decibels, of this layer alone given exact inputs; infinite if nothing differs */
+} tp_quantized_layer;
+
 /* One model that was written. */
 typedef struct tp_quantized_model {
     const char *path;  /* its first file */
@@ -29,15 +37,18 @@ typedef struct tp_quantized_model {
     uint64_t bytes; /* of all its files */
     bool weighted;  /* signal and noise are weighted by the importance of each value */
     size_t tensor_count;
+    size_t layer_count; /* of those that were measured; they come noisiest first */
 } tp_quantized_model;
 
-size_t tp_quantize_result_count(const tp_quantize_result *result);
+TP_API size_t tp_quantize_result_count(const tp_quantize_result *result);
 
 /* NULL past the end. */
-const tp_quantized_model *tp_quantize_result_model(const tp_quantize_result *result, size_t model);
-const tp_quantized_tensor *tp_quantize_result_tensor(const tp_quantize_result *result, size_t model,
-                                                     size_t tensor);
+TP_API const tp_quantized_model *tp_quantize_result_model(const tp_quantize_result *result, size_t model);
+TP_API const tp_quantized_tensor *tp_quantize_result_tensor(const tp_quantize_result *result, size_t model,
+                                                            size_t tensor);
+TP_API const tp_quantized_layer *tp_quantize_result_layer(const tp_quantize_result *result, size_t model,
+                                                          size_t layer);
 
-void tp_quantize_result_free(tp_quantize_result *result);
+TP_API void tp_quantize_result_free(tp_quantize_result *result);
 
 #endif

@@ -17,7 +17,7 @@ typedef struct tp_statistics {
 } tp_statistics;
 
 /* Reads the whole model once, and fills one element of `statistics` for each of its tensors. */
-int tp_model_statistics(const tp_model *model, const tp_context *context, tp_statistics *statistics,
-                        tp_error *err);
+TP_API int tp_model_statistics(const tp_model *model, const tp_context *context, tp_statistics *statistics,
+                               tp_error *err);
 
 #endif

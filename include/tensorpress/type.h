@@ -2,7 +2,7 @@
 #ifndef TENSORPRESS_TYPE_H
 #define TENSORPRESS_TYPE_H
 
-#include <stdbool.h>
+#include "tensorpress/core.h"
 
 /* The numbers are ours and never change: new types go at the end. Formats keep their own numbering. */
 typedef enum tp_type {
@@ -77,17 +77,17 @@ typedef enum tp_type {
 } tp_type;
 
 /* "F16", "Q4_K" and so on. */
-const char *tp_type_name(tp_type type);
+TP_API const char *tp_type_name(tp_type type);
 
 /* Ignores letter case and knows the usual aliases ("float16", "fp8_e4m3"). TP_TYPE_NONE if unknown. */
-tp_type tp_type_from_name(const char *name);
+TP_API tp_type tp_type_from_name(const char *name);
 
 /* Values are stored in blocks of tp_type_block_length() values and tp_type_block_bytes() bytes. */
-unsigned tp_type_block_length(tp_type type);
-unsigned tp_type_block_bytes(tp_type type);
+TP_API unsigned tp_type_block_length(tp_type type);
+TP_API unsigned tp_type_block_bytes(tp_type type);
 
-bool tp_type_is_float(tp_type type);
-bool tp_type_is_integer(tp_type type);   /* BOOL included */
-bool tp_type_is_quantized(tp_type type); /* one of ggml's block types */
+TP_API bool tp_type_is_float(tp_type type);
+TP_API bool tp_type_is_integer(tp_type type);   /* BOOL included */
+TP_API bool tp_type_is_quantized(tp_type type); /* one of ggml's block types */
 
 #endif

@@ -34,7 +34,7 @@ typedef struct tp_verify_summary {
 } tp_verify_summary;
 
 /* Failures are a result, in `summary`. An error means that the dump or the folder cannot be read at all. */
-int tp_verify(const char *dump, const char *golden_folder, const tp_verify_options *options,
-              const tp_context *context, tp_verify_summary *summary, tp_error *err);
+TP_API int tp_verify(const char *dump, const char *golden_folder, const tp_verify_options *options,
+                     const tp_context *context, tp_verify_summary *summary, tp_error *err);
 
 #endif

@@ -2,12 +2,11 @@
 #ifndef TP_CLI_CONVERT_H
 #define TP_CLI_CONVERT_H
 
+#include "api/convert.h"
 #include "cli/command.h"
-#include "tensorpress/convert.h"
 
-/* Adds --dtype, --key, --to, --crc and --max-shard-size to `options`, converts, and prints the summary or,
- * in a dry run, the plan. */
-int cli_convert(cli_call *call, const char *source, const char *destination, tp_convert_options options,
-                tp_error *err);
+/* For a call that starts with a tp_convert_call: the summary, and in a dry run the plan. */
+int cli_watch_conversion(cli_line *line, tp_error *err);
+int cli_print_conversion(cli_line *line, tp_error *err);
 
 #endif

@@ -2,9 +2,11 @@
 #ifndef TP_CLI_GENERATE_H
 #define TP_CLI_GENERATE_H
 
+#include <stdio.h>
+
 #include "cli/command.h"
 
-void cli_print_manual(void);
+void cli_print_manual(FILE *out);
 
 typedef enum cli_shell {
     CLI_BASH,
@@ -12,6 +14,6 @@ typedef enum cli_shell {
     CLI_FISH,
 } cli_shell;
 
-int cli_print_completions(tp_arena *arena, cli_shell shell, tp_error *err);
+int cli_print_completions(FILE *out, tp_arena *arena, cli_shell shell, tp_error *err);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "cli/command.h"
 
-/* Every form of the command, or for NULL the list of commands. */
-void cli_print_help(FILE *out, const cli_command *command);
+/* The line's command, or the topic of it that an operand names. Without a command, the list of them. */
+void cli_print_help(FILE *out, const cli_line *line);
 
 #endif

@@ -1,22 +1,13 @@
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 
 #include "base/context.h"
-#include "base/limits.h"
 #include "cli/compat/alias.h"
 #include "cli/help.h"
 #include "cli/parse.h"
+#include "cli/print.h"
 #include "cli/terminal.h"
-
-#define TP_LIST_ENTRY(symbol) extern const cli_command symbol;
-#include "command_list.h"
-#undef TP_LIST_ENTRY
-
-const cli_command *const cli_commands[] = {
-#define TP_LIST_ENTRY(symbol) &(symbol),
-#include "command_list.h"
-#undef TP_LIST_ENTRY
-    NULL};
 
 enum {
     EXIT_FAILED = 1,
@@ -33,32 +24,58 @@ static void allow_many_files(void)
     }
 }
 
-static int run(const cli_command *command, cli_call *call, tp_error *err)
+static void free_text(void *json)
 {
-    if (cli_flag(call, "version")) {
-        (void)printf("tensorpress %s (kernels: %s)\n", tp_version(), tp_kernel_level());
+    tp_buffer_free(&((tp_json_writer *)json)->text);
+}
+
+static int print_result(cli_line *line, tp_json_writer *json, tp_error *err)
+{
+    const cli_command *command = line->command;
+    int status = 0;
+    if (json)
+        status = cli_print_json(json, err);
+    else if (command->print)
+        status = command->print(line, err);
+    const tp_call *call = line->call;
+    bool has_written = command->job->writes && !command->failure_status && !call->context.dry_run;
+    if (status < 0 && has_written) {
+        tp_warn(&call->context, "the output is complete, but not this summary: %s", err->message);
         return 0;
     }
-    if (cli_flag(call, "help") || !command) {
-        cli_print_help(cli_flag(call, "help") ? stdout : stderr, command);
-        return cli_flag(call, "help") ? 0 : EXIT_USAGE;
-    }
-    uint64_t threads = 0;
-    TP_TRY(cli_integer(call, "threads", 0, TP_MAX_THREADS, &threads, err));
-    call->context.threads = (unsigned)threads;
-    call->context.dry_run = cli_flag(call, "dry-run");
-    call->context.no_sync = cli_flag(call, "no-sync");
-    call->quiet = cli_flag(call, "quiet");
-    allow_many_files();
-    cli_terminal_attach(call);
-    int status = command->run(call, err);
-    if (status < 0 && call->has_written && !call->context.dry_run) {
-        tp_warn(&call->context, "the output is complete, but not this summary: %s", err->message);
-        status = 0;
-    }
-    if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
-        return tp_fail_errno(err, "cannot write to standard output");
     return status;
+}
+
+static int run_job(cli_line *line, tp_error *err)
+{
+    tp_json_writer *json = line->json ? TP_NEW(line->arena, tp_json_writer) : NULL;
+    if (line->json) {
+        TP_TRY(json ? tp_arena_defer(line->arena, free_text, json, err) : tp_fail_memory(err));
+        json->indented_levels = 2;
+    } else if (line->command->watch) {
+        TP_TRY(line->command->watch(line, err));
+    }
+    line->call->is_quiet = line->quiet && !json;
+    allow_many_files();
+    /* Samples run in parallel, so the threads that OpenBLAS starts when it is loaded would only spin. */
+    (void)setenv("OPENBLAS_NUM_THREADS", "1", 1);
+    cli_terminal_attach(line);
+    TP_TRY(tp_call_run(line->call, json, err));
+    TP_TRY(print_result(line, json, err));
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return tp_fail_errno(err, "cannot write to standard output");
+    return line->call->exit_status;
+}
+
+static int run(cli_line *line, tp_error *err)
+{
+    if (line->call)
+        return run_job(line, err);
+    if (line->version)
+        (void)printf("tensorpress %s (kernels: %s)\n", tp_version(), tp_kernel_level());
+    else
+        cli_print_help(line->help ? stdout : stderr, line);
+    return line->help || line->version ? 0 : EXIT_USAGE;
 }
 
 static int report_failure(const cli_command *command, int status, const tp_error *err)
@@ -74,18 +91,17 @@ static int report_failure(const cli_command *command, int status, const tp_error
 int main(int argc, char **argv)
 {
     tp_arena arena = {0};
-    cli_call call = {.arena = &arena};
-    const cli_command *command = NULL;
+    cli_line line = {.arena = &arena};
     tp_names arguments;
     tp_error err;
     (void)argc;
     int status = cli_expand_alias(&arena, argv, &arguments, &err);
     if (status == 0)
-        status = cli_parse(arguments.items, &call, &command, &err);
+        status = cli_parse(arguments.items, &line, &err);
     if (status == 0)
-        status = run(command, &call, &err);
+        status = run(&line, &err);
     tp_arena_free(&arena);
-    int exit_status = status < 0 ? report_failure(command, status, &err) : status;
+    int exit_status = status < 0 ? report_failure(line.command, status, &err) : status;
     cli_terminal_detach(status == TP_ERR_CANCELLED);
     return exit_status;
 }

@@ -1,4 +1,4 @@
-#include "tensorpress/optimize.h"
+#include "api/optimize.h"
 
 #include "cli/print.h"
 #include "cli/terminal.h"
@@ -51,52 +51,37 @@ static void print_note(const tp_optimize_note *note)
               note->function ? ", function " : "", note->function ? note->function : "", note->detail);
 }
 
-static void print_result(const cli_call *call, const char *destination, const tp_optimize_result *result)
+static void print_result(const cli_line *line, const char *destination, const tp_optimize_result *result)
 {
     for (size_t p = 0; p < result->pass_count; p++) {
         print_pass(result, &result->passes[p]);
         for (size_t i = 0; i < result->note_count; i++)
             if (strcmp(result->notes[i].pass, result->passes[p].name) == 0 &&
-                (!result->notes[i].rewritten || call->context.dry_run))
+                (!result->notes[i].rewritten || line->call->context.dry_run))
                 print_note(&result->notes[i]);
     }
-    cli_print("%s %s: %s nodes, from %s; %s", call->context.dry_run ? "would write" : "wrote", destination,
-              cli_count_text(result->nodes_after).text, cli_count_text(result->nodes_before).text,
-              tp_size_text(result->bytes).text);
-    if (!call->context.dry_run)
+    cli_print("%s %s: %s nodes, from %s; %s", line->call->context.dry_run ? "would write" : "wrote",
+              destination, cli_count_text(result->nodes_after).text,
+              cli_count_text(result->nodes_before).text, tp_size_text(result->bytes).text);
+    if (!line->call->context.dry_run)
         cli_print("took %.2f s", cli_elapsed());
 }
 
-static int run(cli_call *call, tp_error *err)
+static int print(cli_line *line, tp_error *err)
 {
-    static const char *const targets[] = {"stock", "kunpeng", NULL};
-    const char *source = cli_value(call, "input"), *destination = cli_value(call, "output");
-    int target = TP_TARGET_STOCK;
-    if (!source || !destination)
-        return cli_fail_usage(err, "give the SavedModel with -I DIR, and where to write it with -O DIR");
-    if (cli_value(call, "target"))
-        TP_TRY(cli_choose("target", cli_value(call, "target"), targets, &target, err));
-
-    tp_optimize_options options = {(tp_optimize_target)target, call->operands.items, call->operands.count};
-    tp_optimize_result *result;
-    TP_TRY(tp_optimize(source, destination, &options, &call->context, &result, err));
-    if (!call->quiet)
-        print_result(call, destination, result);
-    tp_optimize_result_free(result);
+    const tp_optimize_call *c = (tp_optimize_call *)line->call;
+    (void)err;
+    if (!line->quiet)
+        print_result(line, c->output, c->result);
     return 0;
 }
 
-static const cli_option options[] = {
-    {"input", 'I', "DIR", "the SavedModel, or its saved_model.pb"},
-    {"output", 'O', "DIR", "a new or empty folder, or a SavedModel to replace"},
-    {"target", 0, "TARGET", "stock (default): any TensorFlow; kunpeng: ANNC's fused operators"},
-    {0},
-};
-
 const cli_command cli_command_optimize = {
     .name = "optimize",
+    .job = &tp_job_optimize,
     .summary = "fuse the embedding lookups of a TensorFlow SavedModel",
     .usage = "-I DIR -O DIR [PASS...] [--target stock|kunpeng]",
+    .operands = "the names of passes",
     .description =
         "Passes run in the order given, layout_matmul last. With none, all that help the target run.\n"
         "Lookups: embed_hash_bucket, lookup_embedding_hash, dnn_hash_bucket, embed, dnn_sparse,\n"
@@ -104,7 +89,5 @@ const cli_command cli_command_optimize = {
     .examples =
         "tensorpress optimize -I deepfm/1 -O deepfm-fast/1\n"
         "tensorpress optimize -I deepfm/1 -O deepfm-kp/1 --target kunpeng lookup_embedding_hash softmax",
-    .options = options,
-    .writes = true,
-    .run = run,
+    .print = print,
 };

@@ -4,50 +4,29 @@
 
 #include "base/text.h"
 
-const cli_option cli_common_options[] = {
-    {"threads", 0, "N", "threads to use (default: every core)"},
-    {"quiet", 0, NULL, "no progress, notes or summary"},
-    {"help", 'h', NULL, "show this help"},
-    {"version", 0, NULL, "show the version and the kernels in use"},
-    {0},
-};
-
-const cli_option cli_writing_options[] = {
-    {"dry-run", 0, NULL, "check everything and show the plan, but write nothing"},
-    {"no-sync", 0, NULL, "do not wait for the output to reach the disk"},
-    {0},
-};
-
 /* A long name or a letter to look for, and the nearest name seen on the way. */
-typedef struct query {
+typedef struct option_query {
     tp_suggestion name;
     char letter;
-} query;
+} option_query;
 
-static const cli_option *find_in_table(const cli_option *table, query *wanted)
+static const tp_option *find_in_form(const cli_command *form, option_query *wanted)
 {
-    for (const cli_option *option = table; option && option->name; option++) {
-        if (wanted->letter ? option->letter == wanted->letter : tp_same_name(option->name, wanted->name.word))
+    const tp_option *option;
+    for (size_t i = 0; (option = cli_option_at(form, i)); i++) {
+        if (wanted->letter ? option->letter == wanted->letter : tp_option_is_named(option, wanted->name.word))
             return option;
         tp_suggest(&wanted->name, option->name);
     }
     return NULL;
 }
 
-static const cli_option *find_in_command(const cli_command *command, query *wanted)
+static const tp_option *find_in_any_form(const cli_command *command, option_query *wanted)
 {
-    const cli_option *option = command ? find_in_table(command->options, wanted) : NULL;
-    if (!option && command && command->writes)
-        option = find_in_table(cli_writing_options, wanted);
-    return option ? option : find_in_table(cli_common_options, wanted);
-}
-
-static const cli_option *find_in_any_form(const cli_command *command, query *wanted)
-{
-    const cli_option *option = find_in_command(command, wanted);
+    const tp_option *option = find_in_form(command, wanted);
     for (const cli_command *const *form = cli_commands; command && *form && !option; form++)
         if (strcmp((*form)->name, command->name) == 0)
-            option = find_in_command(*form, wanted);
+            option = find_in_form(*form, wanted);
     return option;
 }
 
@@ -59,13 +38,13 @@ static bool abbreviates(const char *word, const char *name)
 }
 
 /* The one option that begins with `word`, among the forms of the command that allow it. */
-static const cli_option *find_abbreviated(const cli_command *command, const char *word)
+static const tp_option *find_abbreviated(const cli_command *command, const char *word)
 {
-    const cli_option *found = NULL;
+    const tp_option *found = NULL;
     for (const cli_command *const *form = cli_commands; command && *form; form++) {
         if (!(*form)->abbreviates || strcmp((*form)->name, command->name) != 0)
             continue;
-        for (const cli_option *option = (*form)->options; option->name; option++) {
+        for (const tp_option *option = (*form)->job->options; option->name; option++) {
             if (!abbreviates(word, option->name))
                 continue;
             if (found)
@@ -89,49 +68,44 @@ static int find_command(const char *name, const cli_command **command, tp_error 
                : cli_fail_usage(err, "unknown command '%s'%s", name, tp_suggestion_text(&suggestion).text);
 }
 
+/* `spelt` is "--name" or "-l". */
+static int find_option(const cli_command *command, const char *spelt, const tp_option **option, tp_error *err)
+{
+    bool is_long = spelt[1] == '-';
+    option_query wanted = {.name.word = spelt + 1 + is_long};
+    if (!is_long)
+        wanted.letter = spelt[1];
+    *option = find_in_any_form(command, &wanted);
+    if (!*option && is_long)
+        *option = find_abbreviated(command, wanted.name.word);
+    if (*option)
+        return 0;
+    if (wanted.name.best)
+        return cli_fail_usage(err, "unknown option '%s'; did you mean '--%s'?", spelt, wanted.name.best);
+    return cli_fail_usage(err, "unknown option '%s'", spelt);
+}
+
 /* Takes the option at argv[*at], and moves `at` to its last word. */
-static int parse_option(const char *const *argv, int *at, const cli_command *command, cli_call *call,
-                        tp_error *err)
+static int parse_option(const char *const *argv, int *at, cli_line *line, tp_error *err)
 {
     const char *word = argv[*at];
     bool is_long = word[1] == '-';
     size_t length = is_long ? strcspn(word, "=") : 2;
-    const char *spelt = tp_arena_copy(call->arena, word, length);
-    if (!spelt)
-        return tp_fail_memory(err);
-    query wanted = {.name.word = is_long ? spelt + 2 : word + 1};
-    if (!is_long)
-        wanted.letter = word[1];
-    cli_given given = {find_in_any_form(command, &wanted), NULL};
-    if (!given.option && is_long)
-        given.option = find_abbreviated(command, wanted.name.word);
-    if (!given.option || (!is_long && word[2] && !given.option->value))
-        return cli_fail_usage(err, "unknown option '%s'%s%s%s", is_long ? spelt : word,
-                              wanted.name.best ? "; did you mean '--" : "",
-                              wanted.name.best ? wanted.name.best : "", wanted.name.best ? "'?" : "");
+    const char *spelt = tp_arena_copy(line->arena, word, length);
+    const tp_option *option;
+    TP_TRY(spelt ? find_option(line->command, spelt, &option, err) : tp_fail_memory(err));
+    const char *attached = word[length] ? word + length + (word[length] == '=') : NULL;
+    if (attached && !option->value)
+        return is_long ? cli_fail_usage(err, "%s takes no value", spelt)
+                       : cli_fail_usage(err, "unknown option '%s'", word);
+    if (!option->value)
+        return TP_PUSH(line->arena, &line->given, err, (cli_given){option->name, NULL});
 
-    if (word[length])
-        given.value = word + length + (word[length] == '=');
-    else if (given.option->value && argv[*at + 1])
-        given.value = argv[++*at];
-    if (!given.value != !given.option->value)
-        return cli_fail_usage(err, "%s %s", spelt, given.value ? "takes no value" : "needs a value");
-    return TP_PUSH(call->arena, &call->given, err, given);
-}
-
-static int choose_form(const cli_call *call, const cli_command **command, tp_error *err)
-{
-    const char *name = (*command)->name;
-    for (const cli_command *const *form = cli_commands; *form; form++)
-        if (strcmp((*form)->name, name) == 0 && (*form)->claims && (*form)->claims(call)) {
-            *command = *form;
-            break;
-        }
-    for (size_t i = 0; i < call->given.count; i++) {
-        query wanted = {.name.word = call->given.items[i].option->name};
-        if (!find_in_command(*command, &wanted))
-            return cli_fail_usage(err, "--%s does not go with this use of %s (%s)", wanted.name.word, name,
-                                  (*command)->summary);
+    for (unsigned i = 0; i == 0 || i < option->words; i++) {
+        const char *value = i == 0 && attached ? attached : argv[++*at];
+        if (!value)
+            return cli_fail_usage(err, "%s needs a value: %s", spelt, option->value);
+        TP_TRY(TP_PUSH(line->arena, &line->given, err, (cli_given){option->name, value}));
     }
     return 0;
 }
@@ -141,7 +115,7 @@ static bool is_option(const char *word)
     return word[0] == '-' && word[1] && !tp_is_digit(word[1]);
 }
 
-int cli_parse(const char *const *argv, cli_call *call, const cli_command **command, tp_error *err)
+static int split(const char *const *argv, cli_line *line, tp_error *err)
 {
     bool options_ended = false;
     for (int at = 0; argv[at]; at++) {
@@ -149,13 +123,61 @@ int cli_parse(const char *const *argv, cli_call *call, const cli_command **comma
         if (!options_ended && strcmp(word, "--") == 0)
             options_ended = true;
         else if (!options_ended && is_option(word))
-            TP_TRY(parse_option(argv, &at, *command, call, err));
-        else if (*command)
-            TP_TRY(TP_PUSH(call->arena, &call->operands, err, word));
+            TP_TRY(parse_option(argv, &at, line, err));
+        else if (line->command)
+            TP_TRY(TP_PUSH(line->arena, &line->operands, err, word));
         else if (strcmp(word, "help") == 0)
-            TP_TRY(TP_PUSH(call->arena, &call->given, err, (cli_given){&cli_common_options[2], NULL}));
+            line->help = true;
         else
-            TP_TRY(find_command(word, command, err));
+            TP_TRY(find_command(word, &line->command, err));
     }
-    return *command && !cli_flag(call, "help") ? choose_form(call, command, err) : 0;
+    line->help |= cli_is_given(line, "help");
+    line->version = cli_is_given(line, "version");
+    return 0;
+}
+
+static const cli_command *choose_form(const cli_line *line)
+{
+    for (const cli_command *const *form = cli_commands; *form; form++)
+        if (strcmp((*form)->name, line->command->name) == 0 && (*form)->claims && (*form)->claims(line))
+            return *form;
+    return line->command;
+}
+
+static int apply_option(cli_line *line, cli_given given, tp_error *err)
+{
+    const cli_command *form = line->command;
+    const tp_option *option = find_in_form(form, &(option_query){.name.word = given.name});
+    if (!option)
+        return cli_fail_usage(err, "--%s does not go with this use of %s (%s)", given.name, form->name,
+                              form->summary);
+    bool is_for_line = tp_option_is_in(cli_line_options, option) || tp_option_is_in(form->options, option);
+    return tp_option_set(line->arena, option, given.value, is_for_line ? (void *)line : line->call, err);
+}
+
+/* A list, which is the last row, takes all that are left. */
+static int take_operands_in_order(cli_line *line, tp_error *err)
+{
+    const tp_option *rows = line->command->job->options;
+    size_t count = 0, required = 0;
+    for (; rows[count].is_operand; count++)
+        required += rows[count].is_required;
+    bool ends_in_list = count && rows[count - 1].kind == TP_OPTION_LIST;
+    TP_TRY(cli_expect_operands(line, required, ends_in_list ? SIZE_MAX : count, err));
+    for (size_t i = 0; i < line->operands.count; i++)
+        TP_TRY(tp_option_set(line->arena, &rows[i < count ? i : count - 1], line->operands.items[i],
+                             line->call, err));
+    return 0;
+}
+
+int cli_parse(const char *const *argv, cli_line *line, tp_error *err)
+{
+    TP_TRY(split(argv, line, err));
+    if (!line->command || line->help || line->version)
+        return 0;
+    const cli_command *form = line->command = choose_form(line);
+    TP_TRY(tp_call_new(line->arena, form->job, NULL, &line->call, err));
+    for (size_t i = 0; i < line->given.count; i++)
+        TP_TRY(apply_option(line, line->given.items[i], err));
+    return form->take_operands ? form->take_operands(line, err) : take_operands_in_order(line, err);
 }

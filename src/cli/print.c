@@ -37,14 +37,12 @@ void cli_print_blank_line(void)
     cli_print("%s", "");
 }
 
-int cli_print_json(tp_json_writer *json, tp_error *err)
+int cli_print_json(const tp_json_writer *json, tp_error *err)
 {
-    int status = tp_buffer_check(&json->text, err);
+    TP_TRY(tp_buffer_check(&json->text, err));
     cli_clear_progress();
-    if (status == 0)
-        (void)puts(json->text.data);
-    tp_buffer_free(&json->text);
-    return status;
+    (void)puts(json->text.data);
+    return 0;
 }
 
 tp_label cli_count_text(uint64_t count)

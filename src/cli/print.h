@@ -10,8 +10,7 @@
 void cli_print(const char *format, ...) TP_PRINTF(1);
 void cli_print_blank_line(void);
 
-/* Prints and frees the writer's text. */
-int cli_print_json(tp_json_writer *json, tp_error *err);
+int cli_print_json(const tp_json_writer *json, tp_error *err);
 
 /* "134,515,008" */
 tp_label cli_count_text(uint64_t count);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "api/quantize.h"
 #include "base/checked.h"
 #include "base/map.h"
 #include "cli/print.h"
@@ -166,26 +167,43 @@ static int print_worst(const summary *s, tp_error *err)
     return cli_print_table(&table, err);
 }
 
-static int print_model(const cli_call *call, const summary *s, tp_error *err)
+static int print_layers(const summary *s, tp_error *err)
+{
+    cli_table table = {.arena = s->arena, .alignment = "rlll", .indent = "    "};
+    for (size_t i = 0; i < s->model->layer_count; i++) {
+        const tp_quantized_layer *layer = tp_quantize_result_layer(s->result, s->index, i);
+        if (layer->snr == INFINITY)
+            cli_cell(&table, "exact");
+        else
+            cli_cell(&table, "%.1f dB", layer->snr);
+        cli_cell(&table, "%s", tp_type_name(layer->type));
+        cli_cell(&table, "%s", layer->operation);
+        cli_cell(&table, "%s", layer->name);
+    }
+    if (s->model->layer_count)
+        cli_print("  signal-to-noise ratio (SNR) of each layer, worst first:");
+    return cli_print_table(&table, err);
+}
+
+static int print_model(const cli_line *line, const summary *s, tp_error *err)
 {
     if (s->index > 0)
         cli_print_blank_line();
-    if (call->context.dry_run)
+    if (line->call->context.dry_run)
         TP_TRY(print_plan(s, err));
-    print_headline(s, &call->context);
+    print_headline(s, &line->call->context);
     TP_TRY(print_types(s, err));
-    if (!call->context.dry_run)
+    if (!line->call->context.dry_run)
         TP_TRY(print_notes(s, err));
-    return print_worst(s, err);
+    TP_TRY(print_worst(s, err));
+    return print_layers(s, err);
 }
 
-int cli_print_summary(cli_call *call, tp_quantize_result *result, tp_error *err)
+int cli_print_summary(cli_line *line, tp_error *err)
 {
-    int status = 0;
-    call->has_written = true;
-    for (size_t i = 0; !call->quiet && status == 0 && i < tp_quantize_result_count(result); i++)
-        status =
-            print_model(call, &(summary){call->arena, result, i, tp_quantize_result_model(result, i)}, err);
-    tp_quantize_result_free(result);
-    return status;
+    const tp_quantize_result *result = ((tp_quantize_call *)line->call)->result;
+    for (size_t i = 0; !line->quiet && i < tp_quantize_result_count(result); i++)
+        TP_TRY(
+            print_model(line, &(summary){line->arena, result, i, tp_quantize_result_model(result, i)}, err));
+    return 0;
 }

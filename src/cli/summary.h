@@ -3,10 +3,9 @@
 #define TP_CLI_SUMMARY_H
 
 #include "cli/command.h"
-#include "tensorpress/result.h"
 
 /* Prints sizes, bits per weight, time, notes and the tensors with the largest error; in a dry run, every
- * tensor's type as well. Frees `result`. */
-int cli_print_summary(cli_call *call, tp_quantize_result *result, tp_error *err);
+ * tensor's type as well. The call starts with a tp_quantize_call. */
+int cli_print_summary(cli_line *line, tp_error *err);
 
 #endif

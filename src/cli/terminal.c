@@ -72,10 +72,10 @@ void cli_report_error(const tp_error *err)
 
 static void on_log(void *user, tp_log_level level, const char *message)
 {
-    const cli_call *call = user;
+    const cli_line *line = user;
     if (level == TP_LOG_WARNING)
         print_diagnostic("warning", "\033[1;33m", message);
-    else if (!call->quiet)
+    else if (!line->quiet)
         print_diagnostic("note", "\033[1m", message);
 }
 
@@ -140,13 +140,13 @@ static void catch_signal(int number)
         sigaction(number, &action, NULL);
 }
 
-void cli_terminal_attach(cli_call *call)
+void cli_terminal_attach(cli_line *line)
 {
     terminal.program_start = now();
-    terminal.draws_bar = !call->quiet && is_capable_terminal();
-    call->context.log = on_log;
-    call->context.progress = on_progress;
-    call->context.user = call;
+    terminal.draws_bar = !line->quiet && is_capable_terminal();
+    line->call->context.log = on_log;
+    line->call->context.progress = on_progress;
+    line->call->context.user = line;
     catch_signal(SIGINT);
     catch_signal(SIGTERM);
     catch_signal(SIGHUP);

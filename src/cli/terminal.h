@@ -5,7 +5,7 @@
 #include "cli/command.h"
 
 /* Points the call's context at the terminal, and turns the usual signals into a clean cancellation. */
-void cli_terminal_attach(cli_call *call);
+void cli_terminal_attach(cli_line *line);
 
 /* Clears the bar. If a signal cancelled the job, ends the program by it, as the shell expects. */
 void cli_terminal_detach(bool cancelled);

@@ -112,6 +112,14 @@ void tp_json_put_text(tp_json_writer *writer, const char *value)
         tp_json_put_null(writer);
 }
 
+void tp_json_put_texts(tp_json_writer *writer, const char *const *values, size_t count)
+{
+    tp_json_begin_array(writer);
+    for (size_t i = 0; i < count; i++)
+        tp_json_put_text(writer, values[i]);
+    tp_json_end_array(writer);
+}
+
 void tp_json_put_u64(tp_json_writer *writer, uint64_t value)
 {
     start_value(writer);

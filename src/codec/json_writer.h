@@ -28,6 +28,7 @@ tp_json_writer *tp_json_put_string_key(tp_json_writer *writer, tp_string key);
 void tp_json_put_string(tp_json_writer *writer, tp_string value);
 /* NULL becomes null. */
 void tp_json_put_text(tp_json_writer *writer, const char *value);
+void tp_json_put_texts(tp_json_writer *writer, const char *const *values, size_t count);
 void tp_json_put_u64(tp_json_writer *writer, uint64_t value);
 void tp_json_put_u64_array(tp_json_writer *writer, const uint64_t *values, size_t count);
 void tp_json_put_i64(tp_json_writer *writer, int64_t value);

@@ -2,12 +2,11 @@
 
 #include "base/checked.h"
 #include "base/path.h"
-#include "format/gguf/gguf.h"
 #include "format/shard_name.h"
 #include "remote/hub/hub.h"
 
 /* "llama" for llama-F16-00001-of-00002.gguf, and a folder's or a repository's own name. */
-static const char *model_name(tp_arena *arena, const tp_model *source)
+static const char *language_model_name(tp_arena *arena, const tp_model *source)
 {
     static const char *const precisions[] = {"f16", "bf16", "f32", "fp16", "fp32"};
     bool is_folder = tp_path_is_folder(source->path);
@@ -27,40 +26,53 @@ static const char *model_name(tp_arena *arena, const tp_model *source)
     return *name && *name != '.' ? name : "model";
 }
 
-static int check_file_name(const char *out, bool several, tp_error *err)
+static bool names_file(const char *out)
 {
+    return out && !tp_ends_with(out, "/") && !tp_path_is_folder(out);
+}
+
+int tp_quantize_check_output_name(const tp_quantize_job *job, const char *out, tp_error *err)
+{
+    if (!names_file(out))
+        return 0;
+    const tp_quantize_target *target = job->target;
     const char *extension = tp_path_extension(out);
     const tp_format *format = tp_format_for_extension(extension);
-    if (several && format)
+    if (job->outputs.count > 1 && format)
         return tp_fail(err, TP_ERR_ARGUMENT, "%s: several types make several files, so OUT must be a folder",
                        out);
     /* Old scripts still call their GGUF files .bin. */
-    if (format && format != &tp_format_gguf && !tp_same_name(extension, "bin"))
-        return tp_fail(err, TP_ERR_ARGUMENT,
-                       "%s: these types are written as GGUF, not %s; name the output .gguf", out,
-                       format->name);
+    bool is_old_name = !target->is_graph && tp_same_name(extension, "bin");
+    if (format && !tp_target_writes(target, format) && !is_old_name)
+        return tp_fail(err, TP_ERR_ARGUMENT, "%s: the output is %s, not %s; name it .%s", out,
+                       target->model_noun, format->name, target->formats[0]->name);
     return *out ? 0 : tp_fail(err, TP_ERR_ARGUMENT, "the output's name is empty");
 }
 
-int tp_quantize_output_path(tp_arena *arena, const tp_model *source, const char *out, const char *label,
-                            bool several, const char **path, tp_error *err)
+/* STEM-TAG.EXTENSION, or NULL when memory runs out. */
+static const char *default_name(const tp_quantize_job *job, bool is_beside_source, const char *tag)
+{
+    const tp_quantize_target *target = job->target;
+    if (target->is_graph) {
+        const char *file = tp_path_name(job->source->inputs->items[0]), *extension = tp_path_extension(file);
+        size_t stem = strlen(file) - (*extension ? strlen(extension) + 1 : 0);
+        return tp_arena_printf(job->arena, "%.*s-%s.%s", (int)stem, file, tag, job->source->format->name);
+    }
+    const char *stem = is_beside_source ? target->default_stem : language_model_name(job->arena, job->source);
+    return stem ? tp_arena_printf(job->arena, "%s-%s.%s", stem, tag, target->formats[0]->name) : NULL;
+}
+
+int tp_quantize_output_path(const tp_quantize_job *job, const char *out, const char *tag, const char **path,
+                            tp_error *err)
 {
     *path = out;
-    if (out && !tp_ends_with(out, "/") && !tp_path_is_folder(out)) {
-        TP_TRY(check_file_name(out, several, err));
-        if (!several)
-            return 0;
-    }
+    if (names_file(out) && job->outputs.count == 1)
+        return 0;
     /* The download cache is no place for an output. */
-    const char *beside =
-        source->folder && !tp_starts_with(source->location, TP_HUB_PREFIX) ? source->folder : ".";
-    const char *stem = "ggml-model";
-    if (out)
-        stem = source->path ? model_name(arena, source) : "model";
-    const char *name = stem ? tp_arena_printf(arena, "%s-%s.gguf", stem, label) : NULL;
-    const char *folder = tp_path_trim(arena, out ? out : beside);
+    const char *beside = tp_starts_with(job->source->location, TP_HUB_PREFIX) ? "." : job->source->folder;
+    const char *name = default_name(job, !out, tag), *folder = tp_path_trim(job->arena, out ? out : beside);
     if (!name || !folder)
         return tp_fail_memory(err);
-    *path = strcmp(folder, ".") == 0 ? name : tp_path_join(arena, folder, name);
+    *path = strcmp(folder, ".") == 0 ? name : tp_path_join(job->arena, folder, name);
     return *path ? 0 : tp_fail_memory(err);
 }

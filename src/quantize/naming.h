@@ -1,12 +1,14 @@
-/* Where quantized models go. */
+/* Where quantized models go. `out` is as in tp_quantize(). */
 #ifndef TP_QUANTIZE_NAMING_H
 #define TP_QUANTIZE_NAMING_H
 
-#include "tensor/model.h"
+#include "quantize/target.h"
 
-/* The file for the output called `label`, where `out` is as in tp_quantize(). With `several`, `out` is a
- * folder whether it exists or not. */
-int tp_quantize_output_path(tp_arena *arena, const tp_model *source, const char *out, const char *label,
-                            bool several, const char **path, tp_error *err);
+/* Needs the job's outputs, but not its source. */
+int tp_quantize_check_output_name(const tp_quantize_job *job, const char *out, tp_error *err);
+
+/* The file of the output with this tag. With several outputs, `out` is a folder whether it exists or not. */
+int tp_quantize_output_path(const tp_quantize_job *job, const char *out, const char *tag, const char **path,
+                            tp_error *err);
 
 #endif

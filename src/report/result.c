@@ -1,10 +1,12 @@
 #include "report/result.h"
 
 #include "base/memory.h"
+#include "metric/error.h"
 
 typedef struct listed_model {
     tp_quantized_model model;
     TP_VECTOR(tp_quantized_tensor) tensors;
+    TP_VECTOR(tp_quantized_layer) layers;
 } listed_model;
 
 struct tp_quantize_result {
@@ -25,21 +27,12 @@ void tp_quantize_result_free(tp_quantize_result *result)
     tp_free(result);
 }
 
-int tp_quantize_result_hand_over(tp_quantize_result *made, int status, tp_quantize_result **result)
-{
-    if (result)
-        *result = status < 0 ? NULL : made;
-    if (!result || status < 0)
-        tp_quantize_result_free(made);
-    return status;
-}
-
 int tp_quantize_result_add_model(tp_quantize_result *result, const tp_quantized_model *model, tp_error *err)
 {
     listed_model copy = {.model = *model};
     copy.model.path = tp_arena_strdup(&result->arena, model->path);
     copy.model.label = tp_arena_strdup(&result->arena, model->label);
-    copy.model.tensor_count = 0;
+    copy.model.tensor_count = copy.model.layer_count = 0;
     if (!copy.model.path || !copy.model.label)
         return tp_fail_memory(err);
     return TP_PUSH(&result->arena, &result->models, err, copy);
@@ -60,6 +53,18 @@ int tp_quantize_result_add_tensor(tp_quantize_result *result, const tp_quantized
     return 0;
 }
 
+int tp_quantize_result_add_layer(tp_quantize_result *result, const tp_quantized_layer *layer, tp_error *err)
+{
+    listed_model *last = &result->models.items[result->models.count - 1];
+    tp_quantized_layer copy = *layer;
+    copy.name = tp_arena_strdup(&result->arena, layer->name);
+    copy.operation = tp_arena_strdup(&result->arena, layer->operation);
+    TP_TRY(copy.name && copy.operation ? TP_PUSH(&result->arena, &last->layers, err, copy)
+                                       : tp_fail_memory(err));
+    last->model.layer_count++;
+    return 0;
+}
+
 size_t tp_quantize_result_count(const tp_quantize_result *result)
 {
     return result->models.count;
@@ -75,4 +80,64 @@ const tp_quantized_tensor *tp_quantize_result_tensor(const tp_quantize_result *r
 {
     const listed_model *listed = model < result->models.count ? &result->models.items[model] : NULL;
     return listed && tensor < listed->tensors.count ? &listed->tensors.items[tensor] : NULL;
+}
+
+const tp_quantized_layer *tp_quantize_result_layer(const tp_quantize_result *result, size_t model,
+                                                   size_t layer)
+{
+    const listed_model *listed = model < result->models.count ? &result->models.items[model] : NULL;
+    return listed && layer < listed->layers.count ? &listed->layers.items[layer] : NULL;
+}
+
+static void put_tensor(tp_json_writer *json, const tp_quantized_tensor *tensor)
+{
+    tp_json_begin_object(json);
+    tp_json_put_text(tp_json_put_key(json, "name"), tensor->name);
+    tp_json_put_u64_array(tp_json_put_key(json, "shape"), tensor->shape, tensor->rank);
+    tp_json_put_text(tp_json_put_key(json, "source_type"), tp_type_name(tensor->source_type));
+    tp_json_put_text(tp_json_put_key(json, "type"), tp_type_name(tensor->type));
+    tp_json_put_u64(tp_json_put_key(json, "bytes"), tensor->bytes);
+    tp_json_put_double(tp_json_put_key(json, "error"),
+                       tensor->signal > 0 ? tp_relative_error((tp_error_sums){tensor->signal, tensor->noise})
+                                          : NAN);
+    tp_json_put_text(tp_json_put_key(json, "note"), tensor->note);
+    tp_json_end_object(json);
+}
+
+static void put_layer(tp_json_writer *json, const tp_quantized_layer *layer)
+{
+    tp_json_begin_object(json);
+    tp_json_put_text(tp_json_put_key(json, "name"), layer->name);
+    tp_json_put_text(tp_json_put_key(json, "operation"), layer->operation);
+    tp_json_put_text(tp_json_put_key(json, "type"), tp_type_name(layer->type));
+    tp_json_put_double(tp_json_put_key(json, "snr_db"), layer->snr);
+    tp_json_end_object(json);
+}
+
+static void put_model(tp_json_writer *json, const listed_model *listed)
+{
+    tp_json_begin_object(json);
+    tp_json_put_text(tp_json_put_key(json, "path"), listed->model.path);
+    tp_json_put_text(tp_json_put_key(json, "type"), listed->model.label);
+    tp_json_put_u64(tp_json_put_key(json, "files"), listed->model.file_count);
+    tp_json_put_u64(tp_json_put_key(json, "bytes"), listed->model.bytes);
+    tp_json_put_u64(tp_json_put_key(json, "source_bytes"), listed->model.source_bytes);
+    tp_json_put_bool(tp_json_put_key(json, "weighted"), listed->model.weighted);
+    tp_json_begin_array(tp_json_put_key(json, "tensors"));
+    for (size_t i = 0; i < listed->tensors.count; i++)
+        put_tensor(json, &listed->tensors.items[i]);
+    tp_json_end_array(json);
+    tp_json_begin_array(tp_json_put_key(json, "layers"));
+    for (size_t i = 0; i < listed->layers.count; i++)
+        put_layer(json, &listed->layers.items[i]);
+    tp_json_end_array(json);
+    tp_json_end_object(json);
+}
+
+void tp_json_put_quantize_result(tp_json_writer *json, const tp_quantize_result *result)
+{
+    tp_json_begin_array(tp_json_put_key(json, "outputs"));
+    for (size_t i = 0; i < result->models.count; i++)
+        put_model(json, &result->models.items[i]);
+    tp_json_end_array(json);
 }

@@ -2,17 +2,18 @@
 #ifndef TP_REPORT_RESULT_H
 #define TP_REPORT_RESULT_H
 
+#include "codec/json_writer.h"
 #include "tensorpress/result.h"
 
 int tp_quantize_result_new(tp_quantize_result **result, tp_error *err);
 
-/* `model->tensor_count` is ignored: the tensors that are added next belong to this model. */
+/* Its counts are ignored: the tensors and layers that are added next belong to this model. */
 int tp_quantize_result_add_model(tp_quantize_result *result, const tp_quantized_model *model, tp_error *err);
 int tp_quantize_result_add_tensor(tp_quantize_result *result, const tp_quantized_tensor *tensor,
                                   tp_error *err);
+int tp_quantize_result_add_layer(tp_quantize_result *result, const tp_quantized_layer *layer, tp_error *err);
 
-/* Ends a job: gives `made` to the caller through `result`, or frees it if that is NULL or `status` is a
- * failure. Returns `status`. */
-int tp_quantize_result_hand_over(tp_quantize_result *made, int status, tp_quantize_result **result);
+/* Adds its members to an object that is open. */
+void tp_json_put_quantize_result(tp_json_writer *json, const tp_quantize_result *result);
 
 #endif

@@ -255,6 +255,14 @@ int tp_tensor_get_floats(const tp_tensor *tensor, uint64_t first, size_t count, 
     return tp_tensor_blame(tensor, status, err);
 }
 
+int tp_tensor_get_raw(const tp_tensor *tensor, uint64_t first, size_t count, void *data, tp_error *err)
+{
+    tp_worker worker = {0};
+    int status = tp_tensor_read(tensor, first, count, data, &worker, err);
+    tp_worker_free(&worker);
+    return tp_tensor_blame(tensor, status, err);
+}
+
 const char *tp_tensor_name(const tp_tensor *tensor)
 {
     return tensor->name;

@@ -1,5 +1,5 @@
 /* The rules are those of compare_tensors.py in Samsung ONE. docs/verify.md says where we are stricter. */
-#include "verify/verify.h"
+#include "tensorpress/verify.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,8 +12,8 @@
 
 #define GOLDEN_SUFFIX ".json"
 
-const char *const tp_verify_mode_names[] = {"fake_quantization", "record_minmax", "quantization",
-                                            "weights_only_quantization", NULL};
+static const char *const mode_names[] = {"fake_quantization", "record_minmax", "quantization",
+                                         "weights_only_quantization"};
 
 /* A key of a golden file, and the dataset of the same name. */
 typedef struct rule {
@@ -274,8 +274,7 @@ static int write_junit(verification *job, tp_outputs *outputs, tp_error *err)
 {
     tp_output *output;
     TP_TRY(tp_outputs_add(outputs, job->options->junit, 0, &output, err));
-    TP_TRY(tp_junit_write(output, tp_verify_mode_names[job->options->mode], job->cases.items,
-                          job->cases.count, err));
+    TP_TRY(tp_junit_write(output, mode_names[job->options->mode], job->cases.items, job->cases.count, err));
     return tp_outputs_commit(outputs, err);
 }
 

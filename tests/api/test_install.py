@@ -52,7 +52,7 @@ def test_files(prefix, libraries):
         "share/fish/vendor_completions.d/tensorpress.fish",
     ):
         assert (prefix / name).stat().st_size > 0
-    assert "[libtensorpress.so.0]" in run_tool(["readelf", "-d", libraries / "libtensorpress.so"]).stdout
+    assert "[libtensorpress.so.1]" in run_tool(["readelf", "-d", libraries / "libtensorpress.so"]).stdout
 
 
 def test_exported_symbols_are_the_listed_ones(libraries):
@@ -65,6 +65,27 @@ def test_every_declared_function_is_listed(prefix):
     text = run_tool(["cc", "-E", "-P", "-I", prefix / "include", prefix / "include/tensorpress.h"]).stdout
     declared = set(re.findall(r"\b(tp_\w+)\(", text))
     assert sorted(declared) == (ROOT / "tests/api/symbols.txt").read_text().split()
+
+
+@pytest.mark.parametrize("compiler", [["cc", "-xc", "-std=c11"], ["c++", "-xc++", "-std=c++11"]])
+def test_each_header_compiles_alone(prefix, compiler):
+    headers = sorted((prefix / "include").rglob("*.h"))
+    run_tool([*compiler, "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only", f"-I{prefix}/include", *headers])
+    whole = (prefix / "include/tensorpress.h").read_text()
+    assert all(f'"tensorpress/{header.name}"' in whole for header in headers if header.parent.name == "tensorpress")
+
+
+def test_cpp_links_with_one_header(prefix, libraries, tmp_path):
+    source = "#include <tensorpress/run.h>\nint main() { return !tp_job_name(0); }"
+    flags = [f"-I{prefix}/include", f"-L{libraries}", "-ltensorpress", *sanitizer_flags()]
+    run_tool(["c++", "-xc++", "-", *flags, "-o", tmp_path / "a"], input=source)
+    run_tool([tmp_path / "a"], env={"LD_LIBRARY_PATH": libraries})
+
+
+def test_every_alias_has_its_link(prefix):
+    page = run("generate", "man").stdout.split(".SH OTHER NAMES")[1].split(".SH")[0]
+    names = {name.replace("\\", "") for name in re.findall(r"^\.B (.+)", page, re.MULTILINE)}
+    assert names == {path.name for path in (prefix / "libexec/tensorpress").iterdir() if path.is_symlink()}
 
 
 def test_writing_and_listing(examples, tmp_path):

@@ -4,13 +4,13 @@
 
 #include "base/path.h"
 
-/* The build reads the names from these lines, to install the links. */
+/* cmake/Install.cmake makes a link for each. */
 const cli_alias cli_aliases[] = {
-    {.name = "annc-opt", {"optimize", "--target", "kunpeng"}},
-    {.name = "circle-quantizer", {"quantize"}},
-    {.name = "circle-tensordump", {"dump"}},
-    {.name = "llama-quantize", {"quantize"}},
-    {.name = "record-minmax", {"calibrate"}},
+    {"annc-opt", {"optimize", "--target", "kunpeng"}},
+    {"circle-quantizer", {"quantize"}},
+    {"circle-tensordump", {"dump"}},
+    {"llama-quantize", {"quantize"}},
+    {"record-minmax", {"calibrate"}},
     {0},
 };
 

@@ -4,76 +4,97 @@
 #include "base/path.h"
 #include "base/text.h"
 
-static bool claims(const cli_call *call)
+enum {
+    SIZE_COUNT = 3
+};
+
+typedef struct telechat_call {
+    tp_convert_call convert;
+    const char *mindspore_path;
+    unsigned model;
+    unsigned sizes[SIZE_COUNT];
+} telechat_call;
+
+static const char *const recipes[] = {"telechat_52b", "telechat_12b", "telechat_7b"};
+
+static bool claims(const cli_line *line)
 {
-    return cli_flag(call, "torch_path") || cli_flag(call, "mindspore_path") || cli_flag(call, "model_name");
+    return cli_is_given(line, "torch_path") || cli_is_given(line, "mindspore_path") ||
+           cli_is_given(line, "model_name");
 }
 
 /* A size that is not given stays with the recipe, which looks in config.json and then at the shapes. */
-static int add_setting(const cli_call *call, const char *name, bool applies, tp_names *settings,
-                       tp_error *err)
+static int set_sizes(telechat_call *c, tp_error *err)
 {
-    uint64_t value = 0;
-    TP_TRY(cli_integer(call, name, 1, INT32_MAX, &value, err));
-    if (!value || !applies)
-        return 0;
-    const char *setting = tp_arena_printf(call->arena, "%s=%s", name, cli_value(call, name));
-    return setting ? TP_PUSH(call->arena, settings, err, setting) : tp_fail_memory(err);
+    static const char *const names[SIZE_COUNT] = {"mp", "num_heads", "hidden_size"};
+    tp_arena *arena = c->convert.call.arena;
+    tp_names settings = {0};
+    for (size_t i = 0; i < SIZE_COUNT; i++) {
+        if (!c->sizes[i])
+            continue;
+        const char *setting = tp_arena_printf(arena, "%s=%u", names[i], c->sizes[i]);
+        TP_TRY(setting ? TP_PUSH(arena, &settings, err, setting) : tp_fail_memory(err));
+    }
+    c->convert.options.settings = settings.items;
+    c->convert.options.setting_count = settings.count;
+    return 0;
 }
 
-static const char *output_path(const cli_call *call, const char *model_name)
+static const char *output_path(tp_arena *arena, const char *given, const char *model_name)
 {
-    const char *given = cli_value(call, "mindspore_path");
     if (given && tp_ends_with_nocase(given, ".ckpt"))
         return given;
-    const char *name = tp_arena_printf(call->arena, "mindspore_%s.ckpt", model_name);
-    return name ? tp_path_join(call->arena, given && *given ? given : "convert_torch_to_ms_output", name)
-                : NULL;
+    const char *name = tp_arena_printf(arena, "mindspore_%s.ckpt", model_name);
+    return name ? tp_path_join(arena, given && *given ? given : "convert_torch_to_ms_output", name) : NULL;
 }
 
-static int run(cli_call *call, tp_error *err)
+static int run(tp_call *call, tp_error *err)
 {
-    static const char *const models[] = {"telechat_52b", "telechat_12b", "telechat_7b", NULL};
-    static const char *const sizes[] = {"mp", "num_heads", "hidden_size", NULL};
-    const char *source = cli_value(call, "torch_path");
-    TP_TRY(cli_expect_operands(call, 0, 0, "only options beside --torch_path", err));
-    if (!source || !*source)
+    telechat_call *c = (telechat_call *)call;
+    tp_convert_options *options = &c->convert.options;
+    if (!c->convert.model || !*c->convert.model)
         return cli_fail_usage(err, "--torch_path must name the folder with the pytorch_model*.bin files");
-    int model = 0;
-    if (cli_value(call, "model_name"))
-        TP_TRY(cli_choose("model name", cli_value(call, "model_name"), models, &model, err));
-
-    tp_names settings = {0};
-    for (const char *const *size = sizes; *size; size++)
-        TP_TRY(add_setting(call, *size, model == 0, &settings, err));
-    const char *destination = output_path(call, models[model]);
-    tp_convert_options options = {.type = TP_TYPE_F32,
-                                  .recipe = models[model],
-                                  .settings = settings.items,
-                                  .setting_count = settings.count};
-    return destination ? cli_convert(call, source, destination, options, err) : tp_fail_memory(err);
+    bool is_52b = c->model == 0;
+    if (is_52b)
+        TP_TRY(set_sizes(c, err));
+    options->recipe = recipes[c->model];
+    options->type = options->type ? options->type : TP_TYPE_F32;
+    c->convert.out = output_path(call->arena, c->mindspore_path, options->recipe);
+    return c->convert.out ? tp_job_convert.run(call, err) : tp_fail_memory(err);
 }
 
-static const cli_option options[] = {
-    {"torch_path", 0, "DIR", "the folder with the pytorch_model*.bin files"},
-    {"mindspore_path", 0, "PATH", "a .ckpt file or a folder (default: ./convert_torch_to_ms_output)"},
-    {"model_name", 0, "NAME", "telechat_7b, telechat_12b or telechat_52b (the default)"},
-    {"mp", 0, "N", "52B: the tensor-parallel degree to arrange the weights for (default: 4)"},
-    {"num_heads", 0, "N", "52B: attention heads (default: from config.json)"},
-    {"hidden_size", 0, "N", "52B: the model's width (default: from config.json, or the shapes)"},
-    {"dtype", 0, "TYPE", "the output's type (default: f32)"},
-    {"crc", 0, NULL, "append MindSpore's checksum"},
+#define FIELD(member) .field = TP_MEMBER(telechat_call, member)
+
+static const tp_option options[] = {
+    {"torch_path", TP_OPTION_TEXT, FIELD(convert.model), "DIR",
+     "the folder with the pytorch_model*.bin files"},
+    {"mindspore_path", TP_OPTION_TEXT, FIELD(mindspore_path), "PATH",
+     "a .ckpt file or a folder (default: ./convert_torch_to_ms_output)"},
+    {"model_name", TP_OPTION_CHOICE, FIELD(model), "telechat_52b|telechat_12b|telechat_7b",
+     "the first by default"},
+    {"mp", TP_OPTION_INTEGER, FIELD(sizes[0]), "N",
+     "52B: the tensor-parallel degree to arrange the weights for (default: 4)", .least = 1,
+     .most = INT32_MAX},
+    {"num_heads", TP_OPTION_INTEGER, FIELD(sizes[1]), "N", "52B: attention heads (default: from config.json)",
+     .least = 1, .most = INT32_MAX},
+    {"hidden_size", TP_OPTION_INTEGER, FIELD(sizes[2]), "N",
+     "52B: the model's width (default: from config.json, or the shapes)", .least = 1, .most = INT32_MAX},
+    {"dtype", TP_OPTION_TYPE, FIELD(convert.options.type), "TYPE", "the output's type (default: f32)"},
+    {"crc", TP_OPTION_FLAG, FIELD(convert.save.crc), NULL, "append MindSpore's checksum"},
     {0},
 };
 
-const cli_command cli_command_convert_telechat = {
+static const tp_job job = {"convert", sizeof(telechat_call), options, .writes = true, .run = run};
+
+const cli_command cli_command_telechat = {
     .name = "convert",
+    .job = &job,
     .summary = "TeleChat to MindSpore, with the flags of MindFormers' script",
     .usage = "--torch_path DIR [--mindspore_path PATH] [--model_name NAME] [--mp N] [options]",
+    .operands = "only options beside --torch_path",
     .examples = "tensorpress convert --torch_path TeleChat-52B --mindspore_path out --mp 8",
-    .options = options,
-    .writes = true,
     .abbreviates = true,
     .claims = claims,
-    .run = run,
+    .watch = cli_watch_conversion,
+    .print = cli_print_conversion,
 };

@@ -10,8 +10,8 @@
 #include "base/staging.h"
 #include "format/ggml/ggml.h"
 #include "quantize/dir/dir.h"
+#include "quantize/driver.h"
 #include "quantize/gguf/preset.h"
-#include "tensorpress/quantize.h"
 
 typedef struct batch_model {
     const char *name, *folder;
@@ -114,9 +114,10 @@ static int write_outputs(const batch *job, tp_arena *arena, const batch_model *m
                          const tp_context *context, tp_error *err)
 {
     const char *quantizer = job->options.quantizer;
+    tp_quantize_options options = {.type = job->preset->name};
+    tp_quantize_request request = {model->source.path, model->outputs.items[0], &options, .context = context};
     if (!model->stays_legacy && !quantizer)
-        return tp_quantize(model->source.path, model->outputs.items[0],
-                           &(tp_quantize_options){.type = job->preset->name}, context, NULL, err);
+        return tp_quantize_drive(&request, NULL, err);
     tp_writer writer;
     TP_TRY(tp_writer_init(&writer, arena, context, err));
     for (size_t i = 0; i < model->source.files.count; i++)

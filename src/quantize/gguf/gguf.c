@@ -1,13 +1,11 @@
-#include "quantize/gguf/gguf.h"
-
+/* The GGUF target: choose a type for each tensor, and stream every output from one read. */
 #include <math.h>
 
 #include "format/ggml/ggml.h"
 #include "format/shard_name.h"
 #include "model/to_gguf.h"
 #include "quantize/gguf/job.h"
-#include "quantize/naming.h"
-#include "report/result.h"
+#include "quantize/target.h"
 
 static bool is_given(const char *const *list)
 {
@@ -16,8 +14,7 @@ static bool is_given(const char *const *list)
 
 static int check_options(const tp_quantize_options *options, tp_error *err)
 {
-    int goals =
-        options ? (options->type != NULL) + (options->target_size != 0) + (options->target_bpw != 0) : 0;
+    int goals = (options->type != NULL) + (options->target_size != 0) + (options->target_bpw != 0);
     const char *conflict = NULL;
     if (goals != 1)
         conflict = "give exactly one of a TYPE, --target-size and --target-bpw";
@@ -35,35 +32,50 @@ static int check_options(const tp_quantize_options *options, tp_error *err)
     return conflict ? tp_fail(err, TP_ERR_ARGUMENT, "%s", conflict) : 0;
 }
 
-/* A variant's label is its part in a file name until it is planned. */
+static bool knows_type(const char *word)
+{
+    const char *name;
+    tp_error ignored;
+    return tp_quantize_preset_name(word, &name, &ignored) != TP_ERR_ARGUMENT;
+}
+
+static int add_variant(tp_quantize_job *job, const tp_preset *preset, const char *tag, tp_error *err)
+{
+    tp_gguf_job *gguf = job->state;
+    tp_variant variant = {.preset = preset, .label = preset ? preset->name : "measured mix"};
+    for (size_t i = 0; i < gguf->variants.count; i++)
+        if (gguf->variants.items[i].preset == preset)
+            return tp_fail(err, TP_ERR_ARGUMENT, "the type %s is given twice", variant.label);
+    TP_TRY(tp_quantize_add_output(job, tag, variant.label, err));
+    return TP_PUSH(job->arena, &gguf->variants, err, variant);
+}
+
 static int list_variants(tp_quantize_job *job, tp_error *err)
 {
     const tp_quantize_options *options = job->options;
-    if (!options->type) {
-        const char *label = options->target_size ? "mix"
-                                                 : tp_arena_printf(job->arena, "%sbpw",
-                                                                   tp_double_text(options->target_bpw).text);
-        return label ? TP_PUSH(job->arena, &job->variants, err, (tp_variant){.label = label})
-                     : tp_fail_memory(err);
-    }
-    for (const char *at = options->type, *end = NULL; !end || *end; at = end + 1) {
-        at += strspn(at, " ");
-        end = at + strcspn(at, ",");
-        const char *word = tp_arena_copy(job->arena, at, (size_t)(end - at));
-        tp_variant variant = {0};
-        TP_TRY(word ? tp_preset_find(word, &variant.preset, &variant.label, err) : tp_fail_memory(err));
-        for (size_t i = 0; i < job->variants.count; i++)
-            if (job->variants.items[i].preset == variant.preset)
-                return tp_fail(err, TP_ERR_ARGUMENT, "the type %s is given twice", variant.preset->name);
-        TP_TRY(TP_PUSH(job->arena, &job->variants, err, variant));
+    if (options->target_size)
+        return add_variant(job, NULL, "mix", err);
+    char *rest = options->type
+                     ? tp_arena_strdup(job->arena, options->type)
+                     : tp_arena_printf(job->arena, "%sbpw", tp_double_text(options->target_bpw).text);
+    if (!rest)
+        return tp_fail_memory(err);
+    if (!options->type)
+        return add_variant(job, NULL, rest, err);
+    while (rest) {
+        const char *word = strsep(&rest, ","), *spelling;
+        const tp_preset *preset;
+        TP_TRY(tp_preset_find(word + strspn(word, " "), &preset, &spelling, err));
+        TP_TRY(add_variant(job, preset, spelling, err));
     }
     return 0;
 }
 
-/* All that can be refused before a model is opened, which may mean a download. */
-static int begin_job(tp_quantize_job *job, tp_error *err)
+static int begin(tp_quantize_job *job, tp_error *err)
 {
     const tp_quantize_options *options = job->options;
+    tp_gguf_job *gguf = job->state;
+    *gguf = (tp_gguf_job){.arena = job->arena, .options = options, .context = job->context};
     TP_TRY(check_options(options, err));
     TP_TRY(tp_parts_check(job->context, options->max_shard_size || options->keep_split, err));
     if (options->html && tp_context_works_by_shard(job->context))
@@ -71,14 +83,16 @@ static int begin_job(tp_quantize_job *job, tp_error *err)
                        "--html needs every tensor, so it does not go with --part or --resume; use 'compare "
                        "--html' afterwards");
     TP_TRY(list_variants(job, err));
-    TP_TRY(tp_overrides_parse(job->arena, options, &job->overrides, err));
+    job->title = tp_arena_printf(job->arena, "Quantization to %s",
+                                 gguf->variants.count > 1 ? options->type : gguf->variants.items[0].label);
+    TP_TRY(job->title ? tp_overrides_parse(job->arena, options, &gguf->overrides, err) : tp_fail_memory(err));
     if (!options->imatrix)
         return 0;
     return tp_imatrix_load(job->arena, options->imatrix, options->include_weights, options->exclude_weights,
-                           job->context, &job->imatrix, err);
+                           job->context, &gguf->imatrix, err);
 }
 
-static int open_network(tp_quantize_job *job, tp_model *source, tp_error *err)
+static int open_network(tp_gguf_job *job, tp_model *source, tp_error *err)
 {
     const tp_quantize_options *options = job->options;
     tp_network *network = &job->network;
@@ -102,107 +116,77 @@ static int open_network(tp_quantize_job *job, tp_model *source, tp_error *err)
     return 0;
 }
 
-static int protect_inputs(const tp_quantize_job *job, tp_writer *writer, tp_error *err)
+static int protect_inputs(const tp_gguf_job *job, tp_writer *writer, tp_error *err)
 {
     for (const char *const *path = job->options->tensor_type_files; path && *path; path++)
         TP_TRY(tp_outputs_protect(writer->outputs, *path, err));
     if (job->options->imatrix)
         TP_TRY(tp_outputs_protect(writer->outputs, job->options->imatrix, err));
-    TP_TRY(tp_writer_protect(writer, job->source, err));
     return tp_writer_protect(writer, job->network.model, err);
 }
 
-static int plan_variant(tp_quantize_job *job, tp_variant *variant, const char *out, tp_error *err)
+static int build_variant(tp_gguf_job *job, tp_variant *variant, const char *path, tp_error *err)
 {
-    TP_TRY(tp_quantize_output_path(job->arena, job->source, out, variant->label, job->variants.count > 1,
-                                   &variant->path, err));
-    if (tp_ggml_is_legacy(job->source) && tp_ends_with_nocase(variant->path, ".bin"))
+    if (tp_ggml_is_legacy(job->source) && tp_ends_with_nocase(path, ".bin"))
         tp_warn(job->context, "%s will be a GGUF, whatever its name; quantize-dir keeps the legacy format",
-                variant->path);
-    variant->label = variant->preset ? variant->preset->name : "measured mix";
+                path);
     TP_TRY(tp_variant_choose(job, variant, err));
-    return variant->preset ? tp_variant_build(job, variant, err) : tp_variant_fit_target(job, variant, err);
+    TP_TRY(variant->preset ? tp_variant_build(job, variant, err) : tp_variant_fit_target(job, variant, err));
+    return job->page ? tp_variant_watch(job, variant, err) : 0;
 }
 
-static int begin_page(tp_quantize_job *job, tp_writer *writer, const char *out, tp_error *err)
+static uint64_t source_size(const tp_model *source)
 {
-    const tp_variant *first = &job->variants.items[0];
-    bool several = job->variants.count > 1;
-    tp_report_heading heading = {.title = tp_arena_printf(job->arena, "Quantization to %s",
-                                                          several ? job->options->type : first->label),
-                                 .exact = job->source->location,
-                                 .approximate = several && out ? out : first->path};
-    if (!heading.title)
-        return tp_fail_memory(err);
-    TP_TRY(tp_report_new(job->arena, writer->outputs, job->options->html, &heading, &job->page, err));
-    for (size_t i = 0; i < job->variants.count; i++)
-        TP_TRY(tp_variant_watch(job, &job->variants.items[i], err));
-    return 0;
+    const tp_gguf_files *files = source->format == &tp_format_gguf ? source->native : NULL;
+    return files ? tp_gguf_size(source, &files->split) : tp_model_bytes(source);
 }
 
-static int add_files(const tp_quantize_job *job, tp_variant *variant, tp_writer *writer, tp_error *err)
+static int add_files(const tp_gguf_job *job, const tp_variant *variant, tp_writer *writer,
+                     tp_quantize_output *output, tp_error *err)
 {
     const tp_quantize_options *options = job->options;
     size_t first = tp_outputs_count(writer->outputs);
     if (options->keep_split || options->max_shard_size)
-        TP_TRY(tp_shards_remove_outdated(job->arena, writer->outputs, variant->path, err));
-    TP_TRY(tp_gguf_write_split(writer, variant->model, variant->path, &variant->split, options->keep_split,
-                               err));
-    variant->first_file = tp_output_path(tp_outputs_file(writer->outputs, first));
+        TP_TRY(tp_shards_remove_outdated(job->arena, writer->outputs, output->path, err));
+    TP_TRY(
+        tp_gguf_write_split(writer, variant->model, output->path, &variant->split, options->keep_split, err));
+    output->written = (tp_quantized_model){.path = tp_output_path(tp_outputs_file(writer->outputs, first)),
+                                           .label = variant->label,
+                                           .file_count = variant->split.count,
+                                           .source_bytes = source_size(job->source),
+                                           .bytes = tp_gguf_size(variant->model, &variant->split),
+                                           .weighted = job->network.has_importance};
     return 0;
 }
 
-static int run_job(tp_quantize_job *job, tp_model *source, const char *out, tp_quantize_result **result,
-                   tp_error *err)
+static int plan(tp_quantize_job *job, tp_error *err)
 {
-    tp_writer writer;
-    TP_TRY(open_network(job, source, err));
-    for (size_t i = 0; i < job->variants.count; i++)
-        TP_TRY(plan_variant(job, &job->variants.items[i], out, err));
-
-    TP_TRY(tp_writer_init(&writer, job->arena, job->context, err));
-    tp_writer_allow_parts(&writer);
-    TP_TRY(protect_inputs(job, &writer, err));
-    if (job->options->html)
-        TP_TRY(begin_page(job, &writer, out, err));
-    for (size_t i = 0; i < job->variants.count; i++)
-        TP_TRY(add_files(job, &job->variants.items[i], &writer, err));
-    TP_TRY(tp_writer_run(&writer, err));
-
-    if (job->page)
-        TP_TRY(tp_report_write(job->page, err));
-    TP_TRY(tp_quantize_result_new(result, err));
-    for (size_t i = 0; i < job->variants.count; i++)
-        TP_TRY(tp_variant_report(job, &job->variants.items[i], *result, err));
-    return tp_writer_commit(&writer, err);
+    tp_gguf_job *gguf = job->state;
+    gguf->page = job->page;
+    TP_TRY(open_network(gguf, job->source, err));
+    for (size_t i = 0; i < gguf->variants.count; i++)
+        TP_TRY(build_variant(gguf, &gguf->variants.items[i], job->outputs.items[i].path, err));
+    TP_TRY(protect_inputs(gguf, &job->writer, err));
+    for (size_t i = 0; i < gguf->variants.count; i++)
+        TP_TRY(add_files(gguf, &gguf->variants.items[i], &job->writer, &job->outputs.items[i], err));
+    return 0;
 }
 
-/* Opens `location` unless there is a `source` already. */
-static int quantize(const char *location, tp_model *source, const char *out,
-                    const tp_quantize_options *options, const tp_context *context,
-                    tp_quantize_result **result, tp_error *err)
+static int summarize(tp_quantize_job *job, size_t output, tp_error *err)
 {
-    tp_arena arena = {0};
-    tp_quantize_job job = {.arena = &arena, .options = options, .context = tp_context_or_default(context)};
-    tp_quantize_result *made = NULL;
-    int status = begin_job(&job, err);
-    if (status == 0 && !source)
-        status =
-            tp_model_load(&arena, location, &(tp_open_options){.key = options->key}, context, &source, err);
-    if (status == 0)
-        status = run_job(&job, source, out, &made, err);
-    tp_arena_free(&arena);
-    return tp_quantize_result_hand_over(made, status, result);
+    const tp_gguf_job *gguf = job->state;
+    return tp_variant_report(gguf, &gguf->variants.items[output], job->result, err);
 }
 
-int tp_quantize_model(tp_model *source, const char *out, const tp_quantize_options *options,
-                      const tp_context *context, tp_quantize_result **result, tp_error *err)
-{
-    return quantize(NULL, source, out, options, context, result, err);
-}
-
-int tp_quantize(const char *model, const char *out, const tp_quantize_options *options,
-                const tp_context *context, tp_quantize_result **result, tp_error *err)
-{
-    return quantize(model, NULL, out, options, context, result, err);
-}
+const tp_quantize_target tp_target_gguf = {
+    .name = "gguf",
+    .model_noun = "a GGUF",
+    .types = "a TYPE such as Q4_K_M, or --target-size,",
+    .formats = {&tp_format_gguf},
+    .default_stem = "ggml-model",
+    .state_size = sizeof(tp_gguf_job),
+    .knows_type = knows_type,
+    .begin = begin,
+    .plan = plan,
+    .summarize = summarize,
+};

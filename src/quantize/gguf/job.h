@@ -1,4 +1,4 @@
-/* The quantize job: open, choose a type for each tensor, and stream every output from one read. */
+/* What the parts of the GGUF target share. */
 #ifndef TP_QUANTIZE_GGUF_JOB_H
 #define TP_QUANTIZE_GGUF_JOB_H
 
@@ -19,14 +19,12 @@ typedef struct tp_choice {
 typedef struct tp_variant {
     const tp_preset *preset; /* NULL for a mix that is chosen by measurement */
     const char *label;
-    const char *path;
     tp_choice *choices; /* one for each weight of the network */
     tp_model *model;
     tp_gguf_split split;
-    const char *first_file;
 } tp_variant;
 
-typedef struct tp_quantize_job {
+typedef struct tp_gguf_job {
     tp_arena *arena;
     const tp_quantize_options *options;
     const tp_context *context;
@@ -36,23 +34,23 @@ typedef struct tp_quantize_job {
     tp_network network;
     tp_imatrix imatrix;
     tp_report *page; /* NULL without options->html */
-} tp_quantize_job;
+} tp_gguf_job;
 
 /* Fills the variant's choices from its preset and the overrides. With no preset, the tensors that are free to
  * take any type are left at TP_TYPE_NONE. */
-int tp_variant_choose(const tp_quantize_job *job, tp_variant *variant, tp_error *err);
+int tp_variant_choose(const tp_gguf_job *job, tp_variant *variant, tp_error *err);
 
 /* Makes the variant's lazy model and its split from its choices. */
-int tp_variant_build(const tp_quantize_job *job, tp_variant *variant, tp_error *err);
+int tp_variant_build(const tp_gguf_job *job, tp_variant *variant, tp_error *err);
 
 /* Gives each tensor of a variant that is built a row on the job's page, which streaming then fills. */
-int tp_variant_watch(const tp_quantize_job *job, tp_variant *variant, tp_error *err);
+int tp_variant_watch(const tp_gguf_job *job, tp_variant *variant, tp_error *err);
 
-/* Adds the variant, as it was written, to `result`. */
-int tp_variant_report(const tp_quantize_job *job, const tp_variant *variant, tp_quantize_result *result,
+/* Adds the variant's tensors, as they were written, to `result`. */
+int tp_variant_report(const tp_gguf_job *job, const tp_variant *variant, tp_quantize_result *result,
                       tp_error *err);
 
 /* Fills the free choices so that the variant meets the job's target, and builds it. */
-int tp_variant_fit_target(tp_quantize_job *job, tp_variant *variant, tp_error *err);
+int tp_variant_fit_target(tp_gguf_job *job, tp_variant *variant, tp_error *err);
 
 #endif

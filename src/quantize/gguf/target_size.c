@@ -7,7 +7,7 @@
 #include "quantize/gguf/divergence.h"
 
 typedef struct mix {
-    tp_quantize_job *job;
+    tp_gguf_job *job;
     tp_variant *variant;
     tp_trial *trials;        /* for each weight */
     tp_knapsack_item *items; /* the same; a weight whose type is fixed has one option */
@@ -126,7 +126,7 @@ static int fit(mix *m, tp_error *err)
     return 0;
 }
 
-int tp_variant_fit_target(tp_quantize_job *job, tp_variant *variant, tp_error *err)
+int tp_variant_fit_target(tp_gguf_job *job, tp_variant *variant, tp_error *err)
 {
     size_t count = job->network.count;
     mix m = {.job = job,

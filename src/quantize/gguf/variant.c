@@ -7,7 +7,7 @@
 #include "model/to_gguf.h"
 #include "report/result.h"
 
-static int check_choice(const tp_quantize_job *job, const tp_variant *variant, const tp_weight *weight,
+static int check_choice(const tp_gguf_job *job, const tp_variant *variant, const tp_weight *weight,
                         tp_type type, tp_error *err)
 {
     const tp_tensor *tensor = weight->tensor;
@@ -41,7 +41,7 @@ static int fit_rows(tp_arena *arena, const tp_tensor *tensor, tp_type wanted, tp
     return choice->note ? 0 : tp_fail_memory(err);
 }
 
-int tp_variant_choose(const tp_quantize_job *job, tp_variant *variant, tp_error *err)
+int tp_variant_choose(const tp_gguf_job *job, tp_variant *variant, tp_error *err)
 {
     const tp_network *network = &job->network;
     const tp_preset *preset = variant->preset;
@@ -61,7 +61,7 @@ int tp_variant_choose(const tp_quantize_job *job, tp_variant *variant, tp_error 
     return 0;
 }
 
-static int add_tensor(const tp_quantize_job *job, tp_variant *variant, size_t index, tp_error *err)
+static int add_tensor(const tp_gguf_job *job, tp_variant *variant, size_t index, tp_error *err)
 {
     const tp_weight *weight = &job->network.weights[index];
     tp_choice *choice = &variant->choices[index];
@@ -74,7 +74,7 @@ static int add_tensor(const tp_quantize_job *job, tp_variant *variant, size_t in
 }
 
 /* Each tensor goes to the file with the number of the one that it came from. */
-static int add_tensors_as_split(const tp_quantize_job *job, tp_variant *variant, const tp_gguf_split *split,
+static int add_tensors_as_split(const tp_gguf_job *job, tp_variant *variant, const tp_gguf_split *split,
                                 tp_error *err)
 {
     size_t *index_at = TP_NEW_ARRAY(job->arena, size_t, job->source->tensors.count); /* from 1; 0 if pruned */
@@ -91,7 +91,7 @@ static int add_tensors_as_split(const tp_quantize_job *job, tp_variant *variant,
     return 0;
 }
 
-static int set_keys(const tp_quantize_job *job, const tp_variant *variant, tp_error *err)
+static int set_keys(const tp_gguf_job *job, const tp_variant *variant, tp_error *err)
 {
     const tp_metadata *old = &job->network.model->metadata;
     tp_metadata *keys = &variant->model->metadata;
@@ -113,7 +113,7 @@ static int set_keys(const tp_quantize_job *job, const tp_variant *variant, tp_er
     return tp_metadata_merge(keys, &job->overrides.keys, err);
 }
 
-int tp_variant_build(const tp_quantize_job *job, tp_variant *variant, tp_error *err)
+int tp_variant_build(const tp_gguf_job *job, tp_variant *variant, tp_error *err)
 {
     variant->split = (tp_gguf_split){0};
     TP_TRY(tp_model_derive(job->arena, job->network.model, &variant->model, err));
@@ -129,7 +129,7 @@ int tp_variant_build(const tp_quantize_job *job, tp_variant *variant, tp_error *
                                  err);
 }
 
-int tp_variant_watch(const tp_quantize_job *job, tp_variant *variant, tp_error *err)
+int tp_variant_watch(const tp_gguf_job *job, tp_variant *variant, tp_error *err)
 {
     double values = (double)tp_max(tp_model_value_count(variant->model), 1);
     const char *size = tp_arena_printf(job->arena, "%s, %.2f bits per weight",
@@ -150,22 +150,9 @@ int tp_variant_watch(const tp_quantize_job *job, tp_variant *variant, tp_error *
     return tp_variant_build(job, variant, err);
 }
 
-static uint64_t source_size(const tp_model *source)
-{
-    const tp_gguf_files *files = source->format == &tp_format_gguf ? source->native : NULL;
-    return files ? tp_gguf_size(source, &files->split) : tp_model_bytes(source);
-}
-
-int tp_variant_report(const tp_quantize_job *job, const tp_variant *variant, tp_quantize_result *result,
+int tp_variant_report(const tp_gguf_job *job, const tp_variant *variant, tp_quantize_result *result,
                       tp_error *err)
 {
-    tp_quantized_model model = {.path = variant->first_file,
-                                .label = variant->label,
-                                .file_count = variant->split.count,
-                                .source_bytes = source_size(job->source),
-                                .bytes = tp_gguf_size(variant->model, &variant->split),
-                                .weighted = job->network.has_importance};
-    TP_TRY(tp_quantize_result_add_model(result, &model, err));
     for (size_t i = 0; i < job->network.count; i++) {
         const tp_tensor *source = job->network.weights[i].tensor;
         const tp_choice *choice = &variant->choices[i];

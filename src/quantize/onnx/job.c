@@ -13,7 +13,7 @@ enum {
 
 static int choose_method(tp_onnx_job *job, tp_error *err)
 {
-    const tp_quantize_onnx_options *options = &job->options;
+    const tp_quantize_options *options = &job->options;
     const char *word = options->type ? options->type : "";
     tp_type type = tp_type_from_name(word);
     if (type == TP_TYPE_I8) {
@@ -34,7 +34,7 @@ static int choose_method(tp_onnx_job *job, tp_error *err)
 
 static int check_options(const tp_onnx_job *job, tp_error *err)
 {
-    const tp_quantize_onnx_options *options = &job->options;
+    const tp_quantize_options *options = &job->options;
     unsigned block = options->block_size;
     if (options->weights_only && job->method != TP_ONNX_WEIGHTS_ONLY)
         return tp_fail(err, TP_ERR_ARGUMENT, "--weights-only goes with int8, not with %s", job->label);
@@ -51,7 +51,7 @@ static int check_options(const tp_onnx_job *job, tp_error *err)
     return 0;
 }
 
-int tp_onnx_job_begin(tp_arena *arena, const tp_quantize_onnx_options *options, const tp_context *context,
+int tp_onnx_job_begin(tp_arena *arena, const tp_quantize_options *options, const tp_context *context,
                       tp_onnx_job *job, tp_error *err)
 {
     *job = (tp_onnx_job){.arena = arena, .context = tp_context_or_default(context)};

@@ -5,7 +5,7 @@
 #include "base/regex.h"
 #include "quantize/onnx/builder.h"
 #include "quantize/onnx/pack.h"
-#include "tensorpress/quantize_onnx.h"
+#include "tensorpress/quantize.h"
 
 typedef enum tp_onnx_method {
     TP_ONNX_DYNAMIC,
@@ -23,7 +23,7 @@ typedef struct tp_onnx_pattern {
 typedef struct tp_onnx_job {
     tp_arena *arena;
     const tp_context *context;
-    tp_quantize_onnx_options options;
+    tp_quantize_options options;
     tp_onnx_method method;
     const char *label;
     TP_VECTOR(tp_onnx_pattern) patterns;
@@ -37,7 +37,7 @@ typedef struct tp_onnx_job {
 } tp_onnx_job;
 
 /* All that can be refused before a model is opened. */
-int tp_onnx_job_begin(tp_arena *arena, const tp_quantize_onnx_options *options, const tp_context *context,
+int tp_onnx_job_begin(tp_arena *arena, const tp_quantize_options *options, const tp_context *context,
                       tp_onnx_job *job, tp_error *err);
 
 /* Edits the model's tree. The weights are encoded when it is streamed. */
@@ -72,9 +72,7 @@ int tp_onnx_add_weight_plan(tp_onnx_job *job, const tp_tensor *source, tp_weight
 /* Adds the lines of the weights that are still there as they were. */
 int tp_onnx_list_leftovers(tp_onnx_job *job, tp_error *err);
 
-int tp_onnx_start_page(tp_onnx_job *job, tp_outputs *outputs, const char *out, tp_report **report,
-                       tp_error *err);
-int tp_onnx_summarize(const tp_onnx_job *job, const tp_quantized_model *written, tp_quantize_result **result,
-                      tp_error *err);
+int tp_onnx_add_rows(const tp_onnx_job *job, tp_report *report, tp_error *err);
+int tp_onnx_summarize(const tp_onnx_job *job, tp_quantize_result *result, tp_error *err);
 
 #endif

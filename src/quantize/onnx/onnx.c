@@ -1,87 +1,51 @@
-#include "base/path.h"
+/* The ONNX target. */
 #include "quantize/onnx/job.h"
-#include "remote/hub/hub.h"
-#include "report/result.h"
+#include "quantize/target.h"
 
-static bool is_file_name(const char *out)
+static bool knows_type(const char *word)
 {
-    return out && !tp_ends_with(out, "/") && !tp_path_is_folder(out);
+    tp_type type = tp_type_from_name(word);
+    return type == TP_TYPE_I8 || type == TP_TYPE_I4 || type == TP_TYPE_F16;
 }
 
-static int check_output_name(const char *out, tp_error *err)
+static int begin(tp_quantize_job *job, tp_error *err)
 {
-    const tp_format *format = is_file_name(out) ? tp_format_for_extension(tp_path_extension(out)) : NULL;
-    if (format && format != &tp_format_onnx)
-        return tp_fail(err, TP_ERR_ARGUMENT, "%s: an ONNX model stays ONNX, not %s; name the output .onnx",
-                       out, format->name);
-    return out && !*out ? tp_fail(err, TP_ERR_ARGUMENT, "the output's name is empty") : 0;
+    tp_onnx_job *onnx = job->state;
+    TP_TRY(tp_onnx_job_begin(job->arena, job->options, job->context, onnx, err));
+    return tp_quantize_add_output(job, onnx->label, onnx->label, err);
 }
 
-/* NULL when memory runs out. The download cache is no place for an output. */
-static const char *output_path(const tp_onnx_job *job, const char *out)
+static int plan(tp_quantize_job *job, tp_error *err)
 {
-    if (is_file_name(out))
-        return out;
-    const char *file = tp_path_name(job->flow.onnx->source->name), *extension = tp_path_extension(file);
-    size_t stem = strlen(file) - (*extension ? strlen(extension) + 1 : 0);
-    const char *name = tp_arena_printf(job->arena, "%.*s-%s.onnx", (int)stem, file, job->label);
-    const char *beside = tp_starts_with(job->model->location, TP_HUB_PREFIX) ? "." : job->model->folder;
-    const char *folder = tp_path_trim(job->arena, out ? out : beside);
-    if (!name || !folder)
-        return NULL;
-    return strcmp(folder, ".") == 0 ? name : tp_path_join(job->arena, folder, name);
+    tp_onnx_job *onnx = job->state;
+    tp_quantize_output *output = &job->outputs.items[0];
+    tp_outputs *files = job->writer.outputs;
+    size_t others = tp_outputs_count(files);
+    TP_TRY(tp_onnx_job_plan(onnx, job->source, err));
+    TP_TRY(tp_writer_add_model(&job->writer, onnx->model, output->path, &(tp_save_options){.format = "onnx"},
+                               err));
+    output->written.file_count = tp_outputs_count(files) - others;
+    output->written.source_bytes = tp_onnx_file_bytes(onnx->flow.onnx);
+    output->written.bytes = tp_outputs_bytes(files); /* the page is still empty */
+    return job->page ? tp_onnx_add_rows(onnx, job->page, err) : 0;
 }
 
-static int open_model(const tp_onnx_job *job, const char *location, tp_model **model, tp_error *err)
+static int summarize(tp_quantize_job *job, size_t output, tp_error *err)
 {
-    const char *path = location;
-    if (tp_starts_with(location, TP_HUB_PREFIX))
-        TP_TRY(tp_hub_fetch_format(job->arena, location, "onnx", job->context, &path, err));
-    TP_TRY(tp_onnx_load(job->arena, path, job->context, model, err));
-    (*model)->location = location;
-    return 0;
+    (void)output;
+    tp_onnx_warn_of_damage(job->state);
+    return tp_onnx_summarize(job->state, job->result, err);
 }
 
-static int write_model(tp_onnx_job *job, const char *path, tp_quantize_result **result, tp_error *err)
-{
-    tp_writer writer;
-    tp_report *report = NULL;
-    TP_TRY(path ? tp_writer_init(&writer, job->arena, job->context, err) : tp_fail_memory(err));
-    TP_TRY(tp_writer_add_model(&writer, job->model, path, &(tp_save_options){.format = "onnx"}, err));
-    tp_quantized_model written = {.path = path,
-                                  .label = job->label,
-                                  .file_count = tp_outputs_count(writer.outputs),
-                                  .source_bytes = tp_onnx_file_bytes(job->flow.onnx),
-                                  .bytes = tp_outputs_bytes(writer.outputs)};
-    if (job->options.html)
-        TP_TRY(tp_onnx_start_page(job, writer.outputs, path, &report, err));
-    TP_TRY(tp_stream_run(&writer.stream, err));
-    tp_onnx_warn_of_damage(job);
-    if (report)
-        TP_TRY(tp_report_write(report, err));
-    TP_TRY(tp_onnx_summarize(job, &written, result, err));
-    return tp_writer_commit(&writer, err);
-}
-
-static int run_job(tp_onnx_job *job, const char *location, const char *out, tp_quantize_result **result,
-                   tp_error *err)
-{
-    tp_model *model;
-    TP_TRY(check_output_name(out, err));
-    TP_TRY(open_model(job, location, &model, err));
-    TP_TRY(tp_onnx_job_plan(job, model, err));
-    return write_model(job, output_path(job, out), result, err);
-}
-
-int tp_quantize_onnx(const char *model, const char *out, const tp_quantize_onnx_options *options,
-                     const tp_context *context, tp_quantize_result **result, tp_error *err)
-{
-    tp_arena arena = {0};
-    tp_onnx_job job;
-    tp_quantize_result *made = NULL;
-    int status = tp_onnx_job_begin(&arena, options, context, &job, err);
-    if (status == 0)
-        status = run_job(&job, model, out, &made, err);
-    tp_arena_free(&arena);
-    return tp_quantize_result_hand_over(made, status, result);
-}
+const tp_quantize_target tp_target_onnx = {
+    .name = "onnx",
+    .model_noun = "an ONNX model",
+    .types = "int8, int4 or fp16",
+    .formats = {&tp_format_onnx},
+    .is_graph = true,
+    .state_size = sizeof(tp_onnx_job),
+    .knows_type = knows_type,
+    .begin = begin,
+    .plan = plan,
+    .summarize = summarize,
+};

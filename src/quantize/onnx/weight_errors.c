@@ -69,31 +69,23 @@ int tp_onnx_list_leftovers(tp_onnx_job *job, tp_error *err)
     return 0;
 }
 
-int tp_onnx_start_page(tp_onnx_job *job, tp_outputs *outputs, const char *out, tp_report **report,
-                       tp_error *err)
+int tp_onnx_add_rows(const tp_onnx_job *job, tp_report *report, tp_error *err)
 {
-    tp_report_heading heading = {tp_arena_printf(job->arena, "%s quantization", job->label),
-                                 job->model->location, out};
-    TP_TRY(heading.title ? tp_report_new(job->arena, outputs, job->options.html, &heading, report, err)
-                         : tp_fail_memory(err));
     for (size_t i = 0; i < job->weight_plans.count; i++) {
         tp_weight_plan *weight_plan = job->weight_plans.items[i];
         const tp_tensor *source = weight_plan->source;
         tp_report_row row = {NULL,         source->name,      source->shape,
                              source->type, weight_plan->type, weight_plan->note};
-        TP_TRY(tp_report_add_row(*report, &row, &weight_plan->meter.tally, err));
+        TP_TRY(tp_report_add_row(report, &row, &weight_plan->meter.tally, err));
         if (weight_plan->note)
-            TP_TRY(tp_report_add_note(*report, "Stayed float", source->name,
+            TP_TRY(tp_report_add_note(report, "Stayed float", source->name,
                                       strchr(weight_plan->note, ':') + 2, err));
     }
     return 0;
 }
 
-int tp_onnx_summarize(const tp_onnx_job *job, const tp_quantized_model *written, tp_quantize_result **result,
-                      tp_error *err)
+int tp_onnx_summarize(const tp_onnx_job *job, tp_quantize_result *result, tp_error *err)
 {
-    TP_TRY(tp_quantize_result_new(result, err));
-    TP_TRY(tp_quantize_result_add_model(*result, written, err));
     for (size_t i = 0; i < job->weight_plans.count; i++) {
         const tp_weight_plan *weight_plan = job->weight_plans.items[i];
         const tp_tensor *source = weight_plan->source;
@@ -101,7 +93,7 @@ int tp_onnx_summarize(const tp_onnx_job *job, const tp_quantized_model *written,
         tp_quantized_tensor tensor = {
             source->name,  source->type,       weight_plan->type, source->shape.rank, source->shape.dims,
             source->count, weight_plan->bytes, sums.signal,       sums.noise,         weight_plan->note};
-        TP_TRY(tp_quantize_result_add_tensor(*result, &tensor, err));
+        TP_TRY(tp_quantize_result_add_tensor(result, &tensor, err));
     }
     return 0;
 }

@@ -23,11 +23,58 @@ static const char *objection(tp_edge_action action, tp_precision p)
                : "only uint8 goes with the granularity 'layer'; use 'channel'";
 }
 
-int tp_edge_check_options(const tp_edge_options *options, tp_error *err)
+/* TP_TYPE_NONE for any other word. */
+static tp_edge_scheme scheme_of(const char *word)
 {
-    const char *problem = objection(options->action, precision_of(options->type, options->granularity));
+    tp_type type = tp_type_from_name(word);
+    if (tp_same_name(word, "int16x8"))
+        return (tp_edge_scheme){TP_EDGE_LITERT, TP_TYPE_I16};
+    if (type == TP_TYPE_I8)
+        return (tp_edge_scheme){TP_EDGE_LITERT, type};
+    bool is_ones = type == TP_TYPE_U8 || type == TP_TYPE_I16 || type == TP_TYPE_I4;
+    return (tp_edge_scheme){TP_EDGE_ONE, is_ones ? type : TP_TYPE_NONE};
+}
+
+bool tp_edge_knows_type(const char *word)
+{
+    return scheme_of(word).type != TP_TYPE_NONE;
+}
+
+const tp_range_rule *tp_edge_default_rule(const char *type)
+{
+    static const tp_range_rule one = TP_RANGE_RULE_ONE, litert = TP_RANGE_RULE_LITERT;
+    return type && scheme_of(type).action == TP_EDGE_LITERT ? &litert : &one;
+}
+
+static int choose_action(const tp_quantize_options *options, tp_edge_scheme *scheme, tp_error *err)
+{
+    bool has_activations = tp_same_name(options->type, "int16x8") || options->calibration.data ||
+                           options->input_types.count || options->output_types.count;
+    if (options->weights_only && has_activations)
+        return tp_fail(err, TP_ERR_ARGUMENT,
+                       "--weights-only leaves the activations float, so it does not go with int16x8, "
+                       "--input_data, --input_type or --output_type");
+    if (options->weights_only || options->stage == TP_STAGE_WEIGHTS_ONLY)
+        scheme->action = TP_EDGE_WEIGHTS_ONLY;
+    else if (options->stage)
+        scheme->action =
+            options->stage == TP_STAGE_ROUND_WEIGHTS ? TP_EDGE_ROUND_WEIGHTS : TP_EDGE_WITH_RANGES;
+    else if (scheme->type == TP_TYPE_I4)
+        return tp_fail(err, TP_ERR_ARGUMENT, "int4 goes with --weights-only");
+    return 0;
+}
+
+int tp_edge_choose_scheme(const tp_quantize_options *options, tp_edge_scheme *scheme, tp_error *err)
+{
+    const char *word = options->type ? options->type : "";
+    *scheme = scheme_of(word);
+    if (!scheme->type)
+        return tp_fail(err, TP_ERR_ARGUMENT, "unknown type '%s' (known: int8, int16x8, uint8, int16, int4)",
+                       word);
+    TP_TRY(choose_action(options, scheme, err));
+    const char *problem = objection(scheme->action, precision_of(scheme->type, options->granularity));
     if (problem)
-        return tp_fail(err, TP_ERR_ARGUMENT, "cannot quantize to %s: %s", tp_circle_type_name(options->type),
+        return tp_fail(err, TP_ERR_ARGUMENT, "cannot quantize to %s: %s", tp_circle_type_name(scheme->type),
                        problem);
     return 0;
 }
@@ -152,12 +199,12 @@ static int read_layers(loader *l, const tp_json *root)
 }
 
 /* As in ONE's wrapper, the file's default granularity counts only where all stages run in one go. */
-static int choose_usual(const tp_edge_options *options, const tp_json *root, tp_edge_config *config,
-                        tp_error *err)
+static int choose_usual(const tp_quantize_options *options, tp_edge_scheme scheme, const tp_json *root,
+                        tp_edge_config *config, tp_error *err)
 {
     const char *word = tp_json_text(tp_json_get(root, "default_granularity"));
-    config->usual = precision_of(options->type, options->granularity);
-    if (options->action != TP_EDGE_ONE || options->granularity || !word || tp_same_name(word, "layer"))
+    config->usual = precision_of(scheme.type, options->granularity);
+    if (scheme.action != TP_EDGE_ONE || options->granularity || !word || tp_same_name(word, "layer"))
         return 0;
     config->usual.per_channel = true;
     return tp_same_name(word, "channel")
@@ -192,23 +239,20 @@ static int read_edges(const loader *l, tp_edge_types given, const tp_circle_tens
     return 0;
 }
 
-int tp_edge_config_load(tp_arena *arena, const tp_edge_options *options, const tp_circle *circle,
-                        tp_edge_config *config, tp_error *err)
+int tp_edge_config_load(tp_arena *arena, const tp_quantize_options *options, tp_edge_scheme scheme,
+                        const tp_circle *circle, tp_edge_config *config, tp_error *err)
 {
     const tp_circle_graph *graph = circle->graphs;
     const tp_json *root = NULL;
-    loader l = {arena,
-                options->action,
-                graph,
-                config,
-                .is_set = TP_NEW_ARRAY(arena, bool, graph->operators.count),
-                .err = err};
+    loader l = {
+        arena,     scheme.action, graph, config, .is_set = TP_NEW_ARRAY(arena, bool, graph->operators.count),
+        .err = err};
     config->layers = TP_NEW_ARRAY(arena, tp_precision, graph->operators.count);
     if (!config->layers || !l.is_set)
         return tp_fail_memory(err);
     if (options->config)
         TP_TRY(tp_json_load(arena, options->config, &root, err));
-    TP_TRY(choose_usual(options, root, config, err));
+    TP_TRY(choose_usual(options, scheme, root, config, err));
     for (size_t i = 0; i < graph->operators.count; i++)
         config->layers[i] = config->usual;
     int status = root ? read_layers(&l, root) : 0;

@@ -73,7 +73,7 @@ static int plan_probe(tp_arena *arena, const tp_net_node *node, const tp_circle_
 
 static int compare_layers(const void *a, const void *b)
 {
-    const tp_edge_layer *x = a, *y = b;
+    const tp_quantized_layer *x = a, *y = b;
     return x->snr != y->snr ? (x->snr < y->snr ? -1 : 1) : strcmp(x->name, y->name);
 }
 
@@ -99,9 +99,9 @@ int tp_measure_layers(tp_arena *arena, const tp_net *net, const tp_samples *samp
         const tp_circle_operator *op = m.probes[i].fake_quant.op;
         if (!op)
             continue;
-        tp_edge_layer layer = {tp_circle_layer_name(net->nodes[i].op),
-                               tp_arena_strdup(arena, tp_circle_operator_name(op).text),
-                               op->outputs.items[0]->type, tp_snr_db(tp_meter_read(&m.probes[i].error))};
+        tp_quantized_layer layer = {tp_circle_layer_name(net->nodes[i].op),
+                                    tp_arena_strdup(arena, tp_circle_operator_name(op).text),
+                                    op->outputs.items[0]->type, tp_snr_db(tp_meter_read(&m.probes[i].error))};
         TP_TRY(layer.operation ? TP_PUSH(arena, layers, err, layer) : tp_fail_memory(err));
     }
     if (layers->count)

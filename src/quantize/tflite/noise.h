@@ -5,8 +5,9 @@
 #include "quantize/tflite/edit.h"
 #include "report/report.h"
 #include "run/samples.h"
+#include "tensorpress/result.h"
 
-typedef TP_VECTOR(tp_edge_layer) tp_edge_layers;
+typedef TP_VECTOR(tp_quantized_layer) tp_edge_layers;
 
 /* Runs each quantized layer on the float model's activations, with its inputs, constants and outputs rounded
  * as in the integer model, so that no layer is blamed for another's noise. `quantized` has the operator that

@@ -1,4 +1,4 @@
-/* The jobs: open, check all that can be checked, run the samples, edit the graph, and stream it out. */
+/* The TFLite and circle target, and the calibration stage of ONE: run the samples, and edit the graph. */
 #include "tensorpress/edge.h"
 
 #include <inttypes.h>
@@ -7,18 +7,19 @@
 #include "base/checked.h"
 #include "base/path.h"
 #include "format/tflite/open.h"
+#include "quantize/target.h"
 #include "quantize/tflite/litert.h"
 #include "quantize/tflite/noise.h"
 #include "quantize/tflite/one.h"
 #include "quantize/tflite/output_error.h"
 #include "quantize/tflite/weights.h"
-#include "report/result.h"
 #include "run/extremes.h"
 
-typedef struct job {
-    tp_arena arena;
+typedef struct edge_job {
+    tp_arena *arena;
     tp_arena net_arena; /* holds one interpreter at a time, with its copy of the weights */
-    const tp_edge_options *options;
+    const tp_quantize_options *options;
+    tp_edge_scheme scheme;
     const tp_context *context;
     const char *out;
     bool to_circle;
@@ -30,13 +31,13 @@ typedef struct job {
     tp_edge_config config;
     const tp_net *net;
     tp_samples samples;
-    tp_writer writer;
+    tp_writer *writer;
     tp_report *report;
     tp_edge_layers layers;
     tp_error *err;
-} job;
+} edge_job;
 
-static int blame_model(const job *j, int status)
+static int blame_model(const edge_job *j, int status)
 {
     return status == TP_ERR_ARGUMENT ? status : tp_error_at(j->err, status, "%s", j->source->name);
 }
@@ -52,9 +53,9 @@ static int refuse_quantized(const tp_circle *circle, tp_error *err)
     return 0;
 }
 
-static int read_float_model(job *j, tp_circle **circle)
+static int read_float_model(edge_job *j, tp_circle **circle)
 {
-    TP_TRY(tp_circle_read(&j->arena, j->source, circle, j->err));
+    TP_TRY(tp_circle_read(j->arena, j->source, circle, j->err));
     TP_TRY(refuse_quantized(*circle, j->err));
     for (size_t i = (*circle)->graph_count; i-- > 0;) {
         TP_TRY(tp_edit_begin(&j->edit, *circle, i, j->context, &j->changes, j->err));
@@ -63,99 +64,95 @@ static int read_float_model(job *j, tp_circle **circle)
     return 0;
 }
 
-static int open_model(job *j, const char *model)
+static void free_net(void *arena)
 {
-    const tp_circle *opened;
+    tp_arena_free(arena);
+}
+
+static int read_model(edge_job *j, const tp_circle *opened)
+{
     const tp_format *format = tp_format_for_extension(tp_path_extension(j->out));
-    if (format && format != &tp_format_circle && format != &tp_format_tflite)
-        return tp_fail(j->err, TP_ERR_ARGUMENT, "%s: the output is a graph, so name it .circle or .tflite",
-                       j->out);
-    TP_TRY(tp_edge_open(&j->arena, model, j->context, &opened, &j->writer, j->err));
     j->source = opened->source;
     j->to_circle = format ? format == &tp_format_circle : opened->is_circle;
+    TP_TRY(tp_arena_defer(j->arena, free_net, &j->net_arena, j->err));
     TP_TRY(blame_model(j, read_float_model(j, &j->exact)));
     return blame_model(j, read_float_model(j, &j->circle));
 }
 
-static int build_net(job *j, const tp_circle *circle)
+static int build_net(edge_job *j, const tp_circle *circle)
 {
     tp_arena_free(&j->net_arena);
     return tp_net_build(&j->net_arena, circle, j->context, &j->net, j->err);
 }
 
-static bool corrects_biases(const job *j)
+static bool corrects_biases(const edge_job *j)
 {
-    return j->options->action == TP_EDGE_LITERT && !j->options->no_bias_correction && !j->samples.is_random;
+    return j->scheme.action == TP_EDGE_LITERT && !j->options->no_bias_correction && !j->samples.is_random;
 }
 
 /* Runs the samples through `circle`. A dry run makes do with the first. */
-static int calibrate(job *j, const tp_circle *circle, tp_calibration *calibration)
+static int calibrate(edge_job *j, const tp_circle *circle, tp_calibration *calibration)
 {
-    static const tp_range_rule one = TP_RANGE_RULE_ONE, litert = TP_RANGE_RULE_LITERT;
     const tp_calibration_options *options = &j->options->calibration;
-    bool is_litert = j->options->action == TP_EDGE_LITERT;
+    const tp_range_rule *rule = options->rule ? options->rule : tp_edge_default_rule(j->options->type);
     TP_TRY(build_net(j, circle));
-    TP_TRY(tp_samples_open(&j->arena, options, j->exact, j->writer.outputs, j->context, &j->samples, j->err));
+    TP_TRY(tp_samples_open(j->arena, options, j->exact, j->writer->outputs, j->context, &j->samples, j->err));
     tp_samples samples = j->samples;
-    samples.count = j->writer.context->dry_run ? 1 : samples.count;
-    return tp_calibrate(&j->net_arena, j->net, &samples,
-                        options->rule ? options->rule
-                        : is_litert   ? &litert
-                                      : &one,
-                        corrects_biases(j), j->context, calibration, j->err);
+    samples.count = j->context->dry_run ? 1 : samples.count;
+    return tp_calibrate(&j->net_arena, j->net, &samples, rule, corrects_biases(j), j->context, calibration,
+                        j->err);
 }
 
-static int record_ranges(job *j)
+static int record_ranges(edge_job *j)
 {
     tp_calibration calibration;
     TP_TRY(calibrate(j, j->circle, &calibration));
     return tp_edit_set_ranges(&j->edit, &calibration, j->err);
 }
 
-static int commit(job *j)
+static int run_calibration(edge_job *j, const char *model)
 {
-    TP_TRY(tp_stream_run(&j->writer.stream, j->err));
-    if (j->report)
-        TP_TRY(tp_report_write(j->report, j->err));
-    return tp_writer_commit(&j->writer, j->err);
-}
-
-static int run_calibration(job *j, const char *model)
-{
+    const tp_circle *opened;
+    const tp_format *format = tp_format_for_extension(tp_path_extension(j->out));
+    if (format && !tp_target_writes(&tp_target_tflite, format))
+        return tp_fail(j->err, TP_ERR_ARGUMENT, "%s: the output is a graph, so name it .circle or .tflite",
+                       j->out);
     if (j->options->calibration.rule)
         TP_TRY(tp_range_rule_check(j->options->calibration.rule, j->err));
-    TP_TRY(open_model(j, model));
+    TP_TRY(tp_edge_open(j->arena, model, j->context, &opened, j->writer, j->err));
+    TP_TRY(read_model(j, opened));
     TP_TRY(record_ranges(j));
-    TP_TRY(tp_circle_write(&j->writer, j->circle, j->to_circle, j->out, j->err));
-    return commit(j);
-}
-
-static void release(job *j)
-{
-    tp_arena_free(&j->net_arena);
-    tp_arena_free(&j->arena);
+    TP_TRY(tp_circle_write(j->writer, j->circle, j->to_circle, j->out, j->err));
+    return tp_writer_commit(j->writer, j->err);
 }
 
 int tp_edge_calibrate(const char *model, const char *out, const tp_calibration_options *options,
                       const tp_context *context, uint64_t *sample_count, tp_error *err)
 {
-    tp_edge_options all = {.action = TP_EDGE_ONE,
-                           .calibration = options ? *options : (tp_calibration_options){0}};
-    job j = {.options = &all, .context = context, .out = out, .err = err};
+    tp_arena arena = {0};
+    tp_writer writer;
+    tp_quantize_options all = {.calibration = options ? *options : (tp_calibration_options){0}};
+    edge_job j = {.arena = &arena,
+                  .options = &all,
+                  .scheme.action = TP_EDGE_ONE,
+                  .context = tp_context_or_default(context),
+                  .out = out,
+                  .writer = &writer,
+                  .err = err};
     int status = run_calibration(&j, model);
     if (status == 0 && sample_count)
         *sample_count = j.samples.count;
-    release(&j);
+    tp_arena_free(&arena);
     return status;
 }
 
 /* The stages that need no samples treat every subgraph, but the config is for the main one. */
-static int edit_weights(job *j)
+static int edit_weights(edge_job *j)
 {
     for (size_t i = j->circle->graph_count; i-- > 0;) {
         const tp_precision *layers = i == 0 ? j->config.layers : NULL;
         TP_TRY(tp_edit_begin(&j->edit, j->circle, i, j->context, &j->changes, j->err));
-        if (j->options->action == TP_EDGE_WEIGHTS_ONLY)
+        if (j->scheme.action == TP_EDGE_WEIGHTS_ONLY)
             TP_TRY(tp_weights_quantize_all(&j->edit, layers, j->config.usual, !j->to_circle, j->err));
         else
             TP_TRY(tp_weights_round_all(&j->edit, layers, j->config.usual, j->err));
@@ -171,19 +168,19 @@ static bool has_ranges(const tp_circle_graph *graph)
     return false;
 }
 
-static int quantize_weights(job *j)
+static int quantize_weights(edge_job *j)
 {
-    if (j->options->action == TP_EDGE_ROUND_WEIGHTS && has_ranges(j->circle->graphs))
+    if (j->scheme.action == TP_EDGE_ROUND_WEIGHTS && has_ranges(j->circle->graphs))
         tp_warn(j->context, "%s: this stage comes before calibration, and erases the recorded ranges",
                 j->source->name);
     TP_TRY(blame_model(j, edit_weights(j)));
-    if (j->options->action == TP_EDGE_WEIGHTS_ONLY && j->changes.count == 0)
+    if (j->scheme.action == TP_EDGE_WEIGHTS_ONLY && j->changes.count == 0)
         tp_warn(j->context, "%s: no convolution or dense layer has constant weights, so nothing changes",
                 j->source->name);
     return 0;
 }
 
-static int finish_graph(job *j, int status)
+static int finish_graph(edge_job *j, int status)
 {
     TP_TRY(blame_model(j, status));
     if (j->circle->graph_count > 1)
@@ -194,12 +191,12 @@ static int finish_graph(job *j, int status)
     return tp_edit_finish(&j->edit, j->err);
 }
 
-static int quantize_with_ranges(job *j)
+static int quantize_with_ranges(edge_job *j)
 {
     return finish_graph(j, tp_one_quantize(&j->edit, &j->config, j->options->tf_style_maxpool, j->err));
 }
 
-static int quantize_for_one(job *j)
+static int quantize_for_one(edge_job *j)
 {
     TP_TRY(blame_model(j, edit_weights(j)));
     TP_TRY(record_ranges(j));
@@ -207,26 +204,26 @@ static int quantize_for_one(job *j)
     return build_net(j, j->exact);
 }
 
-static int edit_for_litert(job *j, tp_edit *edit, const tp_calibration *calibration)
+static int edit_for_litert(edge_job *j, tp_edit *edit, const tp_calibration *calibration)
 {
     for (size_t i = 0; i < edit->graph->tensors.count; i++)
         edit->graph->tensors.items[i]->quantization = (tp_circle_quantization){0};
     if (j->options->save_min_max)
         TP_TRY(tp_edit_set_ranges(edit, calibration, j->err));
     tp_edge_config config = j->config;
-    config.layers = tp_arena_copy(&j->arena, config.layers, j->net->node_count * sizeof *config.layers);
+    config.layers = tp_arena_copy(j->arena, config.layers, j->net->node_count * sizeof *config.layers);
     return config.layers ? tp_litert_quantize(edit, calibration, &config, j->err) : tp_fail_memory(j->err);
 }
 
 /* Quantizes a copy of the model in silence, for a trial. */
-static int draft(job *j, const tp_calibration *calibration, tp_circle_operators *layers)
+static int draft(edge_job *j, const tp_calibration *calibration, tp_circle_operators *layers)
 {
-    tp_context silent = *tp_context_or_default(j->context);
+    tp_context silent = *j->context;
     tp_edit_changes changes = {0};
     tp_circle *circle;
     tp_edit edit;
     silent.log = NULL;
-    TP_TRY(tp_circle_read(&j->arena, j->source, &circle, j->err));
+    TP_TRY(tp_circle_read(j->arena, j->source, &circle, j->err));
     TP_TRY(tp_edit_begin(&edit, circle, 0, &silent, &changes, j->err));
     TP_TRY(tp_edit_widen_halves(&edit, j->err));
     *layers = edit.graph->operators;
@@ -235,23 +232,23 @@ static int draft(job *j, const tp_calibration *calibration, tp_circle_operators 
 
 /* Through a deep model the weights' mean errors pile up, and taking them out of the biases pays. In a small
  * one it harms about as often as it helps, so there it has to prove itself. */
-static int judge_bias_correction(job *j, tp_calibration *calibration)
+static int judge_bias_correction(edge_job *j, tp_calibration *calibration)
 {
-    if (!corrects_biases(j) || !tp_output_error_is_cheap(j->net) || j->writer.context->dry_run)
+    if (!corrects_biases(j) || !tp_output_error_is_cheap(j->net) || j->context->dry_run)
         return 0;
     tp_calibration without = {calibration->net, calibration->ranges, NULL};
     tp_circle_operators plain, corrected;
     bool helps;
     TP_TRY(draft(j, &without, &plain));
     TP_TRY(draft(j, calibration, &corrected));
-    TP_TRY(tp_output_error_compare(&j->arena, j->net, &j->samples, &plain, &corrected, j->context, &helps,
+    TP_TRY(tp_output_error_compare(j->arena, j->net, &j->samples, &plain, &corrected, j->context, &helps,
                                    j->err));
     if (!helps)
         *calibration = without;
     return 0;
 }
 
-static int quantize_for_litert(job *j)
+static int quantize_for_litert(edge_job *j)
 {
     tp_calibration calibration;
     TP_TRY(calibrate(j, j->exact, &calibration));
@@ -259,12 +256,12 @@ static int quantize_for_litert(job *j)
     return finish_graph(j, edit_for_litert(j, &j->edit, &calibration));
 }
 
-static int quantize_in_one_go(job *j)
+static int quantize_in_one_go(edge_job *j)
 {
     tp_circle_operators layers = j->edit.graph->operators; /* in the order of the float model's */
-    TP_TRY(j->options->action == TP_EDGE_ONE ? quantize_for_one(j) : quantize_for_litert(j));
-    if (!j->writer.context->dry_run && (j->report || j->options->show_layer))
-        TP_TRY(tp_measure_layers(&j->arena, j->net, &j->samples, &layers, j->report, j->context, &j->layers,
+    TP_TRY(j->scheme.action == TP_EDGE_ONE ? quantize_for_one(j) : quantize_for_litert(j));
+    if (!j->context->dry_run && (j->report || j->options->measure_layers))
+        TP_TRY(tp_measure_layers(j->arena, j->net, &j->samples, &layers, j->report, j->context, &j->layers,
                                  j->err));
     tp_arena_free(&j->net_arena);
     if (!j->report)
@@ -280,72 +277,94 @@ static int quantize_in_one_go(job *j)
     return tp_report_add_fact(j->report, "Calibration", count, j->err);
 }
 
-static tp_label label_of(const tp_edge_options *options)
+static const char *label_suffix(tp_edge_scheme scheme)
 {
-    static const char *const suffixes[] = {
-        [TP_EDGE_ROUND_WEIGHTS] = " grid for the weights", [TP_EDGE_WEIGHTS_ONLY] = " weights"};
-    const char *suffix =
-        options->action == TP_EDGE_LITERT && options->type == TP_TYPE_I16 ? "x8" : suffixes[options->action];
-    tp_label label;
-    (void)snprintf(label.text, sizeof label.text, "%s%s", tp_circle_type_name(options->type),
-                   suffix ? suffix : "");
-    return label;
+    if (scheme.action == TP_EDGE_ROUND_WEIGHTS)
+        return " grid for the weights";
+    if (scheme.action == TP_EDGE_WEIGHTS_ONLY)
+        return " weights";
+    return scheme.action == TP_EDGE_LITERT && scheme.type == TP_TYPE_I16 ? "x8" : "";
 }
 
-static int prepare(job *j, const char *model)
+static int begin(tp_quantize_job *job, tp_error *err)
 {
-    const tp_edge_options *options = j->options;
-    TP_TRY(tp_edge_check_options(options, j->err));
+    const tp_quantize_options *options = job->options;
+    edge_job *j = job->state;
+    *j = (edge_job){
+        .arena = job->arena, .options = options, .context = job->context, .writer = &job->writer, .err = err};
+    TP_TRY(tp_edge_choose_scheme(options, &j->scheme, err));
     if (options->calibration.rule)
-        TP_TRY(tp_range_rule_check(options->calibration.rule, j->err));
-    TP_TRY(open_model(j, model));
-    if (options->action == TP_EDGE_ONE && !j->to_circle)
+        TP_TRY(tp_range_rule_check(options->calibration.rule, err));
+    const char *label =
+        tp_arena_printf(job->arena, "%s%s", tp_circle_type_name(j->scheme.type), label_suffix(j->scheme));
+    return label ? tp_quantize_add_output(job, options->type, label, err) : tp_fail_memory(err);
+}
+
+static int prepare(edge_job *j, const tp_circle *opened)
+{
+    const tp_quantize_options *options = j->options;
+    TP_TRY(read_model(j, opened));
+    if (j->scheme.action == TP_EDGE_ONE && !j->to_circle)
         return tp_fail(j->err, TP_ERR_ARGUMENT,
                        "%s: %s follows ONE's rules, which LiteRT does not; ask for int8 or int16x8, "
                        "or write a .circle file",
-                       j->out, tp_circle_type_name(options->type));
-    TP_TRY(tp_edge_config_load(&j->arena, options, j->circle, &j->config, j->err));
+                       j->out, tp_circle_type_name(j->scheme.type));
+    TP_TRY(tp_edge_config_load(j->arena, options, j->scheme, j->circle, &j->config, j->err));
     const char *inputs[] = {options->config, options->calibration.data};
     for (size_t i = 0; i < TP_COUNT_OF(inputs); i++)
         if (inputs[i] && tp_path_exists(inputs[i]))
-            TP_TRY(tp_outputs_protect(j->writer.outputs, inputs[i], j->err));
-    const char *title = tp_arena_printf(&j->arena, "%s quantization", label_of(options).text);
-    if (!title)
-        return tp_fail_memory(j->err);
-    tp_report_heading heading = {title, model, j->out};
-    return options->html
-               ? tp_report_new(&j->arena, j->writer.outputs, options->html, &heading, &j->report, j->err)
-               : 0;
+            TP_TRY(tp_outputs_protect(j->writer->outputs, inputs[i], j->err));
+    return 0;
 }
 
-static int run_quantization(job *j, const char *model, tp_quantize_result *result)
+static int edit_graph(edge_job *j)
 {
-    tp_edge_action action = j->options->action;
-    TP_TRY(prepare(j, model));
-    if (action == TP_EDGE_LITERT || action == TP_EDGE_ONE)
-        TP_TRY(quantize_in_one_go(j));
-    else
-        TP_TRY(action == TP_EDGE_WITH_RANGES ? quantize_with_ranges(j) : quantize_weights(j));
-
-    uint64_t others = tp_outputs_bytes(j->writer.outputs);
-    TP_TRY(tp_circle_write(&j->writer, j->circle, j->to_circle, j->out, j->err));
-    tp_label label = label_of(j->options);
-    tp_quantized_model written = {
-        j->out, label.text, 1, j->source->size, tp_outputs_bytes(j->writer.outputs) - others, false, 0};
-    TP_TRY(tp_quantize_result_add_model(result, &written, j->err));
-    TP_TRY(tp_measure_changes(&j->arena, &j->changes, j->report, j->context, result, j->err));
-    return commit(j);
+    switch (j->scheme.action) {
+    case TP_EDGE_LITERT:
+    case TP_EDGE_ONE:
+        return quantize_in_one_go(j);
+    case TP_EDGE_WITH_RANGES:
+        return quantize_with_ranges(j);
+    default:
+        return quantize_weights(j);
+    }
 }
 
-int tp_edge_quantize(const char *model, const char *out, const tp_edge_options *options,
-                     const tp_context *context, tp_quantize_result **result, tp_error *err)
+static int plan(tp_quantize_job *job, tp_error *err)
 {
-    job j = {.options = options, .context = context, .out = out, .err = err};
-    tp_quantize_result *made;
-    TP_TRY(tp_quantize_result_new(&made, err));
-    int status = run_quantization(&j, model, made);
-    for (size_t i = 0; status == 0 && options->show_layer && i < j.layers.count; i++)
-        options->show_layer(options->user, &j.layers.items[i]);
-    release(&j);
-    return tp_quantize_result_hand_over(made, status, result);
+    edge_job *j = job->state;
+    tp_quantize_output *output = &job->outputs.items[0];
+    j->out = output->path;
+    j->report = job->page;
+    TP_TRY(prepare(j, tp_circle_of(job->source)));
+    TP_TRY(edit_graph(j));
+
+    uint64_t others = tp_outputs_bytes(j->writer->outputs);
+    TP_TRY(tp_circle_write(j->writer, j->circle, j->to_circle, j->out, err));
+    output->written.file_count = 1;
+    output->written.source_bytes = j->source->size;
+    output->written.bytes = tp_outputs_bytes(j->writer->outputs) - others;
+    return 0;
 }
+
+static int summarize(tp_quantize_job *job, size_t output, tp_error *err)
+{
+    edge_job *j = job->state;
+    (void)output;
+    for (size_t i = 0; i < j->layers.count; i++)
+        TP_TRY(tp_quantize_result_add_layer(job->result, &j->layers.items[i], err));
+    return tp_measure_changes(job->arena, &j->changes, job->page, job->context, job->result, err);
+}
+
+const tp_quantize_target tp_target_tflite = {
+    .name = "tflite",
+    .model_noun = "a circle or TFLite model",
+    .types = "int8, int16x8, uint8 or int16",
+    .formats = {&tp_format_tflite, &tp_format_circle},
+    .is_graph = true,
+    .state_size = sizeof(edge_job),
+    .knows_type = tp_edge_knows_type,
+    .begin = begin,
+    .plan = plan,
+    .summarize = summarize,
+};

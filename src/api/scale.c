@@ -1,4 +1,4 @@
-#include "cli/scale.h"
+#include "api/scale.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -27,7 +27,8 @@ static int read_variable(const char *name, uint64_t *value, tp_error *err)
 {
     const char *text = getenv(name);
     if (text && (!tp_parse_u64(tp_string_of(text), value) || *value > UINT_MAX))
-        return cli_fail_usage(err, "--part auto: %s is '%s', which is not a task's number", name, text);
+        return tp_fail(err, TP_ERR_ARGUMENT, "--part auto: %s is '%s', which is not a task's number", name,
+                       text);
     return 0;
 }
 
@@ -49,8 +50,9 @@ static int find_task(place *task, tp_error *err)
         TP_TRY(read_variable(launchers[i].index, &task->index, err));
         TP_TRY(read_variable(launchers[i].count, &task->count, err));
         if (task->index >= task->count)
-            return cli_fail_usage(err, "--part auto: %s is %" PRIu64 ", out of range for a %s of %" PRIu64,
-                                  launchers[i].index, task->index, launchers[i].count, task->count);
+            return tp_fail(err, TP_ERR_ARGUMENT,
+                           "--part auto: %s is %" PRIu64 ", out of range for a %s of %" PRIu64,
+                           launchers[i].index, task->index, launchers[i].count, task->count);
         return 0;
     }
     return 0;
@@ -68,8 +70,9 @@ static int find_array_member(place *member, tp_error *err)
     uint64_t last = least + (member->count - 1) * step, most = last;
     TP_TRY(read_variable("SLURM_ARRAY_TASK_MAX", &most, err));
     if (!member->count || !step || most != last || id < least || id > last || (id - least) % step)
-        return cli_fail_usage(err, "--part auto needs a Slurm array of evenly spaced numbers, such as "
-                                   "--array=1-8; give --part K/N instead");
+        return tp_fail(err, TP_ERR_ARGUMENT,
+                       "--part auto needs a Slurm array of evenly spaced numbers, such as "
+                       "--array=1-8; give --part K/N instead");
     member->index = (id - least) / step;
     return 0;
 }
@@ -81,31 +84,28 @@ static int find_part(uint64_t *part, uint64_t *count, tp_error *err)
     TP_TRY(find_task(&task, err));
     TP_TRY(find_array_member(&member, err));
     if (!task.count && !member.count)
-        return cli_fail_usage(err,
-                              "--part auto found no Slurm, Open MPI or MPICH job around it; start it with "
-                              "srun, sbatch --array or mpirun, or give --part K/N");
+        return tp_fail(err, TP_ERR_ARGUMENT,
+                       "--part auto found no Slurm, Open MPI or MPICH job around it; start it with "
+                       "srun, sbatch --array or mpirun, or give --part K/N");
     *part = member.index * tp_max(task.count, 1) + task.index + 1;
     *count = tp_max(member.count, 1) * tp_max(task.count, 1);
     return 0;
 }
 
-int cli_read_scale_options(cli_call *call, tp_error *err)
+int tp_parse_part(tp_arena *arena, const char *text, void *field, tp_error *err)
 {
-    call->context.stream = cli_flag(call, "stream");
-    call->context.resume = cli_flag(call, "resume");
-    const char *text = cli_value(call, "part");
-    if (!text)
-        return 0;
+    (void)arena;
+    tp_context *context = (tp_context *)((char *)field - offsetof(tp_context, part));
     const char *slash = strchr(text, '/');
     uint64_t part = 0, count = 0;
     if (tp_same_name(text, "auto"))
         TP_TRY(find_part(&part, &count, err));
     else if (!slash || !tp_parse_u64((tp_string){text, (size_t)(slash - text)}, &part) ||
              !tp_parse_u64(tp_string_of(slash + 1), &count))
-        return cli_fail_usage(err, "--part takes K/N, such as 2/8, or auto, not '%s'", text);
+        return tp_fail(err, TP_ERR_ARGUMENT, "--part takes K/N, such as 2/8, or auto, not '%s'", text);
     if (part < 1 || part > count || count > UINT_MAX)
-        return cli_fail_usage(err, "--part %s is out of range: in K/N, K goes from 1 to N", text);
-    call->context.part = (unsigned)part;
-    call->context.part_count = (unsigned)count;
+        return tp_fail(err, TP_ERR_ARGUMENT, "--part %s is out of range: in K/N, K goes from 1 to N", text);
+    context->part = (unsigned)part;
+    context->part_count = (unsigned)count;
     return 0;
 }
