@@ -75,6 +75,20 @@ static int begin(tp_quantize_job *job, const tp_quantize_request *request, const
     return tp_quantize_check_output_name(job, request->out, err);
 }
 
+/* In the expected format, or else in any other of a graph. The error is about the expected one. */
+static int fetch_graph(const tp_quantize_job *job, const char *name, const char **path, tp_error *err)
+{
+    const tp_format *expected = job->target->formats[0];
+    int status = tp_hub_fetch_format(job->arena, name, expected->name, job->context, path, err);
+    for (const tp_format *const *other = tp_formats; *other && status == TP_ERR_INPUT; other++) {
+        tp_error ignored;
+        if (*other != expected && graph_target_of(*other) &&
+            tp_hub_fetch_format(job->arena, name, (*other)->name, job->context, path, &ignored) == 0)
+            return 0;
+    }
+    return status;
+}
+
 static int open_source(tp_quantize_job *job, const tp_quantize_request *request, tp_error *err)
 {
     const char *path = request->model;
@@ -82,11 +96,8 @@ static int open_source(tp_quantize_job *job, const tp_quantize_request *request,
     /* Where the model is far away or absent, a mistake in the request is the better news. */
     if (is_download || !tp_path_exists(path))
         TP_TRY(begin(job, request, expected_target(request), err));
-    if (is_download && job->target->is_graph) {
-        const tp_format *named = format_named_by(request->out);
-        const tp_format *format = tp_target_writes(job->target, named) ? named : job->target->formats[0];
-        TP_TRY(tp_hub_fetch_format(job->arena, path, format->name, job->context, &path, err));
-    }
+    if (is_download && job->target->is_graph)
+        TP_TRY(fetch_graph(job, request->model, &path, err));
     tp_open_options options = {.key = job->options->key};
     TP_TRY(tp_model_load(job->arena, path, &options, job->context, &job->source, err));
     job->source->location = request->model;

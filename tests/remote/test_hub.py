@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from support import assert_fails, command, gguf_file, inspect, run, safetensors_file
+from support.circle_file import Graph
 from support.mock_hub import REPOSITORY, alter, blob_name, cut, ignore_range, in_use, refuse, stall
 
 NAME = f"hf:{REPOSITORY}"
@@ -146,6 +147,18 @@ def test_several_models_are_listed_and_none_is_fetched(hub):
     hub.publish({"m-Q4_0.gguf": b"x", "m-Q8_0.gguf": b"y"})
     assert_fails(*DOWNLOAD, NAME, says=[NAME, "2 models", "m-Q4_0.gguf", "m-Q8_0.gguf"])
     assert not hub.downloads
+
+
+@pytest.mark.parametrize("name", [f"{NAME}/edge/m.tflite", NAME])
+def test_a_quantized_download_is_named_after_its_file(hub, tmp_path, name):
+    graph = Graph()
+    graph.add(
+        "FULLY_CONNECTED", [graph.input("x", [1, 4]), graph.constant("w", np.eye(4)), None], {"y": [1, 4]}
+    )
+    hub.publish({"edge/m.tflite": graph.save(tmp_path / "m.tflite").read_bytes()})
+    (tmp_path / "here").mkdir()
+    run("quantize", name, "int8", "--weights-only", cwd=tmp_path / "here")
+    assert [path.name for path in (tmp_path / "here").iterdir()] == ["m-int8.tflite"]
 
 
 def test_onnx_brings_its_external_data(hub):
