@@ -45,7 +45,7 @@ int tp_choose(const char *what, const char *word, const char *choices, unsigned 
 }
 
 /* Fields are integers and enums of any width, and the processor is little-endian. */
-static void store_integer(void *object, tp_field field, uint64_t value)
+static void store_integer(void *object, tp_option_field field, uint64_t value)
 {
     memcpy((char *)object + field.offset, &value, field.size);
 }
@@ -130,7 +130,7 @@ int tp_option_set(tp_arena *arena, const tp_option *option, const char *text, vo
 
 bool tp_option_is_set(const tp_option *option, const void *object)
 {
-    tp_field field = option->given.size ? option->given : option->field;
+    tp_option_field field = option->given.size ? option->given : option->field;
     const char *bytes = (const char *)object + field.offset;
     if (option->kind == TP_OPTION_LIST && !option->parse) {
         const char *const *list = *(const char *const *const *)bytes;

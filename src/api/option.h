@@ -7,9 +7,9 @@
 #include "tensorpress/run.h"
 
 /* A member of the struct that a table describes. A size of 0 means none. */
-typedef struct tp_field {
+typedef struct tp_option_field {
     size_t offset, size;
-} tp_field;
+} tp_option_field;
 
 /* clang-format off */
 #define TP_MEMBER(type, member) {offsetof(type, member), sizeof(__typeof__(((type *)0)->member))}
@@ -19,7 +19,7 @@ typedef struct tp_field {
 typedef struct tp_option {
     const char *name; /* without the dashes */
     tp_option_kind kind;
-    tp_field field;
+    tp_option_field field;
     const char *value; /* "FILE" and the like, or the choices as "cpu|gpu"; NULL for a flag */
     const char *help;
 
@@ -31,9 +31,9 @@ typedef struct tp_option {
     const char *targets; /* of `quantize`, as "onnx tflite", where it does not go with all */
     bool is_common;      /* is shown in the short help although it has targets */
 
-    uint64_t least, most; /* of an INTEGER; a CHOICE numbers its words from `least` */
-    tp_field count;       /* a size_t that gets the length of a LIST, which also ends with NULL */
-    tp_field given;       /* a bool that is set with the option, where 0 is a value too */
+    uint64_t least, most;  /* of an INTEGER; a CHOICE numbers its words from `least` */
+    tp_option_field count; /* a size_t that gets the length of a LIST, which also ends with NULL */
+    tp_option_field given; /* a bool that is set with the option, where 0 is a value too */
 
     /* Reads a value that has a form of its own, in place of the kind's. */
     int (*parse)(tp_arena *arena, const char *text, void *field, tp_error *err);
