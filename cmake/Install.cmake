@@ -5,7 +5,7 @@ install(TARGETS tensorpress tensorpress_library)
 install(TARGETS tensorpress_shared EXPORT tensorpress)
 install(DIRECTORY include/ TYPE INCLUDE)
 install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DOCDIR})
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 
 # For CMake

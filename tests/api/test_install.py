@@ -1,5 +1,6 @@
 """The installed copy: its files, its libraries as C programs use them, and the names that it answers to."""
 
+import json
 import re
 import signal
 import subprocess
@@ -70,9 +71,22 @@ def test_every_declared_function_is_listed(prefix):
 @pytest.mark.parametrize("compiler", [["cc", "-xc", "-std=c11"], ["c++", "-xc++", "-std=c++11"]])
 def test_each_header_compiles_alone(prefix, compiler):
     headers = sorted((prefix / "include").rglob("*.h"))
-    run_tool([*compiler, "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only", f"-I{prefix}/include", *headers])
+    run_tool(
+        [
+            *compiler,
+            "-Wall",
+            "-Wextra",
+            "-Wpedantic",
+            "-Werror",
+            "-fsyntax-only",
+            f"-I{prefix}/include",
+            *headers,
+        ]
+    )
     whole = (prefix / "include/tensorpress.h").read_text()
-    assert all(f'"tensorpress/{header.name}"' in whole for header in headers if header.parent.name == "tensorpress")
+    assert all(
+        f'"tensorpress/{header.name}"' in whole for header in headers if header.parent.name == "tensorpress"
+    )
 
 
 def test_cpp_links_with_one_header(prefix, libraries, tmp_path):
@@ -102,6 +116,18 @@ def test_quantizing_with_progress(examples, tmp_path):
     assert "100%" in run_tool([examples / "quantize", model, tmp_path / "a.gguf", "Q4_K_M"]).stderr
     run("quantize", model, tmp_path / "b.gguf", "Q4_K_M")
     assert (tmp_path / "a.gguf").read_bytes() == (tmp_path / "b.gguf").read_bytes()
+
+
+def test_a_job_by_name_gives_what_the_command_prints(examples, tmp_path):
+    model, out = synthetic.llama_gguf(tmp_path / "m.gguf"), tmp_path / "q.gguf"
+    by_name = run_tool(
+        [examples / "run_job", "quantize", "model", model, "out", out, "type", "Q4_0", "pure", "true"]
+    )
+    written = out.read_bytes()
+    assert json.loads(by_name.stdout) == json.loads(
+        run("quantize", model, out, "Q4_0", "--pure", "--json").stdout
+    )
+    assert written == out.read_bytes()
 
 
 def test_cancelling(examples, tmp_path):

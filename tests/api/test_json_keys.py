@@ -26,8 +26,33 @@ def edge_model(path):
     graph.add(
         "FULLY_CONNECTED", [graph.input("x", [1, 4]), graph.constant("w", np.eye(4)), None], {"y": [1, 4]}
     )
-    run("quantize", graph.save(path.with_stem("float")), path, "uint8")
-    return path
+    return graph.save(path)
+
+
+def other_results(top):
+    """The name and the parsed output of every command that no other line here runs."""
+    edge_model(top / "m.circle")
+    np.save(top / "x.npy", np.arange(12, dtype="f4").reshape(3, 1, 4))
+    (top / "7B").mkdir()
+    llama_gguf(top / "7B/ggml-model-f16.gguf")
+    (top / "golden").mkdir()
+    (top / "golden/y.json").write_text('{"scale": 5}')
+    for line in (
+        "convert a.safetensors a.npz",
+        "quantize m.circle q.circle uint8 --input_data x.npy",
+        "quantize --quantize_weights float32 int8 channel m.circle w.circle",
+        "calibrate --input_model m.circle --output_model r.circle --input_data x.npy",
+        "dump q.circle",
+        "dump q.circle --tensors_to_hdf5 q.h5",
+        "verify --input_h5 q.h5 --expect_dir golden --mode quantization",
+        "quantize-dir 7B -m .",
+        "optimize -I saved -O fast",
+        "package m.onnx -o repository",
+        "package --check repository",
+        "generate fish",
+    ):
+        result = run(*line.split(), "--json", cwd=top, status=int(line.startswith("verify")))
+        yield line.split()[0], json.loads(result.stdout)
 
 
 def test_the_keys_are_the_listed_ones(tmp_path):
@@ -39,6 +64,8 @@ def test_the_keys_are_the_listed_ones(tmp_path):
     savedmodel_file.recommender(tmp_path / "saved")
     models = [a, llama_gguf(tmp_path / "m.gguf"), onnx_file.linear(tmp_path / "m.onnx"), tmp_path / "saved"]
     found = keys_of(json.loads(run("compare", a, b, "--json", status=1).stdout), "compare ")
-    for model in [*models, edge_model(tmp_path / "m.circle")]:
+    for command, result in other_results(tmp_path):
+        found |= keys_of(result, f"{command} ")
+    for model in [*models, tmp_path / "q.circle"]:
         found |= keys_of(inspect(model, "--stats"), "inspect ")
     assert sorted(found) == (ROOT / "tests/api/json_keys.txt").read_text().splitlines()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from support import assert_fails, inspect, run, safetensors_file
+from support.synthetic import llama_gguf
 
 HOSTILE = "a\x1b[2J\nb\u202e\x9b"
 
@@ -40,7 +41,29 @@ def test_every_command_has_help_with_examples():
         text = run(name, "--help").stdout
         assert f"Examples:\n  tensorpress {name} " in text
         assert text == run("help", name).stdout
+        assert "--json" in text and "--strict" in text
     assert "Usage" in run(status=2).stderr
+
+
+def test_the_help_of_quantize_is_short_and_its_topics_hold_the_rest():
+    short = run("quantize", "--help").stdout
+    assert len(short.splitlines()) <= 70
+    own = {"gguf": "--pure", "onnx": "--asymmetric", "tflite": "--granularity", "one": "--quantize_weights"}
+    for topic, option in own.items():
+        text = run("quantize", "--help", topic).stdout
+        assert f"--help {topic}" in short and f"  {option} " not in short
+        assert [other for other in own.values() if f"  {other} " in text] == [option]
+
+
+def test_strict_turns_a_warning_into_a_failure_that_writes_nothing(tmp_path):
+    job = "quantize", llama_gguf(tmp_path / "m.gguf"), tmp_path / "out.gguf", "Q8_0"
+    idle_rule = "--tensor-type", "nothing=q4_0"
+    for more in [], ["--dry-run"], ["--json"]:
+        assert_fails(
+            *job, *idle_rule, "--strict", *more, says=["matches no tensor", "--strict"], untouched=tmp_path
+        )
+    assert "warning" in run(*job, *idle_rule).stderr
+    run(*job, "--strict")
 
 
 def test_the_version_shows_the_kernels():
