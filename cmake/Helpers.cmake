@@ -18,3 +18,5 @@ if(TP_WITH_HDF5)
   tp_add_helper(tensorpress-hdf5 ${sources})
   target_link_libraries(tensorpress-hdf5 PRIVATE PkgConfig::HDF5)
 endif()
+
+add_subdirectory(runners/llama)

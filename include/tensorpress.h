@@ -2,6 +2,7 @@
 #ifndef TENSORPRESS_H
 #define TENSORPRESS_H
 
+#include "tensorpress/calibrate.h"
 #include "tensorpress/compare.h"
 #include "tensorpress/convert.h"
 #include "tensorpress/core.h"

@@ -54,7 +54,8 @@ typedef struct tp_context {
     bool no_sync;     /* do not wait for outputs to reach the disk */
     bool dry_run;     /* check and plan everything, write nothing */
     void (*log)(void *user, tp_log_level level, const char *message);
-    /* `done` and `total` count bytes; a total of 0 only asks whether to go on. Returning false cancels the
+    /* `done` and `total` count bytes, or tokens while a language model runs ("generating", "calibrating",
+     * "probing" and "evaluating"); a total of 0 only asks whether to go on. Returning false cancels the
      * job and removes its unfinished output. */
     bool (*progress)(void *user, const char *stage, uint64_t done, uint64_t total);
     void *user;

@@ -1,6 +1,7 @@
 /* The list of jobs, and running one by name. */
 #include "tensorpress/run.h"
 
+#include "api/calibrate.h"
 #include "api/compare.h"
 #include "api/convert.h"
 #include "api/edge.h"
@@ -13,9 +14,9 @@
 #include "base/checked.h"
 
 static const tp_job *const jobs[] = {
-    &tp_job_compare,      &tp_job_convert,       &tp_job_dump,          &tp_job_inspect,
-    &tp_job_optimize,     &tp_job_package,       &tp_job_package_check, &tp_job_quantize,
-    &tp_job_quantize_dir, &tp_job_record_minmax, &tp_job_verify,
+    &tp_job_calibrate, &tp_job_compare,      &tp_job_convert,       &tp_job_dump,
+    &tp_job_inspect,   &tp_job_optimize,     &tp_job_package,       &tp_job_package_check,
+    &tp_job_quantize,  &tp_job_quantize_dir, &tp_job_record_minmax, &tp_job_verify,
 };
 
 const char *tp_job_name(size_t index)

@@ -3,14 +3,14 @@
 
 #include "base/text.h"
 
-extern const cli_command cli_command_compare, cli_command_convert, cli_command_telechat, cli_command_dump,
-    cli_command_generate, cli_command_inspect, cli_command_optimize, cli_command_package,
-    cli_command_package_check, cli_command_quantize, cli_command_circle_quantizer, cli_command_quantize_dir,
-    cli_command_record_minmax, cli_command_verify;
+extern const cli_command cli_command_calibrate, cli_command_compare, cli_command_convert,
+    cli_command_telechat, cli_command_dump, cli_command_generate, cli_command_inspect, cli_command_optimize,
+    cli_command_package, cli_command_package_check, cli_command_quantize, cli_command_circle_quantizer,
+    cli_command_quantize_dir, cli_command_record_minmax, cli_command_verify;
 
 /* clang-format off */
 const cli_command *const cli_commands[] = {
-    &cli_command_record_minmax,
+    &cli_command_calibrate, &cli_command_record_minmax,
     &cli_command_compare,
     &cli_command_convert, &cli_command_telechat,
     &cli_command_dump,

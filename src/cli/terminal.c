@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/checked.h"
 #include "base/text.h"
 
 enum {
@@ -87,6 +88,15 @@ static int bar_width(void)
     return room < WIDEST_BAR ? room : WIDEST_BAR;
 }
 
+static bool counts_tokens(const char *stage)
+{
+    static const char *const stages[] = {"generating", "calibrating", "probing", "evaluating"};
+    for (size_t i = 0; i < TP_COUNT_OF(stages); i++)
+        if (strcmp(stage, stages[i]) == 0)
+            return true;
+    return false;
+}
+
 static void draw_bar(const char *stage, double seconds)
 {
     char bar[WIDEST_BAR + 1] = "";
@@ -98,8 +108,11 @@ static void draw_bar(const char *stage, double seconds)
     double rate = seconds > 0 ? (double)(terminal.done - terminal.first_done) / seconds : 0;
     if (rate >= 1) {
         uint64_t left = (uint64_t)((1 - share) * (double)terminal.total / rate + 0.5);
-        (void)fprintf(stderr, "  %s/s  %u:%02u left", tp_size_text((uint64_t)rate).text,
-                      (unsigned)(left / 60), (unsigned)(left % 60));
+        if (counts_tokens(stage))
+            (void)fprintf(stderr, "  %.0f tokens/s", rate);
+        else
+            (void)fprintf(stderr, "  %s/s", tp_size_text((uint64_t)rate).text);
+        (void)fprintf(stderr, "  %u:%02u left", (unsigned)(left / 60), (unsigned)(left % 60));
     }
     (void)fputs("\033[K", stderr);
     terminal.bar_visible = true;

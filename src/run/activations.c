@@ -177,8 +177,8 @@ static int conclude(tp_arena *arena, calibrator *c, tp_calibration *result, tp_e
     return 0;
 }
 
-int tp_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *samples, const tp_range_rule *rule,
-                 bool wants_means, const tp_context *context, tp_calibration *calibration, tp_error *err)
+int tp_net_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *samples, const tp_range_rule *rule,
+                     bool wants_means, const tp_context *context, tp_calibration *calibration, tp_error *err)
 {
     calibrator c = {net, samples, .progress = {context, "calibrating", 0, 0}};
     for (size_t i = 0; i < samples->inputs->count; i++)

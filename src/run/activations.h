@@ -14,8 +14,8 @@ typedef struct tp_calibration {
 } tp_calibration;
 
 /* The result does not depend on the number of threads. */
-int tp_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *samples, const tp_range_rule *rule,
-                 bool wants_means, const tp_context *context, tp_calibration *calibration, tp_error *err);
+int tp_net_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *samples, const tp_range_rule *rule,
+                     bool wants_means, const tp_context *context, tp_calibration *calibration, tp_error *err);
 
 /* Whether a tensor has a range: it is a float activation. */
 bool tp_calibration_covers(const tp_calibration *calibration, size_t tensor);

@@ -324,7 +324,7 @@ static int write_correlations(tp_statistics_writer *statistics, const tp_statist
     for (size_t i = 0; i < input->length; i++)
         inverse_roots[i] = sums->squares[i] > 1e-30 ? (float)(1 / sqrt(sums->squares[i])) : 0;
     for (size_t i = 1; i < input->length; i++) {
-        const float *products = sums->products + i * sums->stride;
+        const float *products = sums->products[i];
         for (size_t j = 0; j < i; j++) {
             float correlation = products[j] * inverse_roots[i] * inverse_roots[j];
             correlation = correlation > 1 ? 1 : correlation > -1 ? correlation : -1;

@@ -80,9 +80,8 @@ typedef struct tp_statistics_plan {
 /* One expert's sums over its tokens. */
 typedef struct tp_input_sums {
     double tokens;
-    const double *squares; /* [K] */
-    const float *products; /* the sum of x x^T, of which j < i is read; NULL without a covariance */
-    size_t stride;         /* between its rows */
+    const double *squares;        /* [K] */
+    const float *const *products; /* row i of the sum of x x^T, of which j < i is read; or NULL */
 } tp_input_sums;
 
 typedef struct tp_statistics_writer tp_statistics_writer;

@@ -12,6 +12,24 @@ const tp_option cli_one_idle_options[] = {
     {0},
 };
 
+static bool claims(const cli_line *line)
+{
+    const char *model = line->operands.count ? line->operands.items[0] : "";
+    return cli_is_given(line, "input_model") || cli_is_given(line, "output_model") ||
+           cli_is_given(line, "input_data") || tp_ends_with_nocase(model, ".circle") ||
+           tp_ends_with_nocase(model, ".tflite");
+}
+
+static int take_operands(cli_line *line, tp_error *err)
+{
+    size_t count = cli_is_given(line, "input_model") || cli_is_given(line, "output_model") ? 0 : 2;
+    TP_TRY(cli_expect_operands(line, count, count, err));
+    if (count == 0)
+        return 0;
+    TP_TRY(tp_call_set(line->call, "input_model", line->operands.items[0], err));
+    return tp_call_set(line->call, "output_model", line->operands.items[1], err);
+}
+
 static int print(cli_line *line, tp_error *err)
 {
     const tp_record_minmax_call *c = (tp_record_minmax_call *)line->call;
@@ -30,12 +48,15 @@ const cli_command cli_command_record_minmax = {
     .name = "calibrate",
     .job = &tp_job_record_minmax,
     .summary = "record the ranges of a circle or TFLite model's activations",
-    .usage = "--input_model IN --output_model OUT [--input_data PATH]",
-    .operands = "only options, such as --input_model IN",
+    .usage = "--input_model IN --output_model OUT [--input_data PATH]\n"
+             "IN.circle OUT.circle [--input_data PATH]",
+    .operands = "IN and OUT, or --input_model IN and --output_model OUT",
     .description = "This is the stage between `quantize --quantize_dequantize_weights` and\n"
                    "`quantize --quantize_with_minmax`, and takes the options of ONE's record-minmax.",
     .examples =
         "tensorpress calibrate --input_model m.1.circle --output_model m.2.circle --input_data data.h5",
     .options = cli_one_idle_options,
+    .claims = claims,
+    .take_operands = take_operands,
     .print = print,
 };

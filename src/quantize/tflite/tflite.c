@@ -99,8 +99,8 @@ static int calibrate(edge_job *j, const tp_circle *circle, tp_calibration *calib
     TP_TRY(tp_samples_open(j->arena, options, j->exact, j->writer->outputs, j->context, &j->samples, j->err));
     tp_samples samples = j->samples;
     samples.count = j->context->dry_run ? 1 : samples.count;
-    return tp_calibrate(&j->net_arena, j->net, &samples, rule, corrects_biases(j), j->context, calibration,
-                        j->err);
+    return tp_net_calibrate(&j->net_arena, j->net, &samples, rule, corrects_biases(j), j->context,
+                            calibration, j->err);
 }
 
 static int record_ranges(edge_job *j)
