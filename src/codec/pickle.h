@@ -7,7 +7,7 @@
 
 #include "base/source.h"
 
-#define TP_PICKLE_MAX_MEMORY 200000000 /* for the nodes of one pickle: about 200,000 tensors */
+#define TP_PICKLE_MAX_MEMORY 200000000 /* for the nodes of one pickle: over 200,000 tensors */
 #define TP_PICKLE_MAX_OPCODES 30000000
 #define TP_PICKLE_MAX_LOADED 4096 /* longer text and bytes stay in the source */
 

@@ -3,19 +3,23 @@
 #include "codec/pickle.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/checked.h"
+#include "base/crc.h"
 #include "base/reader.h"
 #include "base/text.h"
 #include "codec/pickle_opcodes.h"
 
 enum {
     LINE_BYTES = 1024,
-    SMALL_INTEGERS = 256,
+    SHARED_VALUES = 4096,
+    LONGEST_SHARED = 64, /* bytes of a text, or of the pointers in a tuple */
 };
 
 typedef struct machine {
     tp_arena *arena;
+    tp_arena scratch; /* for the stack, the marks and the memo */
     tp_reader reader;
     tp_pickle_result *result;
     uint64_t memory;
@@ -23,7 +27,7 @@ typedef struct machine {
     TP_VECTOR(size_t) marks;
     tp_pickle_list memo;
     size_t memo_used;
-    tp_pickle *small_integers[SMALL_INTEGERS];
+    tp_pickle *shared[SHARED_VALUES]; /* recent values, by hash */
     tp_pickle spare;
 } machine;
 
@@ -59,8 +63,9 @@ static void *allocate(machine *m, size_t size)
 
 static void append(machine *m, tp_pickle_list *list, tp_pickle *node)
 {
+    tp_arena *arena = list == &m->stack || list == &m->memo ? &m->scratch : m->arena;
     if (spend(m, list->count == list->capacity ? 2 * list->capacity * sizeof(tp_pickle *) : 0))
-        m->reader.status = TP_PUSH(m->arena, list, m->reader.err, node);
+        m->reader.status = TP_PUSH(arena, list, m->reader.err, node);
 }
 
 static tp_pickle *push_new(machine *m, tp_pickle_kind kind)
@@ -70,6 +75,49 @@ static tp_pickle *push_new(machine *m, tp_pickle_kind kind)
     *node = (tp_pickle){.kind = kind, .keyed = kind == TP_PICKLE_DICT};
     append(m, &m->stack, node);
     return node;
+}
+
+static tp_string contents_of(const tp_pickle *value)
+{
+    if (value->kind == TP_PICKLE_SEQUENCE)
+        return (tp_string){(const char *)value->items.items, value->items.count * sizeof(tp_pickle *)};
+    bool has_text =
+        value->kind == TP_PICKLE_TEXT || value->kind == TP_PICKLE_BYTES || value->kind == TP_PICKLE_GLOBAL;
+    return has_text ? value->text : (tp_string){(const char *)&value->integer, sizeof value->integer};
+}
+
+static tp_pickle *keep(machine *m, const tp_pickle *value)
+{
+    tp_string contents = contents_of(value);
+    bool is_number = contents.data == (const char *)&value->integer;
+    tp_pickle *node =
+        allocate(m, sizeof *node + (is_number ? 0 : contents.size + (value->kind != TP_PICKLE_SEQUENCE)));
+    if (!node)
+        return &m->spare;
+    *node = *value;
+    if (!is_number && contents.size)
+        memcpy(node + 1, contents.data, contents.size);
+    if (value->kind == TP_PICKLE_SEQUENCE)
+        node->items.items = (tp_pickle **)(node + 1);
+    else if (!is_number)
+        node->text.data = (const char *)(node + 1);
+    return node;
+}
+
+/* Pushes a copy of an immutable value and its contents. The description of each tensor repeats most of the
+ * one before it, so a recent equal node serves again. */
+static void push_value(machine *m, tp_pickle value)
+{
+    tp_string contents = contents_of(&value);
+    if (contents.size > LONGEST_SHARED) {
+        append(m, &m->stack, keep(m, &value));
+        return;
+    }
+    uint32_t hash = contents.size ? tp_crc32(value.kind, contents.data, contents.size) : value.kind;
+    tp_pickle **slot = &m->shared[hash % TP_COUNT_OF(m->shared)];
+    if (!*slot || (*slot)->kind != value.kind || !tp_string_equal(contents_of(*slot), contents))
+        *slot = keep(m, &value);
+    append(m, &m->stack, *slot);
 }
 
 /* Where the top `count` items start. They must all lie above the latest mark. */
@@ -97,7 +145,7 @@ static tp_pickle *pop(machine *m)
 static void push_mark(machine *m)
 {
     if (spend(m, m->marks.count == m->marks.capacity ? 2 * m->marks.capacity * sizeof(size_t) : 0))
-        m->reader.status = TP_PUSH(m->arena, &m->marks, m->reader.err, m->stack.count);
+        m->reader.status = TP_PUSH(&m->scratch, &m->marks, m->reader.err, m->stack.count);
 }
 
 static size_t pop_mark(machine *m)
@@ -111,11 +159,9 @@ static size_t pop_mark(machine *m)
 static void push_tuple(machine *m, size_t start)
 {
     size_t count = m->stack.count - start;
-    tp_pickle **items = count ? (tp_pickle **)allocate(m, count * sizeof(tp_pickle *)) : NULL;
-    if (items)
-        memcpy((void *)items, (const void *)(m->stack.items + start), count * sizeof(tp_pickle *));
     m->stack.count = start;
-    push_new(m, TP_PICKLE_SEQUENCE)->items = (tp_pickle_list){items, count, count};
+    push_value(
+        m, (tp_pickle){TP_PICKLE_SEQUENCE, .items = {count ? m->stack.items + start : NULL, count, count}});
 }
 
 /* Moves the items from `start` on into the container below them. */
@@ -136,15 +182,7 @@ static void fill(machine *m, size_t start, bool keyed)
 
 static void push_integer(machine *m, int64_t value)
 {
-    tp_pickle **shared = value >= 0 && value < SMALL_INTEGERS ? &m->small_integers[value] : NULL;
-    if (shared && *shared) {
-        append(m, &m->stack, *shared);
-        return;
-    }
-    tp_pickle *node = push_new(m, TP_PICKLE_INTEGER);
-    node->integer = value;
-    if (shared)
-        *shared = node;
+    push_value(m, (tp_pickle){TP_PICKLE_INTEGER, .integer = value});
 }
 
 /* Two's complement, of any length. */
@@ -192,13 +230,17 @@ static void push_decimal(machine *m)
 static void push_string(machine *m, tp_pickle_kind kind, size_t length_bytes)
 {
     uint64_t size = tp_reader_le(&m->reader, length_bytes);
-    tp_pickle *node = push_new(m, kind);
-    node->offset = m->reader.position;
-    node->text = (tp_string){NULL, size};
-    if (size > TP_PICKLE_MAX_LOADED)
+    char text[TP_PICKLE_MAX_LOADED];
+    if (size > sizeof text) {
+        tp_pickle *node = push_new(m, kind);
+        node->offset = m->reader.position;
+        node->text = (tp_string){NULL, size};
         tp_reader_skip(&m->reader, size);
-    else if (spend(m, size))
-        node->text = tp_reader_string(&m->reader, m->arena, size);
+        return;
+    }
+    tp_pickle value = {kind, .text = {text, size}, .offset = m->reader.position};
+    if (tp_reader_read(&m->reader, text, size) == 0)
+        push_value(m, value);
 }
 
 static void push_global(machine *m, const char *module, const char *name)
@@ -207,14 +249,9 @@ static void push_global(machine *m, const char *module, const char *name)
         fail(m, "a global has no valid name");
         return;
     }
-    size_t module_size = strlen(module), size = module_size + 1 + strlen(name);
-    char *text = allocate(m, size + 1);
-    if (!text)
-        return;
-    memcpy(text, module, module_size + 1);
-    text[module_size] = '.';
-    memcpy(text + module_size + 1, name, size - module_size);
-    push_new(m, TP_PICKLE_GLOBAL)->text = (tp_string){text, size};
+    char text[2 * TP_PICKLE_MAX_LOADED + 2];
+    (void)snprintf(text, sizeof text, "%s.%s", module, name);
+    push_value(m, (tp_pickle){TP_PICKLE_GLOBAL, .text = tp_string_of(text)});
 }
 
 static void read_global(machine *m)
@@ -294,9 +331,9 @@ static void recall(machine *m, uint64_t index)
 static bool step_value(machine *m, tp_pickle_opcode opcode)
 {
     switch (opcode) {
-    case OP_NONE: push_new(m, TP_PICKLE_NONE); break;
+    case OP_NONE: push_value(m, (tp_pickle){.kind = TP_PICKLE_NONE, .integer = 0}); break;
     case OP_NEWTRUE:
-    case OP_NEWFALSE: push_new(m, TP_PICKLE_BOOL)->integer = opcode == OP_NEWTRUE; break;
+    case OP_NEWFALSE: push_value(m, (tp_pickle){TP_PICKLE_BOOL, .integer = opcode == OP_NEWTRUE}); break;
     case OP_BININT1:
     case OP_BININT2: push_integer(m, (int64_t)tp_reader_le(&m->reader, opcode == OP_BININT1 ? 1 : 2)); break;
     case OP_BININT: push_signed(m, 4); break;
@@ -328,7 +365,7 @@ static bool step_value(machine *m, tp_pickle_opcode opcode)
 static bool step_structure(machine *m, tp_pickle_opcode opcode)
 {
     switch (opcode) {
-    case OP_EMPTY_TUPLE:
+    case OP_EMPTY_TUPLE: push_tuple(m, m->stack.count); break;
     case OP_EMPTY_LIST:
     case OP_EMPTY_SET: push_new(m, TP_PICKLE_SEQUENCE); break;
     case OP_EMPTY_DICT: push_new(m, TP_PICKLE_DICT); break;
@@ -386,14 +423,17 @@ int tp_pickle_parse(tp_arena *arena, const tp_source *source, uint64_t offset, t
     *result = (tp_pickle_result){0};
     tp_reader_init(&m.reader, source, offset, err);
     for (size_t steps = 0; !result->root && !failed(&m); steps++) {
-        if (steps == TP_PICKLE_MAX_OPCODES)
-            return tp_fail(err, TP_ERR_UNSUPPORTED,
-                           "the pickle is over the limit of %d opcodes; save the weights alone",
-                           TP_PICKLE_MAX_OPCODES);
+        if (steps == TP_PICKLE_MAX_OPCODES) {
+            m.reader.status = tp_fail(err, TP_ERR_UNSUPPORTED,
+                                      "the pickle is over the limit of %d opcodes; save the weights alone",
+                                      TP_PICKLE_MAX_OPCODES);
+            break;
+        }
         tp_pickle_opcode opcode = (tp_pickle_opcode)tp_reader_le(&m.reader, 1);
         if (!step_value(&m, opcode) && !step_structure(&m, opcode) && !step_control(&m, opcode))
             fail(&m, "an opcode is not one of protocols 2 to 5");
     }
+    tp_arena_free(&m.scratch);
     if (failed(&m))
         *result = (tp_pickle_result){0};
     result->end = m.reader.position;

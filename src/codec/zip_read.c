@@ -118,7 +118,10 @@ int tp_zip_open(tp_arena *arena, const tp_source *source, tp_zip **zip, tp_error
     *zip = TP_NEW(arena, tp_zip);
     if (!*zip)
         return tp_fail_memory(err);
-    **zip = (tp_zip){.arena = arena, .source = source};
+    size_t most = found.size / ZIP_CENTRAL_BYTES; /* room that stays unused is never touched */
+    **zip = (tp_zip){arena, source, .members = {TP_NEW_ARRAY(arena, tp_zip_member, most), 0, most}};
+    if (!(*zip)->members.items)
+        return tp_fail_memory(err);
 
     /* The size decides and not the count, which writers without ZIP64 let wrap around. */
     tp_reader reader;

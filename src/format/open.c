@@ -25,6 +25,7 @@ static int list_shards(const tp_model *model, const tp_json *weight_map, tp_name
     tp_map seen = {0};
     if (!tp_json_is(weight_map, TP_JSON_OBJECT) || tp_json_count(weight_map) == 0)
         return tp_fail_input(err, "the index has no 'weight_map' that lists tensors");
+    TP_TRY(tp_check_tensor_count(tp_json_count(weight_map), err));
     for (size_t i = 0; i < tp_json_count(weight_map); i++) {
         const char *name = tp_json_text(tp_json_at(weight_map, i)), *path;
         if (!name)
@@ -42,12 +43,12 @@ static int list_shards(const tp_model *model, const tp_json *weight_map, tp_name
     return 0;
 }
 
-static int read_index(tp_read_request *request, const char *path, tp_error *err)
+static int read_index(tp_arena *scratch, tp_read_request *request, const char *path, tp_error *err)
 {
     tp_model *model = request->model;
     const tp_json *index;
     tp_names shards = {0};
-    TP_TRY(tp_json_load(model->arena, path, &index, err));
+    TP_TRY(tp_json_load(scratch, path, &index, err));
     TP_TRY(TP_PUSH(model->arena, model->inputs, err, path));
     const tp_json *weight_map = tp_json_get(index, "weight_map");
     int status = list_shards(model, weight_map, &shards, err);
@@ -63,8 +64,11 @@ static int read_index(tp_read_request *request, const char *path, tp_error *err)
 
 static int read_file_or_index(tp_read_request *request, const char *path, tp_error *err)
 {
-    return tp_ends_with_nocase(path, TP_INDEX_SUFFIX) ? read_index(request, path, err)
-                                                      : read_file(request, path, err);
+    tp_arena scratch = {0};
+    int status = tp_ends_with_nocase(path, TP_INDEX_SUFFIX) ? read_index(&scratch, request, path, err)
+                                                            : read_file(request, path, err);
+    tp_arena_free(&scratch);
+    return status;
 }
 
 static int read_folder(tp_read_request *request, tp_error *err)

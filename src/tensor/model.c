@@ -49,11 +49,17 @@ void tp_model_free(tp_model *model)
     tp_free(arena);
 }
 
-int tp_model_add(tp_model *model, const tp_tensor *tensor, tp_error *err)
+int tp_check_tensor_count(uint64_t count, tp_error *err)
 {
-    if (model->tensors.count == TP_MAX_TENSORS)
+    if (count > TP_MAX_TENSORS)
         return tp_fail(err, TP_ERR_UNSUPPORTED, "the number of tensors is over the limit of %d",
                        TP_MAX_TENSORS);
+    return 0;
+}
+
+int tp_model_add(tp_model *model, const tp_tensor *tensor, tp_error *err)
+{
+    TP_TRY(tp_check_tensor_count(model->tensors.count + 1, err));
     const tp_tensor *twin = tp_model_find(model, tensor->name);
     if (twin && twin->origin && tensor->origin && strcmp(twin->origin, tensor->origin) != 0)
         return tp_tensor_fail(tensor, err, TP_ERR_INPUT, "a duplicate of the one in %s", twin->origin);

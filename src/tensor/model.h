@@ -28,6 +28,9 @@ int tp_model_new(tp_arena *arena, tp_model **model, tp_error *err);
  * `arena`, and must not outlive the parent. */
 int tp_model_derive(tp_arena *arena, const tp_model *parent, tp_model **model, tp_error *err);
 
+/* For a reader that knows the count before it has spent memory on the tensors. */
+int tp_check_tensor_count(uint64_t count, tp_error *err);
+
 /* Fails if the name is taken. */
 int tp_model_add(tp_model *model, const tp_tensor *tensor, tp_error *err);
 

@@ -39,12 +39,8 @@ static bool count_values(const tp_shape *shape, uint64_t *count)
     return true;
 }
 
-int tp_tensor_new(tp_arena *arena, const char *name, tp_type type, const tp_shape *shape, tp_tensor **tensor,
-                  tp_error *err)
+int tp_tensor_describe(tp_tensor *made, const char *name, tp_type type, const tp_shape *shape, tp_error *err)
 {
-    tp_tensor *made = *tensor = TP_NEW(arena, tp_tensor);
-    if (!made)
-        return tp_fail_memory(err);
     *made = (tp_tensor){.name = name, .type = type, .shape = *shape};
     if (!count_values(shape, &made->count))
         return tp_tensor_fail(made, err, TP_ERR_INPUT, "the shape %s is over the limit of 2^48 values",
@@ -54,6 +50,13 @@ int tp_tensor_new(tp_arena *arena, const char *name, tp_type type, const tp_shap
                               tp_shape_text(shape).text, tp_type_name(type), tp_type_block_length(type));
     made->bytes = tp_type_bytes(type, made->count);
     return 0;
+}
+
+int tp_tensor_new(tp_arena *arena, const char *name, tp_type type, const tp_shape *shape, tp_tensor **tensor,
+                  tp_error *err)
+{
+    *tensor = TP_NEW(arena, tp_tensor);
+    return *tensor ? tp_tensor_describe(*tensor, name, type, shape, err) : tp_fail_memory(err);
 }
 
 int tp_tensor_derive(tp_arena *arena, const tp_tensor *from, tp_type type, const tp_shape *shape,

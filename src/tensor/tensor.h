@@ -56,6 +56,9 @@ static inline uint64_t tp_tensor_row_length(const tp_tensor *tensor)
 int tp_tensor_new(tp_arena *arena, const char *name, tp_type type, const tp_shape *shape, tp_tensor **tensor,
                   tp_error *err);
 
+/* The same in memory of the caller's, to check a shape and learn its size. */
+int tp_tensor_describe(tp_tensor *made, const char *name, tp_type type, const tp_shape *shape, tp_error *err);
+
 /* The same for a producer that reads `from`, and inherits its name, origin, grain and problem. */
 int tp_tensor_derive(tp_arena *arena, const tp_tensor *from, tp_type type, const tp_shape *shape,
                      tp_tensor **tensor, tp_error *err);

@@ -163,10 +163,23 @@ def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("name", LIMITS)
+TOO_MANY = ["tensors", "entries in mindspore"]
+
+
+@pytest.mark.parametrize("name", [name for name in LIMITS if name not in TOO_MANY])
 def test_just_past_a_limit(name, tmp_path):
     make, says = LIMITS[name]
     assert_fails(*make(), "--threads", 2, says=says, untouched=tmp_path, preexec_fn=caps)
+
+
+@pytest.mark.parametrize("name", TOO_MANY)
+def test_too_many_tensors_are_refused_cheaply(name):
+    def cap():
+        if not SANITIZED:
+            resource.setrlimit(resource.RLIMIT_DATA, (200_000_000, 200_000_000))
+
+    make, says = LIMITS[name]
+    assert_fails(*make(), says=says, preexec_fn=cap)
 
 
 def test_threads():

@@ -158,12 +158,32 @@ static int check_tensor(const tp_tensor *tensor, tp_error *err)
     return 0;
 }
 
+static int check_keys(const tp_metadata *metadata, const char *path, tp_error *err)
+{
+    enum {
+        LAYOUT_KEYS = 3
+    }; /* that a shard adds */
+    uint64_t strings = 0;
+    for (size_t i = 0; i < metadata->items.count; i++) {
+        const tp_value *value = &metadata->items.items[i].value;
+        strings += value->type == TP_VALUE_STRING ? value->count : 0;
+    }
+    if (metadata->items.count + LAYOUT_KEYS > TP_GGUF_MAX_KEYS || strings > TP_GGUF_MAX_STRINGS)
+        return tp_fail(err, TP_ERR_UNSUPPORTED,
+                       "%s: the metadata is over the limit of %d keys and %d strings", path, TP_GGUF_MAX_KEYS,
+                       TP_GGUF_MAX_STRINGS);
+    return 0;
+}
+
 static int write_file(tp_writer *writer, const tp_model *model, const shard *part, const char *path,
                       tp_buffer *buffer, tp_error *err)
 {
     uint64_t data = put_header(&(header){buffer, 0}, model, part);
     tp_buffer_pad(buffer, TP_GGUF_ALIGNMENT, 0);
     TP_TRY(tp_buffer_check(buffer, err));
+    if (buffer->size > TP_MAX_TEXT_BYTES)
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: the header would be over the limit of %s", path,
+                       tp_size_text(TP_MAX_TEXT_BYTES).text);
     tp_output *output;
     uint64_t offset = buffer->size;
     TP_TRY(tp_outputs_add(writer->outputs, path, offset + data, &output, err));
@@ -181,6 +201,7 @@ int tp_gguf_write_split(tp_writer *writer, const tp_model *model, const char *pa
 {
     for (size_t i = 0; i < model->tensors.count; i++)
         TP_TRY(check_tensor(model->tensors.items[i], err));
+    TP_TRY(check_keys(&model->metadata, path, err));
     if (split->count > UINT16_MAX)
         return tp_fail(err, TP_ERR_ARGUMENT, "%s: %zu shards are more than GGUF can number; make them larger",
                        path, split->count);

@@ -6,6 +6,10 @@
 #include "codec/protobuf.h"
 #include "tensor/layout.h"
 
+enum {
+    MOST_UNCOUNTED = TP_MAX_TENSORS / 5 /* with no index, counting is a second pass over the file */
+};
+
 typedef struct slice {
     uint64_t start; /* among the tensor's bytes */
     tp_pb_span bytes;
@@ -30,6 +34,7 @@ typedef struct entry {
 
 typedef struct parser {
     tp_arena *arena;
+    tp_arena scratch;
     tp_reader reader;
     TP_VECTOR(entry) entries;
     TP_VECTOR(slice) slices;
@@ -43,7 +48,10 @@ static int read_content(const tp_source *source, uint64_t offset, void *dst, siz
     size_t low = 0, high = c->count;
     while (high - low > 1) {
         size_t middle = low + (high - low) / 2;
-        *(c->slices[middle].start <= offset ? &low : &high) = middle;
+        if (c->slices[middle].start <= offset)
+            low = middle;
+        else
+            high = middle;
     }
     for (size_t done = 0; done < size; low++) {
         const slice *s = &c->slices[low];
@@ -70,7 +78,7 @@ static int read_tensor(parser *p, tp_pb_span message, entry *value, tp_pb_span *
         if (field.number == MS_TENSOR_DIMS)
             TP_TRY(read_dims(&p->reader, field, &value->shape, err));
         else if (field.number == MS_TENSOR_TYPE && field.wire_type == TP_WIRE_BYTES)
-            value->type = tp_pb_string(&p->reader, p->arena, &field).data;
+            value->type = tp_pb_string(&p->reader, &p->scratch, &field).data;
         else if (field.number == MS_TENSOR_CONTENT && field.wire_type == TP_WIRE_BYTES)
             *bytes = field.payload;
     }
@@ -80,14 +88,11 @@ static int read_tensor(parser *p, tp_pb_span message, entry *value, tp_pb_span *
 /* As in MindSpore, a name that continues adds a slice, and a name that returns replaces the tensor. */
 static int add_value(parser *p, entry value, tp_pb_span bytes, tp_error *err)
 {
-    if (p->slices.count == TP_MAX_TENSORS)
-        return tp_fail(err, TP_ERR_UNSUPPORTED, "the number of entries is over the limit of %d",
-                       TP_MAX_TENSORS);
     size_t at = p->entries.count;
     bool known = tp_map_find(&p->index, tp_string_of(value.name), &at);
     if (!known) {
-        TP_TRY(TP_PUSH(p->arena, &p->entries, err, value));
-        TP_TRY(tp_map_put(p->arena, &p->index, tp_string_of(value.name), at, err));
+        TP_TRY(TP_PUSH(&p->scratch, &p->entries, err, value));
+        TP_TRY(tp_map_put(&p->scratch, &p->index, tp_string_of(value.name), at, err));
     }
     entry *whole = &p->entries.items[at];
     bool continues = known && at == p->latest;
@@ -168,16 +173,16 @@ static int make_tensor(tp_arena *arena, const entry *e, tp_type type, const tp_s
         shape = (tp_shape){1, {1}};
     if (type == TP_TYPE_I4) /* the file counts pairs */
         shape.dims[shape.rank - 1] = 2 * tp_min(shape.dims[shape.rank - 1], TP_MAX_VALUES);
-    tp_tensor *described;
-    TP_TRY(tp_tensor_new(arena, e->name, type, &shape, &described, err));
-    if (bytes->size == described->bytes)
+    tp_tensor described;
+    TP_TRY(tp_tensor_describe(&described, e->name, type, &shape, err));
+    if (bytes->size == described.bytes)
         return tp_tensor_stored(arena, e->name, type, &shape, bytes, 0, tensor, err);
-    if (type == TP_TYPE_BF16 && bytes->size == 2 * described->bytes)
-        return upper_halves(arena, described, bytes, tensor, err);
-    return tp_tensor_fail(described, err, TP_ERR_INPUT,
+    if (type == TP_TYPE_BF16 && bytes->size == 2 * described.bytes)
+        return upper_halves(arena, &described, bytes, tensor, err);
+    return tp_tensor_fail(&described, err, TP_ERR_INPUT,
                           "the shape %s of %s needs %" PRIu64 " bytes, but it has %" PRIu64
                           ": the file is truncated or damaged",
-                          tp_shape_text(&e->shape).text, e->type, described->bytes, bytes->size);
+                          tp_shape_text(&e->shape).text, e->type, described.bytes, bytes->size);
 }
 
 static int add_entry(tp_model *model, const parser *p, const entry *e, const tp_source *payloads,
@@ -222,28 +227,51 @@ static int find_trailer(parser *p, uint64_t offset, const tp_source **payloads, 
     return tp_mindspore_verified_source(p->arena, file, offset, crc, payloads, err);
 }
 
+/* Damage is left for the real pass to find. */
+static size_t count_entries(const tp_source *file)
+{
+    tp_error ignored;
+    tp_reader reader;
+    tp_reader_init(&reader, file, 0, &ignored);
+    tp_pb_span message = {0, file->size};
+    size_t count = 0;
+    for (tp_pb_field field; count <= TP_MAX_TENSORS && tp_pb_next(&reader, &message, &field) &&
+                            field.number == MS_CHECKPOINT_VALUE;)
+        count++;
+    return count;
+}
+
+static int read_entries(parser *p, tp_model *model, tp_error *err)
+{
+    const tp_source *file = p->reader.source, *payloads = file;
+    tp_pb_span message = {0, file->size};
+    for (tp_pb_field field; payloads == file && tp_pb_next(&p->reader, &message, &field);) {
+        if (field.number != MS_CHECKPOINT_VALUE || field.wire_type != TP_WIRE_BYTES)
+            return tp_fail_input(err, "damaged: no entry starts at offset %" PRIu64, field.start);
+        TP_TRY(read_value(p, field.payload, err));
+        if (p->slices.count == MOST_UNCOUNTED)
+            TP_TRY(tp_check_tensor_count(count_entries(file), err));
+        if (message.begin < message.end)
+            TP_TRY(find_trailer(p, message.begin, &payloads, err));
+    }
+    TP_TRY(p->reader.status);
+    for (size_t i = 0; i < p->entries.count; i++)
+        TP_TRY(add_entry(model, p, &p->entries.items[i], payloads, err));
+    return 0;
+}
+
 int tp_mindspore_read(const tp_read_request *request, tp_error *err)
 {
-    const tp_source *file = request->source, *payloads = file;
     char head[4];
-    TP_TRY(tp_source_read(file, 0, head, sizeof head, err));
+    TP_TRY(tp_source_read(request->source, 0, head, sizeof head, err));
     if (tp_mindspore_is_encrypted(head))
         return tp_fail(
             err, TP_ERR_UNSUPPORTED,
             "the checkpoint is encrypted; load it in MindSpore with dec_key, and save it without enc_key");
 
     parser p = {.arena = request->model->arena};
-    tp_reader_init(&p.reader, file, 0, err);
-    tp_pb_span message = {0, file->size};
-    for (tp_pb_field field; payloads == file && tp_pb_next(&p.reader, &message, &field);) {
-        if (field.number != MS_CHECKPOINT_VALUE || field.wire_type != TP_WIRE_BYTES)
-            return tp_fail_input(err, "damaged: no entry starts at offset %" PRIu64, field.start);
-        TP_TRY(read_value(&p, field.payload, err));
-        if (message.begin < message.end)
-            TP_TRY(find_trailer(&p, message.begin, &payloads, err));
-    }
-    TP_TRY(p.reader.status);
-    for (size_t i = 0; i < p.entries.count; i++)
-        TP_TRY(add_entry(request->model, &p, &p.entries.items[i], payloads, err));
-    return 0;
+    tp_reader_init(&p.reader, request->source, 0, err);
+    int status = read_entries(&p, request->model, err);
+    tp_arena_free(&p.scratch);
+    return status;
 }

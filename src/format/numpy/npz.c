@@ -8,6 +8,14 @@ static bool is_array(const tp_zip_member *member)
     return tp_ends_with(member->name, TP_NPY_SUFFIX) && !tp_starts_with(member->name, "__MACOSX/");
 }
 
+static size_t count_arrays(const tp_zip *zip)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < zip->members.count; i++)
+        count += is_array(&zip->members.items[i]);
+    return count;
+}
+
 static int probe(const tp_probe *probe)
 {
     if (!tp_zip_has_magic(probe->head))
@@ -17,9 +25,7 @@ static int probe(const tp_probe *probe)
     tp_zip *zip;
     bool likely;
     if (tp_zip_open(&arena, probe->source, &zip, &ignored) == 0) {
-        likely = zip->members.count == 0;
-        for (size_t i = 0; i < zip->members.count; i++)
-            likely |= is_array(&zip->members.items[i]);
+        likely = zip->members.count == 0 || count_arrays(zip) > 0;
     } else { /* cut off, with only its first name to go by */
         likely = memmem(probe->head, TP_PROBE_BYTES, TP_NPY_SUFFIX, strlen(TP_NPY_SUFFIX)) != NULL;
     }
@@ -32,6 +38,7 @@ static int read_npz(const tp_read_request *request, tp_error *err)
     tp_model *model = request->model;
     tp_zip *zip;
     TP_TRY(tp_zip_open(model->arena, request->source, &zip, err));
+    TP_TRY(tp_check_tensor_count(count_arrays(zip), err));
     for (size_t i = 0; i < zip->members.count; i++) {
         const tp_zip_member *member = &zip->members.items[i];
         if (!is_array(member) || tp_zip_find(zip, member->name) != member)

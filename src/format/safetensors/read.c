@@ -53,13 +53,14 @@ static int read_entry(const tp_read_request *request, tp_string name, const tp_j
         !tp_add(data_start, result->begin, &start))
         return tp_fail_input(err, "its 'data_offsets' are not a valid [begin, end]");
 
-    tp_tensor *described;
-    TP_TRY(tp_tensor_new(request->model->arena, name.data, type, &shape, &described, err));
-    if (described->bytes != end - result->begin)
+    tp_tensor described;
+    const char *kept = tp_arena_strdup(request->model->arena, name.data);
+    TP_TRY(kept ? tp_tensor_describe(&described, kept, type, &shape, err) : tp_fail_memory(err));
+    if (described.bytes != end - result->begin)
         return tp_fail_input(err, "the shape %s of %s needs %" PRIu64 " bytes, but its offsets span %" PRIu64,
-                             tp_shape_text(&shape).text, tp_type_name(type), described->bytes,
+                             tp_shape_text(&shape).text, tp_type_name(type), described.bytes,
                              end - result->begin);
-    return tp_tensor_stored(request->model->arena, name.data, type, &shape, request->source, start,
+    return tp_tensor_stored(request->model->arena, kept, type, &shape, request->source, start,
                             &result->tensor, err);
 }
 
@@ -105,7 +106,16 @@ static int add_tensors(tp_model *model, entry *entries, size_t count, uint64_t d
     return 0;
 }
 
-int tp_safetensors_read(const tp_read_request *request, tp_error *err)
+/* Without the parsed header, which takes four times the memory of its text. */
+static size_t count_tensors(const char *header)
+{
+    size_t count = 0;
+    for (const char *at = header; (at = strstr(at, "\"data_offsets\"")); at++)
+        count++;
+    return count;
+}
+
+static int read_header(tp_arena *scratch, const tp_read_request *request, tp_error *err)
 {
     tp_model *model = request->model;
     uint64_t length;
@@ -116,11 +126,12 @@ int tp_safetensors_read(const tp_read_request *request, tp_error *err)
         return tp_fail_input(
             err, "the file is truncated or damaged: its header of %" PRIu64 " bytes ends past its end",
             length);
-    TP_TRY(tp_source_load(model->arena, request->source, 8, length, &text, err));
-    int status = tp_json_parse(model->arena, text, length, &header, err);
+    TP_TRY(tp_source_load(scratch, request->source, 8, length, &text, err));
+    TP_TRY(tp_check_tensor_count(model->tensors.count + count_tensors(text), err));
+    int status = tp_json_parse(scratch, text, length, &header, err);
     TP_TRY(tp_error_at(err, status, "damaged header"));
 
-    entry *entries = TP_NEW_ARRAY(model->arena, entry, tp_json_count(header));
+    entry *entries = TP_NEW_ARRAY(scratch, entry, tp_json_count(header));
     size_t count = 0;
     if (!entries)
         return tp_fail_memory(err);
@@ -136,4 +147,12 @@ int tp_safetensors_read(const tp_read_request *request, tp_error *err)
             tp_tensor_blame(&(tp_tensor){.name = name.data, .origin = request->source->name}, status, err));
     }
     return add_tensors(model, entries, count, request->source->size - 8 - length, err);
+}
+
+int tp_safetensors_read(const tp_read_request *request, tp_error *err)
+{
+    tp_arena scratch = {0};
+    int status = read_header(&scratch, request, err);
+    tp_arena_free(&scratch);
+    return status;
 }

@@ -200,6 +200,18 @@ static int apply_window(const tp_pickle *window, tp_torch_storage *storage, tp_e
     return 0;
 }
 
+/* Only a deflated member is worth remembering: all its tensors must share one inflater's progress. */
+static int open_storage(tp_torch_file *file, const char *key, tp_torch_storage *storage, tp_error *err)
+{
+    const char *path = tp_arena_printf(file->scratch, "%sdata/%s", file->folder, key);
+    const tp_zip_member *member = path ? tp_zip_find(file->zip, path) : NULL;
+    if (!member)
+        return path ? 0 : tp_fail_memory(err);
+    TP_TRY(tp_zip_open_member(file->zip, member, &storage->source, err));
+    storage->size = member->size;
+    return member->method == TP_ZIP_DEFLATED ? add_storage(file, key, *storage, err) : 0;
+}
+
 int tp_torch_find_storage(tp_torch_file *file, const tp_pickle *reference, tp_torch_storage *storage,
                           tp_error *err)
 {
@@ -208,19 +220,16 @@ int tp_torch_find_storage(tp_torch_file *file, const tp_pickle *reference, tp_to
         return tp_fail(err, TP_ERR_UNSUPPORTED,
                        "it was written by pickle.dump; load it and write it with torch.save");
     TP_TRY(describe_storage(reference, &key, storage, err));
-    if (file->zip && !known_storage(file, key)) {
-        tp_torch_storage member = *storage;
-        TP_TRY(open_member(file, "data/", key, &member.source, err));
-        member.size = member.source ? member.source->size : 0;
-        TP_TRY(add_storage(file, key, member, err));
-    }
-    const tp_torch_storage *found = known_storage(file, key);
-    if (!found || !found->source)
+    const tp_torch_storage *known = known_storage(file, key);
+    tp_torch_storage found = known ? *known : (tp_torch_storage){0};
+    if (file->zip && !known)
+        TP_TRY(open_storage(file, key, &found, err));
+    if (!found.source)
         return tp_fail_input(err, "it has no data: its storage '%s' is missing from the file", key);
-    if (found->size < storage->size)
+    if (found.size < storage->size)
         return tp_fail_input(err, "its storage '%s' is truncated: it has %" PRIu64 " of %" PRIu64 " bytes",
-                             key, found->size, storage->size);
-    storage->source = found->source;
-    storage->offset = found->offset;
+                             key, found.size, storage->size);
+    storage->source = found.source;
+    storage->offset = found.offset;
     return apply_window(tp_pickle_argument(reference, ID_WINDOW), storage, err);
 }

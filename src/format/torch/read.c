@@ -96,9 +96,7 @@ static int read_file(tp_torch_file *file, walk *w, tp_error *err)
     TP_TRY(tp_torch_build_tree(file->scratch, file->root, &root, err));
     TP_TRY(check_contents(file, root, err));
     TP_TRY(tp_torch_choose(file, root, &chosen, err));
-    if (chosen.tree->tensor_count > TP_MAX_TENSORS)
-        return tp_fail(err, TP_ERR_UNSUPPORTED, "the number of tensors is over the limit of %d",
-                       TP_MAX_TENSORS);
+    TP_TRY(tp_check_tensor_count(chosen.tree->tensor_count, err));
     if (chosen.tree->is_tensor)
         tp_buffer_add_text(&w->name, chosen.key ? chosen.key : TP_LONE_TENSOR_NAME);
     TP_TRY(add_tensors(w, chosen.tree, err));

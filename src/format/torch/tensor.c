@@ -160,6 +160,16 @@ static int unpack_pairs(tp_arena *arena, const tp_tensor **tensor, tp_error *err
     return 0;
 }
 
+/* Whether these are exactly `count` values in order. */
+static bool is_row_major(const tp_shape *shape, const tp_shape *strides, uint64_t count)
+{
+    uint64_t stride = 1;
+    for (unsigned i = shape->rank; i-- > 0;)
+        if (strides->dims[i] != stride || !tp_multiply(stride, shape->dims[i], &stride))
+            return false;
+    return stride == count;
+}
+
 /* (storage, offset, size, stride), then from v2 on (requires_grad, hooks), in v3 a dtype, and optional flags.
  */
 static int make_strided(tp_torch_file *file, const call *c, const char *name, const tp_tensor **tensor,
@@ -182,10 +192,12 @@ static int make_strided(tp_torch_file *file, const call *c, const char *name, co
                        dtype_name ? dtype_name : "?");
 
     bool paired = dtype->type == TP_TYPE_F4;
-    TP_TRY(tp_tensor_stored(arena, name, paired ? TP_TYPE_U8 : dtype->type,
-                            &(tp_shape){1, {storage.size / dtype->bytes}}, storage.source, storage.offset,
-                            tensor, err));
-    TP_TRY(tp_tensor_view(arena, *tensor, offset, &shape, strides.dims, tensor, err));
+    tp_shape flat = {1, {storage.size / dtype->bytes}};
+    bool whole = offset == 0 && is_row_major(&shape, &strides, flat.dims[0]);
+    TP_TRY(tp_tensor_stored(arena, name, paired ? TP_TYPE_U8 : dtype->type, whole ? &shape : &flat,
+                            storage.source, storage.offset, tensor, err));
+    if (!whole)
+        TP_TRY(tp_tensor_view(arena, *tensor, offset, &shape, strides.dims, tensor, err));
     if (file->big_endian)
         TP_TRY(tp_tensor_byteswap(arena, *tensor, tensor, err));
     if (paired)

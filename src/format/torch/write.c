@@ -63,6 +63,11 @@ static int put_tensor(tp_buffer *out, const tp_tensor *tensor, const char *key, 
     TP_TRY(tp_check_storable(tensor, "a torch file", dtype != NULL, err));
     TP_TRY(tp_shape_in_blocks(tensor, &shape, err));
     tp_shape_strides(&shape, strides);
+    if (strlen(tensor->name) > TP_PICKLE_MAX_LOADED)
+        return tp_fail(
+            err, TP_ERR_UNSUPPORTED,
+            "the name '%.60s...' is over the limit of %d bytes for a torch file; shorten it with a recipe",
+            tensor->name, TP_PICKLE_MAX_LOADED);
 
     put_text(out, tensor->name);
     put_global(out, "torch._utils", dtype->storage ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");
@@ -83,12 +88,27 @@ static int put_tensor(tp_buffer *out, const tp_tensor *tensor, const char *key, 
     return 0;
 }
 
+/* We write nothing that we would refuse to read. The costs are those of the parsed nodes, if no two shapes agree. */
+static int check_readable(const tp_model *model, const char *path, tp_error *err)
+{
+    enum { BYTES_PER_TENSOR = 900, BYTES_PER_AXIS = 150 };
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        const tp_tensor *tensor = model->tensors.items[i];
+        bytes += BYTES_PER_TENSOR + strlen(tensor->name) + (uint64_t)BYTES_PER_AXIS * tensor->shape.rank;
+    }
+    if (bytes > TP_PICKLE_MAX_MEMORY)
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: too many tensors for one torch file; give --max-shard-size", path);
+    return 0;
+}
+
 static int write_file(tp_writer *writer, const tp_model *model, const char *path, tp_buffer *pickle,
                       tp_error *err)
 {
     enum {
         FIXED_MEMBERS = 3
     };
+    TP_TRY(check_readable(model, path, err));
     size_t count = FIXED_MEMBERS + model->tensors.count;
     tp_archive_member *members = TP_NEW_ARRAY(writer->arena, tp_archive_member, count);
     if (!members)
