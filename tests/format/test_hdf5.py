@@ -4,8 +4,9 @@ import h5py
 import numpy as np
 import pytest
 
-from support import assert_fails, inspect, run, safetensors_file
+from support import assert_fails, command, inspect, run, safetensors_file
 from support.arrays import assert_identical
+from support.program import run_tool
 
 TYPES = ["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?", "c8"]
 
@@ -90,7 +91,7 @@ def test_other_files_are_never_read(tmp_path):
         file["through"] = h5py.SoftLink("/link")
         file["loop"] = file
         file.create_dataset("outside", (8,), "u1", external=[(str(other), 0, 8)])
-    assert [tensor["name"] for tensor in inspect(tmp_path / "m.h5")["tensors"]] == ["outside"]
+    assert [tensor["name"] for tensor in inspect(tmp_path / "m.h5")["tensors"]] == ["link", "outside"]
     assert_fails("convert", tmp_path / "m.h5", tmp_path / "m.npz", says="other files", untouched=tmp_path)
 
 
@@ -116,3 +117,43 @@ def test_damage_anywhere_gives_at_most_one_error(tmp_path):
         assert sum(": error: " in line for line in lines) == result.returncode
         refused += result.returncode
     assert refused > 20
+
+
+def test_a_link_to_another_file_is_not_dropped_unasked(tmp_path):
+    with h5py.File(write(tmp_path / "m.h5", {"w": [1.0]}), "a") as file:
+        file["rest"] = h5py.ExternalLink("other.h5", "/")
+    words = ["convert", tmp_path / "m.h5", tmp_path / "m.npz"]
+    assert_fails(*words, says=["'rest'", "link to another file"], untouched=tmp_path)
+    assert "'rest' is left out" in run(*words, "--allow-mismatch").stderr
+    assert list(np.load(tmp_path / "m.npz")) == ["w"]
+
+
+def bytes_read(*words):
+    """By the program and its helper, as the kernel adds them to the shell that waits for them."""
+    said = run_tool(["sh", "-c", '"$@" && grep rchar /proc/$$/io', "sh", *command(*words)]).stdout
+    return int(said.split()[-1])
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks"),
+    [((17 << 20,), (17 << 20,)), ((2100, 8300), (2100, 100)), ((3, 40, 30000), (3, 40, 5))],
+    ids=["one", "columns", "many"],
+)
+def test_each_chunk_is_read_about_once(tmp_path, shape, chunks):
+    values = np.arange(np.prod(shape), dtype="i4").reshape(shape)
+    source = write(tmp_path / "m.h5", {"w": values}, {"chunks": chunks, "shuffle": True})
+    assert bytes_read("convert", source, tmp_path / "m.npy", "--no-sync") < 4 * values.nbytes
+    assert np.array_equal(np.load(tmp_path / "m.npy", mmap_mode="r"), values)
+    for file in tmp_path.iterdir():
+        file.unlink()
+
+
+def test_datasets_that_are_read_in_turn(tmp_path):
+    values = np.arange(1 << 22, dtype="i4").reshape(2048, 2048)
+    source = write(tmp_path / "m.h5", {"a": values, "b": -values}, {"chunks": values.shape, "shuffle": True})
+    recipe = tmp_path / "recipe.json"
+    recipe.write_text('{"rules": [{"a": ["a: n x", "b: n y"], "b": "c: n x+y"}]}')
+    words = ["convert", source, tmp_path / "m.npy", "--recipe", recipe, "--no-sync"]
+    assert bytes_read(*words) < 10 * source.stat().st_size
+    assert np.array_equal(np.load(tmp_path / "m.npy"), np.hstack([values, -values]))
+    assert_fails(*words, says="TMPDIR", env={"TMPDIR": tmp_path / "absent"}, untouched=tmp_path)

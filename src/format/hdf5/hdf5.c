@@ -65,7 +65,7 @@ typedef struct reading {
 } reading;
 
 enum {
-    LARGEST_GRAIN = 1 << 21 /* values; beyond this, the helper's cache of chunks has to do */
+    LARGEST_GRAIN = 1 << 21 /* values; beyond this, the helper has to cope */
 };
 
 static int make_remote(reading *job, tp_type type, const tp_shape *shape, const tp_tensor **tensor,
@@ -135,6 +135,23 @@ static int add_attribute(reading *job, tp_error *err)
     return tp_metadata_set(&job->request->model->metadata, job->name, value, err);
 }
 
+/* A path inside a file may not lead out of it. As a tensor that cannot be read, the link stops whatever would
+ * lose it. */
+static int add_link(reading *job, tp_error *err)
+{
+    const tp_read_request *request = job->request;
+    if (request->context->allow_mismatch) {
+        tp_warn(request->context, "%s: '%s' is left out: it is a link to another file", request->source->name,
+                job->name);
+        return 0;
+    }
+    const tp_tensor *tensor;
+    job->payload = "it is a link to another file; copy it in with h5copy -f ext, or give --allow-mismatch to "
+                   "leave it out";
+    TP_TRY(make_unreadable(job, TP_TYPE_STRING, &(tp_shape){0}, &tensor, err));
+    return tp_model_add(request->model, tensor, err);
+}
+
 static int add_record(reading *job, tp_error *err)
 {
     TP_TRY(tp_hdf5_receive_text(job->helper->socket, job->arena, job->record.name_size, &job->name, err));
@@ -144,6 +161,8 @@ static int add_record(reading *job, tp_error *err)
         return TP_PUSH(job->arena, &job->index->groups, err, job->name);
     if (job->record.kind == TP_HDF5_DATASET)
         return add_dataset(job, err);
+    if (job->record.kind == TP_HDF5_LINK)
+        return add_link(job, err);
     if (job->record.kind == TP_HDF5_ATTRIBUTE)
         return add_attribute(job, err);
     tp_warn(job->request->context, "%s: '%s' is left out: %s", job->request->source->name, job->name,

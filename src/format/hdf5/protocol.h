@@ -19,6 +19,7 @@ typedef enum tp_hdf5_kind {
     TP_HDF5_END,     /* of the index or the layout */
     TP_HDF5_ERROR,   /* the payload is the message */
     TP_HDF5_WARNING, /* the same, but more follows */
+    TP_HDF5_LINK,    /* to another file */
     TP_HDF5_GROUP,
     TP_HDF5_DATASET,   /* a payload says why it cannot be read */
     TP_HDF5_ATTRIBUTE, /* the payload is `count` numbers, or strings that each end with a NUL */

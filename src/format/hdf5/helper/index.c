@@ -167,7 +167,8 @@ static int send_dataset(const walk *w, hid_t dataset)
 static int send_object(walk *w, hid_t root, H5L_type_t link)
 {
     if (link != H5L_TYPE_HARD && link != H5L_TYPE_SOFT)
-        return leave_out(w, w->path, "it is a link to another file");
+        return tp_hdf5_send(TP_HELPER_SOCKET, (tp_hdf5_record){.kind = TP_HDF5_LINK}, w->path, (tp_string){0},
+                            w->err);
     hid_t object = H5Oopen(root, w->path, w->access);
     if (object < 0 && link == H5L_TYPE_SOFT)
         return leave_out(w, w->path, "it is a link to nothing in this file");

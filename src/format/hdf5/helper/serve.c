@@ -1,24 +1,38 @@
-/* Reading the datasets that need the library: chunked, compressed, compact or of another byte order. */
+/* Reading the datasets that need the library: chunked, compressed, compact or of another byte order.
+ *
+ * A chunk is inflated whole, so a run of values costs a layer: all the chunks side by side along the first
+ * axis. The library's cache serves a reader that goes from layer to layer. Where a layer is too large for it,
+ * or a reader keeps coming back, the values are read from a plain temporary copy. So time is linear. */
 #include "format/hdf5/helper/library.h"
 
 #include "base/checked.h"
+#include "format/hdf5/helper/copy.h"
+
+#define DAMAGED "the HDF5 file is damaged"
 
 enum {
     CACHE_BYTES = 64 << 20,
-    CACHE_SLOTS = 10007
+    CACHE_SLOTS = 10007,
+    PASSES_BEFORE_COPY = 4
 };
+
+/* What reading a dataset has cost. It outlasts the opening of others. */
+typedef struct history {
+    uint64_t layers; /* that were inflated */
+    uint64_t served; /* values, from the copy */
+    hid_t copy;      /* 0 for none */
+} history;
 
 /* The dataset of the latest request stays open, and with it its cache of chunks. */
 typedef struct server {
     hid_t file;
     hid_t access;
     tp_arena arena;
-    const char *path;
-    hid_t dataset;
-    hid_t space;
-    tp_type type;
-    tp_shape shape;
-    uint64_t chunk_bytes;
+    tp_map paths;
+    TP_VECTOR(history) histories;
+    history *open;
+    tp_h5_dataset dataset;
+    uint64_t cached_layer;
     tp_buffer values;
 } server;
 
@@ -30,72 +44,109 @@ static herr_t refuse_other_file(const char *parent, const char *group, const cha
     return -1;
 }
 
-static int open_dataset(server *s, const char *path, tp_error *err)
+static int open_with_cache(server *s, const char *path, uint64_t cache_bytes, tp_error *err)
 {
-    if (s->path && strcmp(s->path, path) == 0)
-        return 0;
-    if (s->path) {
-        H5Sclose(s->space);
-        H5Dclose(s->dataset);
-    }
-    s->path = NULL;
-    tp_arena_free(&s->arena);
-    s->dataset = H5Dopen2(s->file, path, s->access);
-    TP_TRY(tp_h5_check(s->dataset, "the HDF5 file is damaged", err));
-    s->space = H5Dget_space(s->dataset);
-    hid_t stored = H5Dget_type(s->dataset), creation = H5Dget_create_plist(s->dataset);
+    tp_h5_dataset *d = &s->dataset;
+    if (d->id > 0)
+        H5Dclose(d->id);
+    H5Pset_chunk_cache(s->access, CACHE_SLOTS, cache_bytes, 1);
+    *d = (tp_h5_dataset){.id = H5Dopen2(s->file, path, s->access)};
+    TP_TRY(tp_h5_check(d->id, DAMAGED, err));
+    hid_t space = H5Dget_space(d->id), stored = H5Dget_type(d->id), creation = H5Dget_create_plist(d->id);
     hsize_t dims[H5S_MAX_RANK], chunk[H5S_MAX_RANK];
-    int rank = H5Sget_simple_extent_dims(s->space, dims, NULL);
+    int rank = H5Sget_simple_extent_dims(space, dims, NULL);
     bool chunked =
         H5Pget_layout(creation) == H5D_CHUNKED && H5Pget_chunk(creation, H5S_MAX_RANK, chunk) == rank;
-    s->type = tp_h5_classify(stored);
-    s->shape.rank = 0;
-    s->chunk_bytes = H5Tget_size(stored);
+    d->type = tp_h5_classify(stored);
+    d->chunk_bytes = chunked ? H5Tget_size(stored) : 0;
     H5Pclose(creation);
     H5Tclose(stored);
+    H5Sclose(space);
     for (int axis = 0; axis < rank; axis++) {
-        TP_TRY(tp_shape_push(&s->shape, dims[axis], err));
-        s->chunk_bytes *= chunked ? chunk[axis] : 1;
+        TP_TRY(tp_shape_push(&d->shape, dims[axis], err));
+        d->chunk[axis] = chunked ? tp_max(chunk[axis], 1) : 1;
+        d->chunk_bytes *= d->chunk[axis];
     }
-    s->path = tp_arena_strdup(&s->arena, path);
-    return s->path ? 0 : tp_fail_memory(err);
+    return 0;
 }
 
-/* Selects the largest box that starts at value `first` and is a run of at most `count` values. */
-static hid_t select_box(const server *s, uint64_t first, uint64_t count, uint64_t *taken)
+static int open_dataset(server *s, const char *path, tp_error *err)
 {
-    *taken = 1;
-    if (s->shape.rank == 0)
-        return H5Screate(H5S_SCALAR);
-    uint64_t strides[TP_MAX_RANK];
-    hsize_t start[TP_MAX_RANK], lengths[TP_MAX_RANK];
-    tp_shape_strides(&s->shape, strides);
-    for (unsigned axis = 0; axis < s->shape.rank; axis++) {
-        start[axis] = first / strides[axis] % s->shape.dims[axis];
-        uint64_t whole = first % strides[axis] ? 0 : count / strides[axis];
-        lengths[axis] = tp_max(1, tp_min(whole, s->shape.dims[axis] - start[axis]));
-        *taken *= lengths[axis];
+    size_t at = s->histories.count;
+    if (!tp_map_find(&s->paths, tp_string_of(path), &at)) {
+        const char *kept = tp_arena_strdup(&s->arena, path);
+        TP_TRY(kept ? TP_PUSH(&s->arena, &s->histories, err, (history){0}) : tp_fail_memory(err));
+        TP_TRY(tp_map_put(&s->arena, &s->paths, tp_string_of(kept), at, err));
     }
-    H5Sselect_hyperslab(s->space, H5S_SELECT_SET, start, NULL, lengths, NULL);
-    return H5Screate_simple((int)s->shape.rank, lengths, NULL);
+    if (s->open == &s->histories.items[at])
+        return 0;
+    s->open = NULL;
+    s->cached_layer = UINT64_MAX;
+    TP_TRY(open_with_cache(s, path, CACHE_BYTES, err));
+    if (s->dataset.chunk_bytes > CACHE_BYTES)
+        TP_TRY(open_with_cache(s, path, s->dataset.chunk_bytes, err));
+    s->open = &s->histories.items[at];
+    return 0;
+}
+
+/* Counts the layers that a request inflates. */
+static bool needs_copy(server *s, uint64_t first, uint64_t count)
+{
+    const tp_h5_dataset *d = &s->dataset;
+    uint64_t values = d->chunk[0], chunks = 1; /* of a layer */
+    for (unsigned axis = 1; axis < d->shape.rank; axis++) {
+        values *= d->shape.dims[axis];
+        chunks *= tp_divide_up(d->shape.dims[axis], d->chunk[axis]);
+    }
+    bool fits_cache = chunks == 1 || (chunks <= CACHE_SLOTS / 2 && chunks * d->chunk_bytes <= CACHE_BYTES);
+    if (!fits_cache && count < values)
+        return true;
+    uint64_t from = first / values, to = (first + count - 1) / values;
+    s->open->layers += to - from + (from != s->cached_layer);
+    s->cached_layer = to;
+    return s->open->layers > PASSES_BEFORE_COPY * tp_divide_up(d->shape.dims[0], d->chunk[0]);
+}
+
+/* Reads the largest box that starts at value `first` and is a run of at most `count` values. */
+static int read_run(const tp_h5_dataset *d, hid_t from, uint64_t first, uint64_t count, void *dst,
+                    uint64_t *taken, tp_error *err)
+{
+    uint64_t strides[TP_MAX_RANK];
+    tp_h5_box box = {.rank = d->shape.rank};
+    tp_shape_strides(&d->shape, strides);
+    *taken = 1;
+    for (unsigned axis = 0; axis < box.rank; axis++) {
+        box.start[axis] = first / strides[axis] % d->shape.dims[axis];
+        uint64_t whole = first % strides[axis] ? 0 : count / strides[axis];
+        box.lengths[axis] = tp_max(1, tp_min(whole, d->shape.dims[axis] - box.start[axis]));
+        *taken *= box.lengths[axis];
+    }
+    return tp_h5_move_box(from, d->type, &box, dst, false, err);
 }
 
 static int read_values(server *s, const char *path, uint64_t first, uint64_t count, tp_error *err)
 {
+    const tp_h5_dataset *d = &s->dataset;
     tp_h5_expect_progress(0);
     TP_TRY(open_dataset(s, path, err));
+    history *past = s->open;
+    if (!past->copy && d->chunk_bytes && needs_copy(s, first, count))
+        TP_TRY(tp_h5_copy(d, &past->copy, err));
     s->values.size = 0;
-    char *dst = tp_buffer_extend(&s->values, tp_type_bytes(s->type, count));
+    char *dst = tp_buffer_extend(&s->values, tp_type_bytes(d->type, count));
     if (!dst)
         return tp_fail_memory(err);
     memset(dst, 0, s->values.size); /* what was never written may have no fill value */
     for (uint64_t done = 0, taken; done < count; done += taken) {
-        tp_h5_expect_progress(CACHE_BYTES + s->chunk_bytes + s->values.size);
-        hid_t memory = select_box(s, first + done, count - done, &taken);
-        herr_t result = H5Dread(s->dataset, tp_h5_type(s->type), memory, s->space, H5P_DEFAULT,
-                                dst + tp_type_bytes(s->type, done));
-        TP_TRY(tp_h5_check(result, "the HDF5 file is damaged", err));
-        H5Sclose(memory);
+        tp_h5_expect_progress(CACHE_BYTES + d->chunk_bytes + s->values.size);
+        TP_TRY(read_run(d, past->copy ? past->copy : d->id, first + done, count - done,
+                        dst + tp_type_bytes(d->type, done), &taken, err));
+    }
+    /* A copy that has served as many values as it holds has paid for itself, and makes room for the next. */
+    past->served += past->copy ? count : 0;
+    if (past->copy && tp_type_bytes(d->type, past->served) >= H5Dget_storage_size(past->copy)) {
+        H5Dclose(past->copy);
+        *past = (history){0};
     }
     return 0;
 }
@@ -120,7 +171,6 @@ int tp_h5_serve(const char *path, tp_error *err)
     tp_h5_register_lzf();
     s.access = H5Pcreate(H5P_DATASET_ACCESS);
     H5Pset_elink_cb(s.access, refuse_other_file, NULL);
-    H5Pset_chunk_cache(s.access, CACHE_SLOTS, CACHE_BYTES, 1);
     int status = tp_h5_send_index(s.file, s.access, err);
     while (status == 0) {
         tp_arena arena = {0};
