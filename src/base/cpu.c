@@ -1,10 +1,13 @@
 #include "base/cpu.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/checked.h"
+#include "base/cpu_quota.h"
 #include "tensorpress/core.h"
 
 static const char *const level_names[TP_CPU_LEVEL_COUNT] = {
@@ -55,7 +58,7 @@ const char *tp_kernel_level(void)
     return tp_cpu_level_name(tp_cpu_choose());
 }
 
-unsigned tp_cpu_count(void)
+static unsigned allowed_cores(void)
 {
 #if defined(__linux__)
     cpu_set_t allowed;
@@ -64,4 +67,18 @@ unsigned tp_cpu_count(void)
 #endif
     long online = sysconf(_SC_NPROCESSORS_ONLN);
     return online > 0 ? (unsigned)online : 1;
+}
+
+static unsigned quota;
+
+static void read_quota(void)
+{
+    quota = tp_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+}
+
+unsigned tp_cpu_count(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_quota);
+    return (unsigned)tp_min(allowed_cores(), quota);
 }

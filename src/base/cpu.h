@@ -24,7 +24,7 @@ tp_cpu_level tp_cpu_choose(void);
 
 const char *tp_cpu_level_name(tp_cpu_level level);
 
-/* Cores that this process may run on. */
+/* Cores that this process may run on, or fewer under a cgroup's quota. */
 unsigned tp_cpu_count(void);
 
 #endif
