@@ -67,7 +67,7 @@ struct tp_fetcher {
     range last_miss;
     const tp_error *failure; /* the first, which ends all reading */
     tp_error cancelled;
-    char warning[1024]; /* the latest, until a reader passes it on */
+    char note[1024]; /* the latest, until a reader passes it on */
 };
 
 static block *find_block(tp_fetcher *fetcher, const remote_file *file, uint64_t offset)
@@ -147,9 +147,9 @@ static void wait_for_change(tp_fetcher *fetcher)
     until.tv_nsec %= 1000000000;
     if (pthread_cond_timedwait(&fetcher->changed, &fetcher->lock, &until) == 0 || fetcher->failure)
         return;
-    if (*fetcher->warning)
-        tp_warn(&fetcher->caller, "%s", fetcher->warning);
-    *fetcher->warning = '\0';
+    if (*fetcher->note)
+        tp_info(&fetcher->caller, "%s", fetcher->note);
+    *fetcher->note = '\0';
     if (tp_check_cancelled(&fetcher->caller, &fetcher->cancelled) < 0)
         fetcher->failure = &fetcher->cancelled;
 }
@@ -280,12 +280,12 @@ int tp_fetcher_start(tp_fetcher *fetcher, tp_fetch_fn fetch, void *user, tp_erro
     return fetcher->started ? 0 : tp_fail(err, TP_ERR_IO, "the system refuses to start a thread");
 }
 
-static void keep_warning(void *user, tp_log_level level, const char *message)
+static void keep_note(void *user, tp_log_level level, const char *message)
 {
     (void)level;
     tp_fetcher *fetcher = user;
     pthread_mutex_lock(&fetcher->lock);
-    (void)snprintf(fetcher->warning, sizeof fetcher->warning, "%s", message);
+    (void)snprintf(fetcher->note, sizeof fetcher->note, "%s", message);
     pthread_mutex_unlock(&fetcher->lock);
 }
 
@@ -302,7 +302,7 @@ int tp_fetcher_new(tp_arena *arena, const tp_context *context, tp_fetcher **resu
         return tp_fail_memory(err);
     fetcher->arena = arena;
     fetcher->caller = *tp_context_or_default(context);
-    fetcher->own = (tp_context){.log = keep_warning, .progress = is_open, .user = fetcher};
+    fetcher->own = (tp_context){.log = keep_note, .progress = is_open, .user = fetcher};
     return 0;
 }
 

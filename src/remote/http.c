@@ -16,7 +16,7 @@ enum {
     MAX_REDIRECTS = 10,
     MAX_HEADER_BYTES = 1 << 20,
     FIRST_PAUSE_MS = 250,
-    MAX_PAUSE_SECONDS = 300, /* the length of the hub's rate-limit window */
+    MAX_PAUSE_SECONDS = 3600,
     RECEIVE_BYTES = 512 << 10,
 };
 
@@ -25,7 +25,8 @@ struct tp_http {
     CURL *curl;
     tp_label home;                    /* its origin */
     struct curl_slist *authorization; /* NULL without a token */
-    tp_buffer headers;                /* of the latest reply, each followed by a NUL */
+    bool token_rejected;
+    tp_buffer headers; /* of the latest reply, each followed by a NUL */
     char curl_error[CURL_ERROR_SIZE];
 };
 
@@ -37,6 +38,7 @@ typedef struct transfer {
     int failure;    /* a callback's status, which ends the request */
     bool transient; /* whether the latest failure may pass */
     bool in_body;
+    bool sent_token;
     uint64_t position; /* in the body */
     uint64_t furthest;
     double last_heard;
@@ -68,6 +70,11 @@ int tp_http_status(const tp_http *http)
     long status = 0;
     curl_easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &status);
     return (int)status;
+}
+
+bool tp_http_token_rejected(const tp_http *http)
+{
+    return http->token_rejected;
 }
 
 const char *tp_http_address(const tp_http *http)
@@ -174,16 +181,13 @@ static int exchange(transfer *t, const char *url)
     if (tp_starts_with(http->home.text, "https:") && !tp_starts_with(origin.text, "https:"))
         return tp_fail(t->err, TP_ERR_IO, "the server points to %s, which is not encrypted", origin.text);
 
-    bool at_home = strcasecmp(origin.text, http->home.text) == 0;
-    uint64_t end = t->request->end;
-    if (end)
-        (void)snprintf(range.text, sizeof range.text, "%" PRIu64 "-%" PRIu64, t->furthest, end - 1);
-    else
-        (void)snprintf(range.text, sizeof range.text, "%" PRIu64 "-", t->furthest);
+    t->sent_token =
+        http->authorization && !http->token_rejected && strcasecmp(origin.text, http->home.text) == 0;
+    (void)snprintf(range.text, sizeof range.text, "%" PRIu64 "-%" PRIu64, t->furthest, t->request->end - 1);
+    bool is_range = t->request->end && (t->furthest || t->request->is_part);
     curl_easy_setopt(http->curl, CURLOPT_URL, url);
-    curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, at_home ? http->authorization : NULL);
-    curl_easy_setopt(http->curl, CURLOPT_RANGE,
-                     t->request->resumable && (t->furthest || end) ? range.text : NULL);
+    curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, t->sent_token ? http->authorization : NULL);
+    curl_easy_setopt(http->curl, CURLOPT_RANGE, is_range ? range.text : NULL);
     http->headers.size = 0;
     http->curl_error[0] = '\0';
     t->in_body = false;
@@ -218,15 +222,44 @@ static int attempt(transfer *t)
     return tp_fail(t->err, TP_ERR_IO, "the server redirects more than %d times", MAX_REDIRECTS);
 }
 
+/* A token that has expired or was revoked must not stand in the way of what is public. */
+static int attempt_with_or_without_token(transfer *t)
+{
+    int status = attempt(t);
+    if (status != TP_ERR_IO || !t->sent_token || tp_http_status(t->http) != 401)
+        return status;
+    t->http->token_rejected = true;
+    return attempt(t);
+}
+
+static bool parse_leading_number(const char *text, uint64_t *number)
+{
+    text += strspn(text, " \t=");
+    return tp_parse_u64((tp_string){text, strspn(text, "0123456789")}, number);
+}
+
+/* `RateLimit: "api";r=0;t=55` says that no request remains for 55 s. Any reply may have that header, and it
+ * may list several limits. */
+static bool find_spent_limit(const char *limits, uint64_t *seconds)
+{
+    uint64_t remaining = 0;
+    for (const char *at = limits; (at = strchr(at, ';'));) {
+        at += 1 + strspn(at + 1, " \t");
+        if (*at == 'r')
+            (void)parse_leading_number(at + 1, &remaining);
+        else if (*at == 't' && remaining == 0 && parse_leading_number(at + 1, seconds))
+            return true;
+    }
+    return false;
+}
+
 /* As long as the server asks, or else twice as long after each failure. */
 static double pause_seconds(const tp_http *http, unsigned failures)
 {
-    const char *asked = tp_http_header(http, "Retry-After");
-    const char *window = strstr(tp_http_header(http, "RateLimit"), ";t=");
-    if (!*asked && window && tp_http_status(http) == 429)
-        asked = window + 3;
     uint64_t seconds;
-    if (tp_parse_u64((tp_string){asked, strspn(asked, "0123456789")}, &seconds))
+    if (tp_http_status(http) == 429 && find_spent_limit(tp_http_header(http, "RateLimit"), &seconds))
+        return (double)tp_min(seconds, MAX_PAUSE_SECONDS) + 1; /* the server rounds down */
+    if (parse_leading_number(tp_http_header(http, "Retry-After"), &seconds))
         return (double)tp_min(seconds, MAX_PAUSE_SECONDS);
     return (double)((uint64_t)FIRST_PAUSE_MS << tp_min(failures - 1, 8)) / 1000;
 }
@@ -235,7 +268,7 @@ static int wait_to_retry(const transfer *t, unsigned failures)
 {
     double seconds = pause_seconds(t->http, failures), end = tp_now() + seconds;
     if (seconds >= 2)
-        tp_warn(t->http->context, "%s; trying again in %.0f s", t->err->message, seconds);
+        tp_info(t->http->context, "%s; trying again in %.0f s", t->err->message, seconds);
     while (tp_now() < end) {
         TP_TRY(tp_check_cancelled(t->http->context, t->err));
         tp_sleep_ms(50);
@@ -252,10 +285,10 @@ int tp_http_send(tp_http *http, const tp_http_request *request, tp_error *err)
     curl_easy_setopt(http->curl, CURLOPT_XFERINFODATA, &t);
     for (unsigned failures = 0;;) {
         uint64_t before = t.furthest;
-        int status = attempt(&t);
+        int status = attempt_with_or_without_token(&t);
         if (status < 0 && t.transient && request->end && t.furthest >= request->end)
             return 0; /* the connection broke after the last byte */
-        failures = request->resumable && t.furthest > before ? 1 : failures + 1;
+        failures = request->end && t.furthest > before ? 1 : failures + 1;
         if (status == 0 || !t.transient || failures >= request->attempts)
             return status;
         TP_TRY(wait_to_retry(&t, failures));

@@ -24,9 +24,11 @@ typedef struct tp_http_request {
     void *user;
     const char *final_header;
 
-    bool resumable; /* the body never changes, so a retry asks only for the rest */
-    uint64_t have;  /* bytes that the caller has already, if resumable */
-    uint64_t end;   /* asks for nothing from this offset on, if resumable; 0 for the whole rest */
+    /* For a body that never changes, of which a retry asks only for the rest. Some servers take no open
+     * range. */
+    uint64_t have; /* bytes that the caller has already */
+    uint64_t end;  /* of the bytes wanted; 0 for any other body */
+    bool is_part;  /* false if `end` is that of the file */
 } tp_http_request;
 
 /* Fails with TP_ERR_IO unless the server gave a whole successful reply. The message has the cause alone. */
@@ -35,6 +37,9 @@ int tp_http_send(tp_http *http, const tp_http_request *request, tp_error *err);
 /* Of the latest reply: its status, 0 if none came, and a header's value, "" if absent. */
 int tp_http_status(const tp_http *http);
 const char *tp_http_header(const tp_http *http, const char *name);
+
+/* Whether the server answered the token with 401. It has not been sent since. */
+bool tp_http_token_rejected(const tp_http *http);
 
 /* Where the latest request ended up, after redirects. Lasts until the next one. */
 const char *tp_http_address(const tp_http *http);

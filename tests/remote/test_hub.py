@@ -57,7 +57,11 @@ def partial(hub, data):
 
 
 def ranges(hub):
-    return [asked for path, asked in hub.downloads if path == WEIGHTS]
+    """Each must state the end of the file, which is then left out."""
+    last = str(len(hub.commits[hub.revisions["main"]][WEIGHTS]) - 1)
+    headers = [asked for path, asked in hub.downloads if path == WEIGHTS]
+    assert all(asked.endswith(f"-{last}") for asked in headers if asked)
+    return [asked and asked.removesuffix(last) for asked in headers]
 
 
 def index(**weight_map):
@@ -228,10 +232,12 @@ def test_a_damaged_cache_is_mended(hub, model, damage):
         ({"HF_HUB_CACHE": "~/chosen"}, "chosen"),
         ({"HF_HOME": None, "XDG_CACHE_HOME": "~/xdg"}, "xdg/huggingface/hub"),
         ({"HF_HOME": "", "XDG_CACHE_HOME": None}, ".cache/huggingface/hub"),
+        ({"HF_HOME": "$HOME/${WHO}s/$UNSET_HERE/${a$", "WHO": "me"}, "mes/$UNSET_HERE/${a$/hub"),
+        ({"HF_HOME": "~"}, "hub"),
     ],
 )
 def test_place_of_the_cache(model, tmp_path, variables, place):
-    names(env={"HOME": tmp_path, **variables})
+    names(env={"HOME": tmp_path, **variables}, cwd=tmp_path)
     assert (tmp_path / place / "models--owner--model" / "refs" / "main").exists()
 
 
@@ -312,11 +318,32 @@ def test_lookup_is_retried_from_its_start(hub, model):
     assert names() == ["w"]
 
 
-def test_waits_as_long_as_the_server_asks(hub, model):
-    hub.faults[WEIGHTS] = [refuse(429, {"Retry-After": None, "RateLimit": '"resolvers";r=0;t=1'})]
+def test_waits_a_second_longer_than_the_spent_limit_says(hub, model):
+    hub.faults[WEIGHTS] = [
+        refuse(429, {"RateLimit": '"api";r=20;t=200, "resolvers"; r=0; t=1'}),
+        refuse(429, {"Retry-After": None, "RateLimit": '"resolvers";r=7;t=200'}),
+    ]
     start = time.monotonic()
-    names()
-    assert time.monotonic() - start >= 1
+    said = run(*DOWNLOAD, NAME, timeout=100).stderr
+    assert time.monotonic() - start >= 2
+    assert "again in 2 s" in said and "warning" not in said
+
+
+def test_a_mirror_is_asked_for_every_page(hub, weights):
+    hub.publish({f"{number}.md": b"" for number in range(12)} | {WEIGHTS: weights()})
+    hub.link_host = "storage"
+    assert names() == ["w"]
+    assert [request.host for request in hub.requests if "/tree/" in request.path] == ["hub"] * 3
+
+
+def test_another_machine_finishes_the_same_download_first(hub, model):
+    def overtake(handler, body):
+        partial(hub, model).write_bytes(body)
+        partial(hub, model).rename(partial(hub, model).with_suffix(""))
+        handler.reply_with_range(body)
+
+    hub.faults[WEIGHTS] = [overtake]
+    assert names() == ["w"]
 
 
 def test_gives_up_and_the_next_run_resumes(hub, model):
@@ -325,7 +352,7 @@ def test_gives_up_and_the_next_run_resumes(hub, model):
     assert "secret" not in message
     hub.downloads.clear()
     assert names() == ["w"]
-    assert hub.downloads == [(WEIGHTS, "bytes=1000-")]
+    assert len(hub.downloads) == 1 and ranges(hub) == ["bytes=1000-"]
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -408,6 +435,14 @@ def test_the_token_goes_to_the_hub_alone(hub, model, tmp_path, source):
 def test_a_token_of_two_lines_is_not_sent_or_shown(hub, model):
     assert "first" not in assert_fails(*DOWNLOAD, NAME, says="HF_TOKEN", env={"HF_TOKEN": "first\nsecond"})
     assert not hub.requests
+
+
+@pytest.mark.parametrize("how", [[], ["--stream"]])
+def test_a_stale_token_does_not_block_a_public_model(hub, model, how):
+    hub.rejected_token = "stale"
+    assert "rejects your token" in run(*DOWNLOAD, NAME, *how, env={"HF_TOKEN": "stale"}).stderr
+    assert sum("Authorization" in request.headers for request in hub.requests) == 1
+    assert_fails(*DOWNLOAD, "hf:owner/private", says="rejects your token", env={"HF_TOKEN": "stale"})
 
 
 def test_gated_repository(hub, model):

@@ -51,6 +51,7 @@ class MockHub:
         self.commits, self.revisions, self.faults, self.requests = {}, {}, {}, []
         self.downloads = []  # (path, Range header) of each body asked for
         self.token, self.gated, self.has_tree = None, False, True
+        self.link_host, self.rejected_token = "hub", None
         self.serials = itertools.count()  # no two signed addresses are the same
         self.closing = threading.Event()
         self.servers = {name: ThreadingHTTPServer(("127.0.0.1", 0), Handler) for name in ("hub", "storage")}
@@ -130,6 +131,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.content(parts[1], "/".join(parts[2:]))
         is_api = parts[:2] == ["api", "models"]
         owner, name, action, revision, *path = parts[2 * is_api :]
+        if self.headers.get("Authorization") == f"Bearer {hub.rejected_token}":
+            return self.reply(401, b"{}", {"X-Error-Message": "Invalid credentials in Authorization header"})
         allowed = not hub.token or self.headers.get("Authorization") == f"Bearer {hub.token}"
         if f"{owner}/{name}" != REPOSITORY or not (allowed or hub.gated):
             return self.reply(401, b"{}", {"X-Error-Message": "Invalid username or password."})
@@ -162,7 +165,8 @@ class Handler(BaseHTTPRequestHandler):
                 large = {"oid": entry["oid"] if allowed else "*" * 64, "size": len(data), "pointerSize": 130}
                 entry |= {"oid": "1" * 40, "lfs": large}
             entries.append(entry)
-        following = f"{hub.url()}/api/models/{REPOSITORY}/tree/{commit}?recursive=true&cursor={cursor + PAGE}"
+        address = f"{hub.url(hub.link_host)}/api/models/{REPOSITORY}/tree/{commit}"
+        following = f"{address}?recursive=true&cursor={cursor + PAGE}"
         link = f'<{following}>; rel="next"' if cursor + PAGE < len(entries) else None
         self.reply(200, json.dumps(entries[cursor : cursor + PAGE]).encode(), {"Link": link})
 

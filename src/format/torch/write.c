@@ -88,17 +88,22 @@ static int put_tensor(tp_buffer *out, const tp_tensor *tensor, const char *key, 
     return 0;
 }
 
-/* We write nothing that we would refuse to read. The costs are those of the parsed nodes, if no two shapes agree. */
+/* We write nothing that we would refuse to read. The costs are those of the parsed nodes, if no two shapes
+ * agree. */
 static int check_readable(const tp_model *model, const char *path, tp_error *err)
 {
-    enum { BYTES_PER_TENSOR = 900, BYTES_PER_AXIS = 150 };
+    enum {
+        BYTES_PER_TENSOR = 900,
+        BYTES_PER_AXIS = 150
+    };
     uint64_t bytes = 0;
     for (size_t i = 0; i < model->tensors.count; i++) {
         const tp_tensor *tensor = model->tensors.items[i];
         bytes += BYTES_PER_TENSOR + strlen(tensor->name) + (uint64_t)BYTES_PER_AXIS * tensor->shape.rank;
     }
     if (bytes > TP_PICKLE_MAX_MEMORY)
-        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: too many tensors for one torch file; give --max-shard-size", path);
+        return tp_fail(err, TP_ERR_UNSUPPORTED,
+                       "%s: too many tensors for one torch file; give --max-shard-size", path);
     return 0;
 }
 

@@ -128,7 +128,7 @@ static int receive(void *user, uint64_t offset, const char *data, size_t size, t
 static int receive_rest(download *d, tp_error *err)
 {
     while (d->size < d->file->size) {
-        tp_http_request request = {.receive = receive, .user = d, .resumable = true, .have = d->size};
+        tp_http_request request = {.receive = receive, .user = d, .have = d->size, .end = d->file->size};
         int status = hub_request_file(d->repository, d->file, request);
         bool ends_early = status == 0 ? d->size == request.have : tp_http_status(d->repository->http) == 416;
         if (ends_early)
@@ -182,8 +182,10 @@ static int download_blob(download *d, tp_error *err)
     if (status < 0 && (d->too_long || hub_has_size(d->partial, 0)))
         unlink(d->partial);
     TP_TRY(status);
-    /* Synced even with no_sync: later runs trust a blob by its name and size. */
-    if (fsync(d->descriptor) != 0 || rename(d->partial, d->blob) != 0)
+    /* Synced even with no_sync: later runs trust a blob by its name and size. Where locks do not reach
+     * other machines, one of those may have finished the same file first. */
+    if (fsync(d->descriptor) != 0 ||
+        (rename(d->partial, d->blob) != 0 && !hub_has_size(d->blob, d->file->size)))
         return tp_fail_errno(err, "cannot write %s", d->blob);
     return 0;
 }
@@ -200,7 +202,7 @@ static int link_blob(download *d, tp_error *err)
         return 0;
     unlink(d->link);
     /* On a file system without links, the snapshot holds the file itself. */
-    if (symlink(target, d->link) != 0 && rename(d->blob, d->link) != 0)
+    if (symlink(target, d->link) != 0 && errno != EEXIST && rename(d->blob, d->link) != 0)
         return tp_fail_errno(err, "cannot create %s", d->link);
     return 0;
 }

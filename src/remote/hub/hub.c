@@ -38,6 +38,9 @@ static int fetch_online(hub_repository *repository, const char *extension, const
     }
     TP_TRY(status);
     TP_TRY(hub_fetch_model(repository, extension, path));
+    if (tp_http_token_rejected(http))
+        tp_warn(repository->context,
+                "the hub rejects your token, so %s was fetched without it; " HUB_RENEW_TOKEN, repository->id);
     /* Last, so that an interrupted update leaves the older commit in use. */
     if (!repository->remote && repository->access != TP_HUB_PEEK)
         hub_record_revision(repository);

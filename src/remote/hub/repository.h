@@ -14,6 +14,8 @@ enum {
     HUB_SHA256_DIGITS = 64 /* a file kept in large-file storage */
 };
 
+#define HUB_RENEW_TOKEN "run `hf auth login`, or set HF_TOKEN to a new one"
+
 typedef struct hub_file {
     const char *path; /* relative, and known to stay inside */
     const char *hash; /* names the blob; NULL until the hub has told us */

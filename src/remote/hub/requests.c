@@ -19,6 +19,8 @@ enum {
 
 static const char *way_in(const hub_repository *repository)
 {
+    if (tp_http_token_rejected(repository->http))
+        return "note that the hub rejects your token: " HUB_RENEW_TOKEN;
     return repository->token ? "check that your token gives access to it"
                              : "set HF_TOKEN to a token that has access to it";
 }
@@ -129,31 +131,36 @@ static int add_tree_entry(hub_repository *repository, const tp_json *entry)
     return hub_add_file(repository, file);
 }
 
-/* From `Link: <ADDRESS>; rel="next"`. */
-static tp_string next_page(const tp_http *http)
+/* The query of the address in `Link: <ADDRESS>; rel="next"`, from its "?" on. A mirror may pass that header
+ * on as it got it, so the rest of the address is not to be followed. */
+static tp_string next_query(const tp_http *http)
 {
-    const char *links = tp_http_header(http, "Link"), *end = strstr(links, ">; rel=\"next\""), *start = end;
-    while (start && start > links && start[-1] != '<')
-        start--;
-    return end ? (tp_string){start, (size_t)(end - start)} : (tp_string){0};
+    const char *links = tp_http_header(http, "Link"), *next = strstr(links, "rel=\"next\"");
+    next = next ? next : strstr(links, "rel=next");
+    if (!next)
+        return (tp_string){0};
+    while (next > links && *next != '<')
+        next--;
+    next += strcspn(next, "?>");
+    return (tp_string){next, strcspn(next, ">")};
 }
 
 static int list_tree(hub_repository *repository, bool impatient)
 {
-    const char *url =
-        tp_arena_printf(repository->arena, "%s/api/models/%s/tree/%s?recursive=true&expand=false",
-                        repository->endpoint, repository->id, repository->commit);
+    tp_string query = tp_string_of("?recursive=true&expand=false");
     for (int page = 0; page < MAX_PAGES; page++) {
+        const char *url =
+            tp_arena_printf(repository->arena, "%s/api/models/%s/tree/%s%.*s", repository->endpoint,
+                            repository->id, repository->commit, (int)query.size, query.data);
         const tp_json *entries;
         TP_TRY(get_json(repository, url, impatient, &entries));
         if (!tp_json_is(entries, TP_JSON_ARRAY))
             return not_a_hub(repository);
         for (size_t i = 0; i < tp_json_count(entries); i++)
             TP_TRY(add_tree_entry(repository, tp_json_at(entries, i)));
-        tp_string next = next_page(repository->http);
-        if (!next.size)
-            return 0;
-        url = tp_arena_copy(repository->arena, next.data, next.size);
+        query = next_query(repository->http);
+        if (!query.size)
+            return query.data ? not_a_hub(repository) : 0;
     }
     return tp_fail(repository->err, TP_ERR_IO, "the list of files has more than %d pages", MAX_PAGES);
 }

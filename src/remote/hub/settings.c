@@ -1,10 +1,12 @@
 /* The hf: name, and the variables that huggingface_hub reads too. */
+#include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/checked.h"
 #include "base/path.h"
-#include "base/source.h"
 #include "base/text.h"
 #include "base/text_file.h"
 #include "remote/hub/repository.h"
@@ -110,13 +112,54 @@ static unsigned timeout(const char *name, unsigned fallback)
     return (unsigned)tp_min(seconds, MAX_TIMEOUT);
 }
 
-/* `chosen` with a leading ~ expanded, or else `name` in `parent`. NULL if there is neither. */
+/* Appends the home folder of a leading ~ or ~USER, and returns the rest of the path. */
+static const char *expand_user(tp_buffer *out, const char *path)
+{
+    if (*path != '~')
+        return path;
+    char user[256], storage[4096];
+    struct passwd entry, *found = NULL;
+    int length = (int)strcspn(path + 1, "/");
+    const char *home = length ? NULL : variable("HOME", NULL);
+    (void)snprintf(user, sizeof user, "%.*s", length, path + 1);
+    if (length)
+        (void)getpwnam_r(user, &entry, storage, sizeof storage, &found);
+    else if (!home)
+        (void)getpwuid_r(getuid(), &entry, storage, sizeof storage, &found);
+    if (!home && !found)
+        return path;
+    tp_buffer_add_text(out, home ? home : found->pw_dir);
+    return path + 1 + length;
+}
+
+/* Appends the value of a leading $NAME or ${NAME}, or else one character, and returns the rest of the path.
+ */
+static const char *expand_variable(tp_buffer *out, const char *path)
+{
+    const char *value = NULL, *end = NULL;
+    if (*path == '$') {
+        bool braced = path[1] == '{';
+        const char *start = path + 1 + braced;
+        char name[256];
+        end = start + strspn(start, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+        (void)snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
+        value = !braced || *end++ == '}' ? getenv(name) : NULL;
+    }
+    tp_buffer_add(out, value ? value : path, value ? strlen(value) : 1);
+    return value ? end : path + 1;
+}
+
+/* `chosen`, expanded as huggingface_hub does it, or else `name` in `parent`. NULL when memory runs out. */
 static const char *place(tp_arena *arena, const char *chosen, const char *parent, const char *name)
 {
-    const char *home = variable("HOME", NULL);
-    if (chosen)
-        return home && tp_starts_with(chosen, "~/") ? tp_path_join(arena, home, chosen + 2) : chosen;
-    return parent ? tp_path_join(arena, parent, name) : NULL;
+    if (!chosen)
+        return parent ? tp_path_join(arena, parent, name) : NULL;
+    tp_buffer path = {0};
+    for (const char *rest = expand_user(&path, chosen); *rest;)
+        rest = expand_variable(&path, rest);
+    const char *kept = path.failed ? NULL : tp_arena_copy(arena, path.data, path.size);
+    tp_buffer_free(&path);
+    return kept;
 }
 
 static int read_token(hub_repository *repository, const char *file)
@@ -142,10 +185,13 @@ static int read_token(hub_repository *repository, const char *file)
 int hub_read_environment(hub_repository *repository)
 {
     tp_arena *arena = repository->arena;
-    const char *caches = place(arena, variable("XDG_CACHE_HOME", NULL), variable("HOME", NULL), ".cache");
+    const char *caches = variable("XDG_CACHE_HOME", NULL);
+    caches = place(arena, caches ? caches : "~/.cache", NULL, NULL);
     const char *home = place(arena, variable("HF_HOME", NULL), caches, "huggingface");
     repository->cache = place(arena, variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), home, "hub");
     if (!repository->cache)
+        return tp_fail_memory(repository->err);
+    if (tp_starts_with(repository->cache, "~/"))
         return tp_fail(repository->err, TP_ERR_IO, "there is no place for the cache; set HF_HOME");
 
     const char *id = repository->id, *slash = strchr(id, '/'), *endpoint = variable("HF_ENDPOINT", NULL);

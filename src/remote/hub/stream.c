@@ -58,7 +58,7 @@ static tp_http_request rest_of(transfer *t)
 {
     return (tp_http_request){.receive = receive,
                              .user = t,
-                             .resumable = true,
+                             .is_part = true,
                              .have = t->position,
                              .end = t->request->offset + t->request->size};
 }
@@ -119,12 +119,13 @@ static int start(hub_repository *repository)
     if (!all || !repository->remote)
         return tp_fail_memory(err);
     TP_TRY(tp_fetcher_new(arena, repository->context, &repository->fetcher, err));
+    const char *token = tp_http_token_rejected(repository->http) ? NULL : repository->token;
     for (connection *c = all; c < all + TP_FETCHER_CONNECTIONS; c++) {
         c->repository = *repository;
         c->repository.context = tp_fetcher_context(repository->fetcher);
         TP_TRY(tp_arena_defer(arena, free_address, &c->address, err));
-        TP_TRY(tp_http_new(arena, c->repository.context, repository->endpoint, repository->token,
-                           &c->repository.http, err));
+        TP_TRY(
+            tp_http_new(arena, c->repository.context, repository->endpoint, token, &c->repository.http, err));
     }
     return tp_fetcher_start(repository->fetcher, fetch, all, err);
 }
@@ -170,7 +171,7 @@ int hub_stream_wanted(hub_repository *repository)
             continue;
         int status = stream_file(repository, &files[i]);
         if (status == TP_ERR_UNSUPPORTED && repository->access == TP_HUB_PEEK) {
-            tp_warn(repository->context, "downloading %s whole, as its header cannot be fetched alone",
+            tp_info(repository->context, "downloading %s whole, as its header cannot be fetched alone",
                     files[i].path);
             repository->access = TP_HUB_DOWNLOAD;
             repository->remote = NULL;
