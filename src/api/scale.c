@@ -32,11 +32,13 @@ static int read_variable(const char *name, uint64_t *value, tp_error *err)
     return 0;
 }
 
-/* A batch script is told of all the tasks of its allocation, but is itself run once. */
+/* A batch script is told of all the tasks of its allocation, but is itself run once. It is on a node and in
+ * no step. A user's own ENVIRONMENT hides Slurm's. */
 static bool is_batch_script(void)
 {
     const char *kind = getenv("ENVIRONMENT");
-    return kind && strcmp(kind, "BATCH") == 0 && !getenv("SLURM_STEP_ID");
+    bool is_on_node = getenv("SLURMD_NODENAME") || (kind && strcmp(kind, "BATCH") == 0);
+    return is_on_node && !getenv("SLURM_STEP_ID") && !getenv("SLURM_STEP_NUM_TASKS");
 }
 
 static int find_task(place *task, tp_error *err)
@@ -67,12 +69,12 @@ static int find_array_member(place *member, tp_error *err)
     TP_TRY(read_variable("SLURM_ARRAY_TASK_COUNT", &member->count, err));
     TP_TRY(read_variable("SLURM_ARRAY_TASK_MIN", &least, err));
     TP_TRY(read_variable("SLURM_ARRAY_TASK_STEP", &step, err));
-    uint64_t last = least + (member->count - 1) * step, most = last;
+    uint64_t last = least + (member->count - 1) * step, most = UINT64_MAX;
     TP_TRY(read_variable("SLURM_ARRAY_TASK_MAX", &most, err));
     if (!member->count || !step || most != last || id < least || id > last || (id - least) % step)
         return tp_fail(err, TP_ERR_ARGUMENT,
-                       "--part auto needs a Slurm array of evenly spaced numbers, such as "
-                       "--array=1-8; give --part K/N instead");
+                       "--part auto needs a Slurm array that is one evenly spaced range, such as "
+                       "--array=1-8 or 0-9:2; give --part K/N instead");
     member->index = (id - least) / step;
     return 0;
 }

@@ -76,8 +76,14 @@ def test_a_slurm_array(cluster, single, tmp_path):
     assert [f"part {part} of 3 has" in log for part, log in enumerate(logs, 1)] == [True] * 3
 
 
+def test_every_member_of_an_array_with_gaps_refuses(cluster, tmp_path):
+    script = shlex.join(command(*job(tmp_path / "out"), "--part=auto"))
+    run_tool(["sbatch", "--wait", "--array=0,3,7", "--wrap", script], env=cluster, cwd=tmp_path, status=2)
+    assert ["evenly spaced" in log.read_text() for log in tmp_path.iterdir()] == [True] * 3
+
+
 def test_a_batch_script_without_srun_does_the_whole_job(cluster, tmp_path):
-    script = shlex.join(command(*job(tmp_path / "out"), "--part=auto", "--dry-run"))
+    script = "ENVIRONMENT=test " + shlex.join(command(*job(tmp_path / "out"), "--part=auto", "--dry-run"))
     run_tool(["sbatch", "--wait", "--ntasks=3", "--output=log", "--wrap", script], env=cluster, cwd=tmp_path)
     assert "part 1 of 1 has" in (tmp_path / "log").read_text()
 
