@@ -19,7 +19,4 @@ endfunction()
 
 tp_optional_dependency(CURL "Download hf: models" libcurl libcrypto)
 
-# A CBLAS is loaded when calibration first needs it: linked, it would start its threads in every command.
-option(TP_WITH_BLAS "Calibrate edge models through a CBLAS" ON)
-target_compile_definitions(tensorpress_dependencies INTERFACE TP_WITH_BLAS=$<BOOL:${TP_WITH_BLAS}>)
 target_link_libraries(tensorpress_dependencies INTERFACE ${CMAKE_DL_LIBS})

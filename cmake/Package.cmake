@@ -12,11 +12,8 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 
-# What dpkg-shlibdeps cannot see: a library that is loaded at run time, and the roots of trust for hf: names.
+# What dpkg-shlibdeps cannot see: the roots of trust for hf: names.
 set(unlinked "")
-if(TP_WITH_BLAS)
-  list(APPEND unlinked "libopenblas0 | libblas.so.3")
-endif()
 if(TP_WITH_CURL)
   list(APPEND unlinked ca-certificates)
 endif()

@@ -6,6 +6,6 @@ cd "$(dirname "$0")/.."
 # Homebrew keeps these formulae off the default search paths.
 if command -v brew >/dev/null; then
     opt=$(brew --prefix)/opt
-    export PKG_CONFIG_PATH="${PKG_CONFIG_PATH:+$PKG_CONFIG_PATH:}$opt/curl/lib/pkgconfig:$opt/openblas/lib/pkgconfig"
+    export PKG_CONFIG_PATH="${PKG_CONFIG_PATH:+$PKG_CONFIG_PATH:}$opt/curl/lib/pkgconfig"
     export PATH="$PATH:$opt/llvm/bin"
 fi

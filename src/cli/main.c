@@ -57,8 +57,6 @@ static int run_job(cli_line *line, tp_error *err)
     }
     line->call->is_quiet = line->quiet && !json;
     allow_many_files();
-    /* Samples run in parallel, so the threads that OpenBLAS starts when it is loaded would only spin. */
-    (void)setenv("OPENBLAS_NUM_THREADS", "1", 1);
     cli_terminal_attach(line);
     TP_TRY(tp_call_run(line->call, json, err));
     TP_TRY(print_result(line, json, err));

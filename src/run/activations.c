@@ -184,8 +184,6 @@ int tp_net_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *sampl
     for (size_t i = 0; i < samples->inputs->count; i++)
         c.sample_bytes += tp_samples_bytes(samples->inputs->items[i]);
     c.progress.total = c.sample_bytes * samples->count;
-    if (!tp_net_has_blas())
-        tp_warn(context, "no CBLAS was found, so calibration will be slow; install OpenBLAS");
     size_t round = tp_min((size_t)SAMPLES_PER_THREAD * tp_context_threads(context), samples->count);
     TP_TRY(allocate(arena, &c, rule, wants_means, round, err));
     for (; c.first < samples->count; c.first += round) {

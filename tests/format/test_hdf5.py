@@ -92,7 +92,8 @@ def test_other_files_are_never_read(tmp_path):
         file["loop"] = file
         file.create_dataset("outside", (8,), "u1", external=[(str(other), 0, 8)])
     assert [tensor["name"] for tensor in inspect(tmp_path / "m.h5")["tensors"]] == ["link", "outside"]
-    assert_fails("convert", tmp_path / "m.h5", tmp_path / "m.npz", says="other files", untouched=tmp_path)
+    words = ["convert", tmp_path / "m.h5", tmp_path / "m.npz", "--allow-mismatch"]
+    assert_fails(*words, says="other files", untouched=tmp_path)
 
 
 def test_a_damaged_chunk_is_named(tmp_path):

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "kernel/kernels.h"
+
 int64_t tp_net_integer(float value)
 {
     if (isnan(value))
@@ -131,4 +133,11 @@ void tp_net_fill_rows(float *dst, size_t rows, const float *row, size_t length)
         memset(dst, 0, rows * length * sizeof *dst);
     for (size_t i = 0; row && i < rows; i++)
         memcpy(dst + i * length, row, length * sizeof *dst);
+}
+
+void tp_net_gemm(size_t m, size_t n, size_t k, tp_matrix a, tp_matrix b, float *c, size_t c_stride)
+{
+    tp_product product = {.rows = m, .columns = n, .depth = k, .a = a, .b = b, .c_stride = c_stride};
+    product.c = c;
+    tp_kernels_get()->multiply(&product);
 }

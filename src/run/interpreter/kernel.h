@@ -3,6 +3,7 @@
 #define TP_RUN_INTERPRETER_KERNEL_H
 
 #include "base/checked.h"
+#include "kernel/matrix.h"
 #include "run/interpreter/net.h"
 
 typedef struct tp_net_kernel {
@@ -104,14 +105,7 @@ int tp_net_remap_new(tp_arena *arena, tp_net_node *node, const tp_shape *walked,
 void tp_net_remap_linear(tp_net_remap *remap, unsigned axis, int64_t first, int64_t step);
 void tp_net_run_remap(tp_net_call *call);
 
-/* A row-major matrix; `stride` is the distance between its rows as stored. */
-typedef struct tp_net_matrix {
-    const float *data;
-    size_t stride;
-    bool transposed;
-} tp_net_matrix;
-
 /* c[m, n] += a[m, k] * b[k, n], on the calling thread alone. */
-void tp_net_gemm(size_t m, size_t n, size_t k, tp_net_matrix a, tp_net_matrix b, float *c, size_t c_stride);
+void tp_net_gemm(size_t m, size_t n, size_t k, tp_matrix a, tp_matrix b, float *c, size_t c_stride);
 
 #endif

@@ -32,8 +32,8 @@ static void run_fully_connected(tp_net_call *call)
     size_t units = node->in[1]->shape.dims[0], depth = node->in[1]->shape.dims[1];
     size_t rows = node->in[0]->count / depth;
     tp_net_fill_rows(call->out[0], rows, call->in[2], units);
-    tp_net_gemm(rows, units, depth, (tp_net_matrix){call->in[0], depth, false},
-                (tp_net_matrix){call->in[1], depth, true}, call->out[0], units);
+    tp_net_gemm(rows, units, depth, (tp_matrix){call->in[0], depth, false},
+                (tp_matrix){call->in[1], depth, true}, call->out[0], units);
 }
 
 typedef struct operand {
@@ -69,11 +69,11 @@ static int prepare_batch_matmul(tp_arena *arena, tp_net_node *node, tp_error *er
     return tp_shape_push(&node->out[0]->shape, p->sides[1].columns, err);
 }
 
-static tp_net_matrix matrix_at(const product *p, const operand *side, const float *data, size_t index)
+static tp_matrix matrix_at(const product *p, const operand *side, const float *data, size_t index)
 {
     size_t own = tp_net_broadcast_index(&p->batch, &side->batch, index);
-    return (tp_net_matrix){data + own * side->rows * side->columns,
-                           side->transposed ? side->rows : side->columns, side->transposed};
+    return (tp_matrix){data + own * side->rows * side->columns, side->transposed ? side->rows : side->columns,
+                       side->transposed};
 }
 
 static void run_batch_matmul(tp_net_call *call)

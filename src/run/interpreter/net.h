@@ -91,7 +91,4 @@ void tp_net_execute(tp_net_call *call, bool activate);
 /* A call with room for any node's pointers and scratch. */
 int tp_net_call_init(tp_net_call *call, const tp_net *net, tp_worker *worker, tp_error *err);
 
-/* Whether a CBLAS is behind the matrix products, and not a plain loop. */
-bool tp_net_has_blas(void);
-
 #endif

@@ -183,12 +183,12 @@ static void run_conv(tp_net_call *call)
         tp_net_fill_rows(out, rows, call->in[2], w->out_channels);
         for (size_t group = 0; group < w->groups; group++) {
             const float *in = call->in[0] + group * depth;
-            tp_net_matrix patches = {call->scratch, length, false};
+            tp_matrix patches = {call->scratch, length, false};
             if (is_pointwise)
-                patches = (tp_net_matrix){in + first * w->in_channels, w->in_channels, false};
+                patches = (tp_matrix){in + first * w->in_channels, w->in_channels, false};
             else
                 gather_patches(w, in, first, rows, call->scratch);
-            tp_net_matrix weights = {call->in[1] + group * filters * length, length, true};
+            tp_matrix weights = {call->in[1] + group * filters * length, length, true};
             tp_net_gemm(rows, filters, length, patches, weights, out + group * filters, w->out_channels);
         }
     }
@@ -264,8 +264,8 @@ static void run_transpose_conv(tp_net_call *call)
     for (size_t first = 0; first < pixels; first += w->patch_rows) {
         size_t rows = tp_min(w->patch_rows, pixels - first);
         tp_net_fill_rows(call->scratch, rows, NULL, channels * taps);
-        tp_net_gemm(rows, channels * taps, depth, (tp_net_matrix){call->in[2] + first * depth, depth, false},
-                    (tp_net_matrix){call->in[1], depth, true}, call->scratch, channels * taps);
+        tp_net_gemm(rows, channels * taps, depth, (tp_matrix){call->in[2] + first * depth, depth, false},
+                    (tp_matrix){call->in[1], depth, true}, call->scratch, channels * taps);
         for (size_t row = 0; row < rows; row++)
             for (tap_cursor c = taps_of(w, first + row); next_tap(w, &c);)
                 for (size_t channel = 0; channel < channels; channel++)

@@ -31,6 +31,8 @@ int tp_h5_check(int64_t result, const char *what, tp_error *err)
         return 0;
     tp_label cause = {"libhdf5 gives no reason"};
     H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &cause);
+    if (strstr(cause.text, "allocat"))
+        return tp_fail(err, TP_ERR_MEMORY, "out of memory in libhdf5: %s", cause.text);
     if (strstr(cause.text, "version"))
         return tp_fail_input(err,
                              "%s, or too new for libhdf5 %d.%d: %s; if it was saved with libver='latest', "
