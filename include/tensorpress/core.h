@@ -67,6 +67,9 @@ typedef struct tp_context {
      * each shard appears as soon as it is complete. */
     unsigned part, part_count; /* write only share `part`, from 1, of the shards; 0 of 0 for all */
     bool resume;               /* keep the shards that this same job has finished */
+    /* Stands for every option that decides the output, and for the files that those name. It lets a record
+     * beside a shard vouch for it. With 0, a shard is made again and compared before it is kept or joined. */
+    uint64_t options_fingerprint;
 
     bool allow_mismatch; /* write a model even if its runtime will run it differently from the original */
 } tp_context;

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/context.h"
+#include "base/fingerprint.h"
 #include "base/limits.h"
 #include "base/text.h"
 
@@ -53,13 +54,23 @@ int tp_call_new(tp_arena *arena, const tp_job *job, const tp_context *context, t
     return job->release ? tp_arena_defer(arena, job->release, *call, err) : 0;
 }
 
+int tp_call_apply(tp_call *call, const tp_option *option, const char *value, tp_error *err)
+{
+    TP_TRY(tp_option_set(call->arena, option, value, call, err));
+    if (option->is_operand ||
+        option->field.offset < sizeof *call) /* says where or how to run, not what to make */
+        return 0;
+    TP_TRY(TP_PUSH(call->arena, &call->settings, err, option->name));
+    return TP_PUSH(call->arena, &call->settings, err, value ? value : "");
+}
+
 int tp_call_set(tp_call *call, const char *name, const char *value, tp_error *err)
 {
     tp_suggestion suggestion = {.word = name};
     const tp_option *option;
     for (size_t i = 0; (option = tp_job_option_at(call->job, i)); i++) {
         if (tp_option_is_named(option, name))
-            return tp_option_set(call->arena, option, value, call, err);
+            return tp_call_apply(call, option, value, err);
         tp_suggest(&suggestion, option->name);
     }
     return tp_fail(err, TP_ERR_ARGUMENT, "%s has no option '%s'%s", call->job->name, name,
@@ -105,12 +116,31 @@ static int run_strictly(tp_call *call, tp_error *err)
     return status;
 }
 
+/* Taken from the rows, so that it covers an option that is added later. The writer adds the model's files. */
+static int take_fingerprint(tp_call *call, tp_error *err)
+{
+    uint64_t *fingerprint = &call->context.options_fingerprint;
+    *fingerprint = tp_fingerprint_add(call->context.allow_mismatch, tp_string_of(call->job->name));
+    for (const tp_option *row = call->job->options; row->is_operand; row++) {
+        bool is_place = tp_option_is_named(row, "model") || tp_option_is_named(row, "out");
+        if (row->kind == TP_OPTION_TEXT && !is_place && tp_option_is_set(row, call))
+            TP_TRY(tp_fingerprint_add_value(fingerprint, *(const char **)((char *)call + row->field.offset),
+                                            err));
+    }
+    for (size_t i = 0; i < call->settings.count; i += 2) {
+        *fingerprint = tp_fingerprint_add(*fingerprint, tp_string_of(call->settings.items[i]));
+        TP_TRY(tp_fingerprint_add_value(fingerprint, call->settings.items[i + 1], err));
+    }
+    return 0;
+}
+
 int tp_call_run(tp_call *call, tp_json_writer *json, tp_error *err)
 {
     for (const tp_option *option = call->job->options; option->name; option++)
         if (option->is_required && !tp_option_is_set(option, call))
             return tp_fail(err, TP_ERR_ARGUMENT, "%s%s is required", option->is_operand ? "" : "--",
                            option->name);
+    TP_TRY(tp_context_works_by_shard(&call->context) ? take_fingerprint(call, err) : 0);
     call->json = json;
     if (json)
         tp_json_begin_object(json);

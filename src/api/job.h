@@ -16,6 +16,7 @@ typedef struct tp_call {
     bool is_quiet;        /* nobody will read the result, so work that serves it alone is left out */
     tp_json_writer *json; /* inside the result's object; NULL if none is wanted */
     int exit_status;      /* not 0 if the job ran, and its answer is no */
+    tp_names settings;    /* the name and the value of each of the job's own options that was given */
 } tp_call;
 
 typedef struct tp_job {
@@ -36,6 +37,8 @@ const tp_option *tp_job_option_at(const tp_job *job, size_t index);
 /* `context` may be NULL. */
 int tp_call_new(tp_arena *arena, const tp_job *job, const tp_context *context, tp_call **call, tp_error *err);
 int tp_call_set(tp_call *call, const char *name, const char *value, tp_error *err);
+/* The same for a row that was found already. */
+int tp_call_apply(tp_call *call, const tp_option *option, const char *value, tp_error *err);
 
 /* `json` gets the result as one object, and may be NULL. */
 int tp_call_run(tp_call *call, tp_json_writer *json, tp_error *err);

@@ -2,13 +2,19 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/text.h"
+
+enum {
+    MOST_LINKS = 40 /* as in Linux */
+};
 
 char *tp_path_join(tp_arena *arena, const char *folder, const char *name)
 {
@@ -68,17 +74,78 @@ bool tp_path_same_file(const char *a, const char *b)
     return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
-double tp_path_modified(const char *path)
+bool tp_path_is_taken(const char *path)
 {
     struct stat info;
-    if (stat(path, &info) != 0)
-        return 0;
-#if defined(__APPLE__)
-    struct timespec time = info.st_mtimespec;
-#else
-    struct timespec time = info.st_mtim;
-#endif
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+    return lstat(path, &info) == 0;
+}
+
+bool tp_path_is_link(const char *path)
+{
+    struct stat info;
+    return lstat(path, &info) == 0 && S_ISLNK(info.st_mode);
+}
+
+/* `folder` is resolved, so its last name can be taken back. */
+static const char *step_into(tp_arena *arena, const char *folder, tp_string part)
+{
+    const char *last = tp_path_name(folder);
+    if (part.size == 0 || tp_string_is(part, "."))
+        return folder;
+    if (tp_string_is(part, "..") && strcmp(last, ".") != 0 && strcmp(last, "..") != 0)
+        return tp_path_parent(arena, folder);
+    const char *name = tp_arena_copy(arena, part.data, part.size);
+    return name ? tp_path_join(arena, folder, name) : NULL;
+}
+
+int tp_path_resolve(tp_arena *arena, const char *path, const char **resolved, tp_error *err)
+{
+    const char *at = *path == '/' ? "/" : ".";
+    unsigned links = 0;
+    for (const char *rest = path; *rest;) {
+        tp_string part = {rest, strcspn(rest, "/")};
+        rest += part.size + (rest[part.size] == '/');
+        const char *next = step_into(arena, at, part);
+        if (!next)
+            return tp_fail_memory(err);
+        char target[PATH_MAX];
+        ssize_t size = readlink(next, target, sizeof target);
+        if (size <= 0) {
+            at = next;
+            continue;
+        }
+        if (++links > MOST_LINKS)
+            return tp_fail_input(err, "%s: its symbolic links go round in a circle", path);
+        at = *target == '/' ? "/" : at;
+        if (!(rest = tp_arena_printf(arena, "%.*s/%s", (int)size, target, rest)))
+            return tp_fail_memory(err);
+    }
+    *resolved = at;
+    return 0;
+}
+
+int tp_path_resolve_fully(tp_arena *arena, const char *path, const char **resolved, tp_error *err)
+{
+    char here[PATH_MAX];
+    if (*path != '/' && getcwd(here, sizeof here))
+        path = tp_path_join(arena, here, path);
+    return path ? tp_path_resolve(arena, path, resolved, err) : tp_fail_memory(err);
+}
+
+int tp_path_locate(tp_arena *arena, const char *path, const char **location, tp_error *err)
+{
+    const char *folder = tp_path_parent(arena, path);
+    TP_TRY(folder ? tp_path_resolve(arena, folder, &folder, err) : tp_fail_memory(err));
+    *location = tp_path_join(arena, folder, tp_path_name(path));
+    return *location ? 0 : tp_fail_memory(err);
+}
+
+bool tp_path_is_blob(const char *path)
+{
+    const char *name = tp_path_name(path);
+    size_t digits = strspn(name, "0123456789abcdef");
+    return (tp_starts_with(path, "blobs/") || strstr(path, "/blobs/")) && !name[digits] &&
+           (digits == 40 || digits == 64);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -118,6 +185,13 @@ int tp_path_list_all(tp_arena *arena, const char *folder, tp_names *names, tp_er
     return status;
 }
 
+int tp_path_list_if_possible(tp_arena *arena, const char *folder, tp_names *names, tp_error *err)
+{
+    *names = (tp_names){0};
+    bool can_list = tp_path_is_folder(folder) && faccessat(AT_FDCWD, folder, R_OK, AT_EACCESS) == 0;
+    return can_list ? tp_path_list_all(arena, folder, names, err) : 0;
+}
+
 int tp_path_list(tp_arena *arena, const char *folder, tp_names *names, tp_error *err)
 {
     TP_TRY(tp_path_list_all(arena, folder, names, err));
@@ -149,9 +223,7 @@ static bool climbs_out(const char *relative)
 /* A snapshot links to the "blobs" beside it; a copied snapshot still links to blobs named by their hash. */
 static bool is_cache_blob(const char *real_folder, const char *target)
 {
-    const char *name = tp_path_name(target);
-    size_t digits = strspn(name, "0123456789abcdef");
-    if (strstr(target, "/blobs/") && !name[digits] && (digits == 40 || digits == 64))
+    if (tp_path_is_blob(target))
         return true;
     for (const char *at = real_folder; (at = strstr(at, "/snapshots/")) != NULL; at++) {
         size_t repository = (size_t)(at - real_folder);

@@ -9,11 +9,13 @@
 
 #include "base/checked.h"
 #include "base/limits.h"
+#include "base/stamp.h"
 #include "base/text.h"
 
 typedef struct file_source {
     tp_source source;
     int descriptor;
+    tp_stamp stamp; /* when it was opened */
 } file_source;
 
 typedef struct memory_source {
@@ -32,7 +34,11 @@ static int read_file(const tp_source *source, uint64_t offset, void *dst, size_t
             return tp_fail_errno(err, "%s: cannot read", source->name);
         done += got > 0 ? (size_t)got : 0;
     }
-    return 0;
+    /* A writer moves the file's time before its bytes, so what we have read is of the file that we opened. */
+    tp_stamp now;
+    if (!tp_stamp_of_descriptor(file->descriptor, &now))
+        return tp_fail_errno(err, "%s: cannot read", source->name);
+    return tp_stamp_check(&file->stamp, &now, source->name, err);
 }
 
 static void close_file(void *file)
@@ -52,13 +58,12 @@ int tp_source_open(tp_arena *arena, const char *path, const tp_source **source, 
         return tp_fail_errno(err, "%s: cannot open", path);
     TP_TRY(tp_arena_defer(arena, close_file, file, err));
 
-    struct stat info;
-    if (fstat(file->descriptor, &info) != 0)
+    if (!tp_stamp_of_descriptor(file->descriptor, &file->stamp))
         return tp_fail_errno(err, "%s: cannot open", path);
-    if (!S_ISREG(info.st_mode))
+    if (!S_ISREG(file->stamp.mode))
         return tp_fail_input(err, "%s: is %s, not a file", path,
-                             S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
-    file->source = (tp_source){name, (uint64_t)info.st_size, read_file};
+                             S_ISDIR(file->stamp.mode) ? "a folder" : "a pipe or a device");
+    file->source = (tp_source){name, file->stamp.size, read_file};
     *source = &file->source;
     return 0;
 }

@@ -152,7 +152,8 @@ static int apply_option(cli_line *line, cli_given given, tp_error *err)
         return cli_fail_usage(err, "--%s does not go with this use of %s (%s)", given.name, form->name,
                               form->summary);
     bool is_for_line = tp_option_is_in(cli_line_options, option) || tp_option_is_in(form->options, option);
-    return tp_option_set(line->arena, option, given.value, is_for_line ? (void *)line : line->call, err);
+    return is_for_line ? tp_option_set(line->arena, option, given.value, line, err)
+                       : tp_call_apply(line->call, option, given.value, err);
 }
 
 /* A list, which is the last row, takes all that are left. */

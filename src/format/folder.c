@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/checked.h"
 #include "base/path.h"
 #include "format/format.h"
 #include "format/shard_name.h"
@@ -137,6 +138,26 @@ int tp_folder_find_model(tp_arena *arena, const tp_remote *remote, const char *f
         paths->items[i] = tp_path_join(arena, folder, paths->items[i]);
         if (!paths->items[i])
             return tp_fail_memory(err);
+    }
+    return 0;
+}
+
+int tp_folder_holds_model(tp_arena *arena, const char *file, bool *holds, tp_error *err)
+{
+    tp_names names;
+    TP_TRY(tp_path_locate(arena, file, &file, err));
+    const char *folder = tp_path_parent(arena, file), *own = tp_path_name(file);
+    TP_TRY(folder ? tp_path_list_if_possible(arena, folder, &names, err) : tp_fail_memory(err));
+    *holds = false;
+    for (size_t i = 0; i < names.count && !*holds; i++) {
+        const char *name = names.items[i];
+        tp_shard_name shard, naming = tp_shard_name_for(own, 0);
+        bool is_shard = tp_shard_name_parse(name, &shard);
+        if (is_shard && (shard.separator != naming.separator || shard.digits != naming.digits))
+            continue; /* no loader would find it */
+        *holds = is_shard ? tp_string_equal(shard.stem, naming.stem) : strcmp(name, own) == 0;
+        for (size_t family = 0; family < TP_COUNT_OF(usual_names); family++)
+            *holds |= has_usual_name(name, usual_names[family].stem, usual_names[family].suffix);
     }
     return 0;
 }

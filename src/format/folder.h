@@ -9,4 +9,7 @@
 int tp_folder_find_model(tp_arena *arena, const tp_remote *remote, const char *folder, tp_names *paths,
                          tp_error *err);
 
+/* Whether the folder of `file` holds that, or weights under one of the usual names. */
+int tp_folder_holds_model(tp_arena *arena, const char *file, bool *holds, tp_error *err);
+
 #endif

@@ -31,10 +31,12 @@ typedef struct tp_writer {
     const tp_context *context; /* never NULL */
     tp_outputs *outputs;
     tp_stream stream;
+    bool replaces_model; /* the output's folder holds one, whose side files go with it */
 
     /* With --part or --resume */
     bool by_shard, has_run;
-    double inputs_changed; /* when the latest of the local inputs did */
+    TP_VECTOR(const tp_model *) pinned; /* inputs from the hub, which their commit stands for */
+    tp_names recorded;                  /* shards of the output's name that a job in parts has left */
     struct {
         size_t files, tensors;
         uint64_t bytes;
@@ -103,8 +105,20 @@ int tp_writer_protect(tp_writer *writer, const tp_model *model, tp_error *err);
 int tp_writer_add_model(tp_writer *writer, const tp_model *model, const char *path,
                         const tp_save_options *options, tp_error *err);
 
-/* Plans a copy of any file. */
+/* For a job that adds a model's files itself, before it does. Clears what killed runs left, and has the
+ * commit remove an index of `path` with its shards. With `as_set`, for output in shards or to a folder, every
+ * other earlier form of `path` goes too. */
+int tp_writer_replace_model(tp_writer *writer, const char *path, bool as_set, tp_error *err);
+
+/* These plan a copy. */
 int tp_writer_copy_file(tp_writer *writer, const char *from, const char *to, tp_error *err);
+int tp_writer_copy_source(tp_writer *writer, const tp_source *source, const char *to, tp_output **output,
+                          tp_error *err);
+
+/* The same for a config, a tokenizer or their like, in the folder of tp_writer_add_model(). It replaces only
+ * the side file of an earlier model. Another file that is in the way stays, and fails the job if it matters.
+ */
+int tp_writer_add_side_file(tp_writer *writer, const tp_source *source, const char *path, tp_error *err);
 
 /* Streams the payloads now, for a job that has more to do before its commit. */
 int tp_writer_run(tp_writer *writer, tp_error *err);

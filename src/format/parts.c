@@ -1,17 +1,21 @@
 #include "format/parts.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/checked.h"
+#include "base/fingerprint.h"
 #include "base/path.h"
-#include "base/staging.h"
 #include "format/shard_name.h"
+#include "format/shard_record.h"
 
 typedef struct plan {
     tp_writer *writer;
     unsigned part, part_count;
     tp_planned_file *files;
     size_t count, shard_count;
+    uint64_t job; /* its fingerprint; 0 if that is not known */
+    const tp_planned_file *last_written;
 } plan;
 
 /* A shard to hand out, or a part with what it has been given. */
@@ -47,8 +51,13 @@ static int list_files(plan *p, tp_error *err)
         const tp_output *output = tp_outputs_file(writer->outputs, i);
         tp_planned_file *file = &p->files[i];
         tp_shard_name name;
-        *file = (tp_planned_file){tp_output_path(output), tp_output_size(output), tp_output_head(output),
-                                  .entries = entries ? entries + next : NULL, .part = 1};
+        *file = (tp_planned_file){output,
+                                  tp_output_path(output),
+                                  tp_output_size(output),
+                                  tp_output_head(output),
+                                  .entries = entries ? entries + next : NULL,
+                                  .part = 1};
+        TP_TRY(strstr(file->path, "..") ? tp_path_locate(writer->arena, file->path, &file->path, err) : 0);
         for (; entries && next < writer->stream.entries.count && entries[next].output == output; next++)
             file->entry_count++;
         file->is_shard =
@@ -115,45 +124,118 @@ static int share_out(const plan *p, tp_error *err)
     return 0;
 }
 
-static int examine_all(const plan *p, tp_error *err)
+static bool is_pinned(const tp_writer *writer, const char *path)
+{
+    for (size_t i = 0; i < writer->pinned.count; i++)
+        if (tp_starts_with(path, writer->pinned.items[i]->folder))
+            return true;
+    return false;
+}
+
+/* Of all that the bytes depend on: the program, the options and the inputs. The headers come for free. */
+static uint64_t fingerprint_of(const plan *p)
 {
     const tp_writer *writer = p->writer;
-    const char *stranger = tp_outputs_first_outdated(writer->outputs);
-    if (stranger)
-        return tp_resume_refuse(stranger, "this job makes no file of that name", err);
-    for (tp_planned_file *file = p->files; file < p->files + p->count; file++)
-        TP_TRY(tp_resume_examine(writer->context, file, file->part == p->part, writer->inputs_changed, err));
+    uint64_t job = tp_fingerprint_add(writer->context->options_fingerprint, tp_string_of(TP_VERSION));
+    size_t count;
+    const tp_input *inputs = tp_outputs_inputs(writer->outputs, &count);
+    for (size_t i = 0; i < count; i++)
+        if (!is_pinned(writer, inputs[i].path))
+            job = tp_fingerprint_add_file(job, &inputs[i].stamp);
+    for (size_t i = 0; i < writer->pinned.count; i++) {
+        const char *path = writer->pinned.items[i]->path, *commit = strstr(path, "/snapshots/");
+        job = tp_fingerprint_add(job, tp_string_of(commit ? commit : path));
+    }
+    for (size_t i = 0; i < p->count; i++)
+        if (p->files[i].is_shard)
+            job = tp_fingerprint_add(job, p->files[i].head);
+    return job;
+}
+
+static int refuse_other_sets(const plan *p, tp_error *err)
+{
+    const tp_writer *writer = p->writer;
+    const char *stranger = writer->context->resume ? tp_outputs_first_outdated(writer->outputs) : NULL;
+    for (size_t i = 0; !stranger && i < writer->recorded.count; i++)
+        if (!tp_outputs_has(writer->outputs, writer->recorded.items[i]))
+            stranger = writer->recorded.items[i];
+    return stranger ? tp_resume_refuse(writer->context, stranger, "this job makes no file of that name", err)
+                    : 0;
+}
+
+/* The files that the other parts have finished must be this job's, or ours would complete a mix. */
+static int examine_others(const plan *p, tp_error *err)
+{
+    const tp_context *context = p->writer->context;
+    bool first_is_done = true, first_is_in_doubt = false;
+    for (tp_planned_file *file = p->files; file < p->files + p->count; file++) {
+        if (!file->is_shard || file->part == p->part)
+            continue;
+        TP_TRY(tp_resume_examine(context, file, p->job, err));
+        first_is_done &= file->part != 1 || file->is_done;
+        first_is_in_doubt |= file->part == 1 && file->was_compared;
+    }
+    /* Two jobs can agree in the shards of part 1, and not in its config or its index. */
+    for (tp_planned_file *file = p->files; first_is_done && first_is_in_doubt && file < p->files + p->count;
+         file++) {
+        if (file->is_shard || !tp_path_exists(file->path))
+            continue;
+        TP_TRY(tp_resume_examine(context, file, p->job, err));
+        if (!file->is_done)
+            return tp_resume_refuse(context, file->path, "its contents differ", err);
+    }
     return 0;
 }
 
-static int write_file(tp_arena *arena, const tp_context *context, const tp_planned_file *file, tp_error *err)
+static int examine_ours(const plan *p, tp_error *err)
 {
+    for (tp_planned_file *file = p->files; file < p->files + p->count; file++)
+        TP_TRY(file->part == p->part ? tp_resume_examine(p->writer->context, file, p->job, err) : 0);
+    return 0;
+}
+
+static int write_file(tp_arena *arena, const plan *p, const tp_planned_file *file, tp_error *err)
+{
+    const tp_context *context = p->writer->context;
     tp_outputs *outputs;
     tp_output *output;
     tp_stream stream = {.arena = arena, .context = context};
     TP_TRY(tp_outputs_new(arena, context, &outputs, err));
-    TP_TRY(tp_outputs_add(outputs, file->path, file->size, &output, err));
-    TP_TRY(tp_output_write(output, 0, file->head.data, file->head.size, err));
+    TP_TRY(tp_outputs_add_planned(outputs, file->output, &output, err));
     for (const tp_stream_entry *entry = file->entries; stream.entries.count < file->entry_count; entry++)
         TP_TRY(tp_stream_add(&stream, (tp_stream_entry){entry->tensor, output, entry->offset, NULL}, err));
     TP_TRY(tp_stream_run(&stream, err));
+    if (file->is_shard && !context->dry_run) {
+        TP_TRY(tp_outputs_finish(outputs, err)); /* which settles its time */
+        TP_TRY(
+            tp_shard_record_add(arena, outputs, file->path, tp_output_temporary_path(output), p->job, err));
+    }
     return tp_outputs_commit(outputs, err);
 }
 
-static int finish_file(const plan *p, const tp_planned_file *file, tp_error *err)
+/* Clears what a killed run left of a finished file, and spares the next run the comparison. */
+static int keep_file(tp_arena *arena, const plan *p, const tp_planned_file *file, tp_error *err)
+{
+    tp_outputs *outputs;
+    const char *record = tp_shard_record_path(arena, file->path);
+    TP_TRY(record ? tp_outputs_new(arena, p->writer->context, &outputs, err) : tp_fail_memory(err));
+    TP_TRY(tp_outputs_clear_rival(outputs, file->path, err));
+    TP_TRY(tp_outputs_clear_rival(outputs, record, err));
+    if (file->is_shard && file->was_compared && p->job)
+        TP_TRY(tp_shard_record_add(arena, outputs, file->path, file->path, p->job, err));
+    return tp_outputs_commit(outputs, err);
+}
+
+static int finish_file(plan *p, const tp_planned_file *file, tp_error *err)
 {
     tp_writer *writer = p->writer;
     const tp_context *context = writer->context;
     tp_arena arena = {0};
-    int status = 0;
-    if (!file->is_done)
-        status = write_file(&arena, context, file, err);
-    else if (!context->dry_run)
-        status = tp_staged_clear(&arena, file->path, err);
+    int status = (file->is_done ? keep_file : write_file)(&arena, p, file, err);
     tp_arena_free(&arena);
-    TP_TRY(status);
-    if (file->is_done)
-        return 0;
+    if (status < 0 || file->is_done)
+        return status;
+    p->last_written = file;
     writer->written.files++;
     writer->written.bytes += file->size;
     if (file->is_shard) {
@@ -161,6 +243,25 @@ static int finish_file(const plan *p, const tp_planned_file *file, tp_error *err
         tp_info(context, "%s %s", context->dry_run ? "would write" : "finished", file->path);
     }
     return 0;
+}
+
+static int finish_files(plan *p, bool shards, tp_error *err)
+{
+    for (const tp_planned_file *file = p->files; file < p->files + p->count; file++)
+        TP_TRY(file->part == p->part && file->is_shard == shards ? finish_file(p, file, err) : 0);
+    return 0;
+}
+
+/* Parts of two jobs that start together see nothing of each other. The later to finish does, and takes back a
+ * shard, so that the set cannot pass for whole. */
+static int examine_others_again(const plan *p, tp_error *err)
+{
+    if (!p->last_written || p->writer->context->dry_run)
+        return 0;
+    int status = examine_others(p, err);
+    if (status == TP_ERR_INPUT)
+        unlink(p->last_written->path);
+    return status;
 }
 
 static void announce(const plan *p)
@@ -186,12 +287,14 @@ int tp_parts_write(tp_writer *writer, tp_error *err)
               .part_count = (unsigned)tp_max(context->part_count, 1)};
     TP_TRY(list_files(&p, err));
     TP_TRY(share_out(&p, err));
-    TP_TRY(context->resume ? examine_all(&p, err) : 0);
+    p.job = context->options_fingerprint ? fingerprint_of(&p) : 0;
+    TP_TRY(tp_outputs_check_inputs(writer->outputs, err));
+    TP_TRY(refuse_other_sets(&p, err));
+    TP_TRY(context->resume ? examine_ours(&p, err) : 0);
+    TP_TRY(examine_others(&p, err));
     announce(&p);
+    TP_TRY(finish_files(&p, true, err));
+    TP_TRY(examine_others_again(&p, err));
     /* An index comes last, so that a job of one part does not look whole before it is. */
-    for (int shards = 1; shards >= 0; shards--)
-        for (const tp_planned_file *file = p.files; file < p.files + p.count; file++)
-            if (file->part == p.part && file->is_shard == shards)
-                TP_TRY(finish_file(&p, file, err));
-    return 0;
+    return finish_files(&p, false, err);
 }

@@ -6,6 +6,7 @@
 #include "format/format.h"
 
 typedef struct tp_planned_file {
+    const tp_output *output;
     const char *path;
     uint64_t size;
     tp_string head;                 /* the bytes before the first tensor */
@@ -14,16 +15,16 @@ typedef struct tp_planned_file {
     bool is_shard; /* and not an index or a side file */
     unsigned part; /* who writes it, from 1 */
     bool is_done;
+    bool was_compared; /* is done, though no record said so */
 } tp_planned_file;
 
 /* Writes this part's share of all that was planned in the writer. */
 int tp_parts_write(tp_writer *writer, tp_error *err);
 
 /* resume.c: sets `is_done` if the file at the path is what the plan would write, and fails if it is a shard
- * of another job. Samples of each tensor decide, unless the file is older than `inputs_changed`. */
-int tp_resume_examine(const tp_context *context, tp_planned_file *file, bool is_ours, double inputs_changed,
-                      tp_error *err);
+ * of another job. `job` is the fingerprint that a record must have; 0 trusts none. */
+int tp_resume_examine(const tp_context *context, tp_planned_file *file, uint64_t job, tp_error *err);
 
-int tp_resume_refuse(const char *path, const char *evidence, tp_error *err);
+int tp_resume_refuse(const tp_context *context, const char *path, const char *evidence, tp_error *err);
 
 #endif

@@ -2,10 +2,8 @@
  */
 #include "format/format.h"
 
-#include <math.h>
-
 #include "base/path.h"
-#include "base/staging.h"
+#include "format/folder.h"
 #include "format/parts.h"
 #include "format/shard_name.h"
 #include "remote/hub/hub.h"
@@ -28,26 +26,30 @@ void tp_writer_allow_parts(tp_writer *writer)
 
 int tp_writer_protect(tp_writer *writer, const tp_model *model, tp_error *err)
 {
-    /* The time of a download says nothing about its contents. */
-    bool times_count = writer->by_shard && !tp_starts_with(model->location, TP_HUB_PREFIX);
-    for (size_t i = 0; i < model->inputs->count; i++) {
+    for (size_t i = 0; i < model->inputs->count; i++)
         TP_TRY(tp_outputs_protect(writer->outputs, model->inputs->items[i], err));
-        if (times_count)
-            writer->inputs_changed = fmax(writer->inputs_changed, tp_path_modified(model->inputs->items[i]));
-    }
-    return 0;
+    bool is_pinned = model->location && tp_starts_with(model->location, TP_HUB_PREFIX);
+    return is_pinned ? TP_PUSH(writer->arena, &writer->pinned, err, model) : 0;
+}
+
+int tp_writer_copy_source(tp_writer *writer, const tp_source *source, const char *to, tp_output **output,
+                          tp_error *err)
+{
+    tp_stream_entry entry = {0};
+    TP_TRY(tp_tensor_stored(writer->arena, tp_path_name(source->name), TP_TYPE_U8,
+                            &(tp_shape){1, {source->size}}, source, 0, &entry.tensor, err));
+    TP_TRY(tp_outputs_add(writer->outputs, to, source->size, &entry.output, err));
+    if (output)
+        *output = entry.output;
+    return tp_stream_add(&writer->stream, entry, err);
 }
 
 int tp_writer_copy_file(tp_writer *writer, const char *from, const char *to, tp_error *err)
 {
     const tp_source *source;
-    tp_stream_entry entry = {0};
     TP_TRY(tp_source_open(writer->arena, from, &source, err));
     TP_TRY(tp_outputs_protect(writer->outputs, from, err));
-    TP_TRY(tp_tensor_stored(writer->arena, tp_path_name(source->name), TP_TYPE_U8,
-                            &(tp_shape){1, {source->size}}, source, 0, &entry.tensor, err));
-    TP_TRY(tp_outputs_add(writer->outputs, to, source->size, &entry.output, err));
-    return tp_stream_add(&writer->stream, entry, err);
+    return tp_writer_copy_source(writer, source, to, NULL, err);
 }
 
 int tp_writer_run(tp_writer *writer, tp_error *err)
@@ -144,9 +146,12 @@ static int write_index(tp_writer *writer, const tp_model *model, const shard_lis
     tp_buffer_add_text(&json.text, "\n");
 
     const char *index = tp_arena_printf(writer->arena, "%s" TP_INDEX_SUFFIX, path);
-    int status = index && !json.text.failed
-                     ? tp_outputs_add_bytes(writer->outputs, index, json.text.data, json.text.size, err)
-                     : tp_fail_memory(err);
+    int status = index ? tp_buffer_check(&json.text, err) : tp_fail_memory(err);
+    if (status == 0 && json.text.size > TP_MAX_TEXT_BYTES)
+        status = tp_fail(err, TP_ERR_UNSUPPORTED, "%s: an index of %s is over the limit of %s", index,
+                         tp_size_text(json.text.size).text, tp_size_text(TP_MAX_TEXT_BYTES).text);
+    if (status == 0)
+        status = tp_outputs_add_bytes(writer->outputs, index, json.text.data, json.text.size, err);
     tp_buffer_free(&json.text);
     return status;
 }
@@ -160,7 +165,7 @@ static int write_shards(tp_writer *writer, const shard_list *shards, const tp_fo
 }
 
 /* A format with checksums streams each shard as it goes, so a dry run finds the last one's faults first. */
-static int rehearse_shards(const tp_model *model, const shard_list *shards, const tp_format *format,
+static int rehearse_shards(const tp_model *model, const shard_list *shards, const tp_destination *to,
                            const tp_save_options *options, tp_error *err)
 {
     tp_arena arena = {0};
@@ -168,9 +173,11 @@ static int rehearse_shards(const tp_model *model, const shard_list *shards, cons
     const tp_context silent = {.dry_run = true};
     int status = tp_writer_init(&rehearsal, &arena, &silent, err);
     if (status == 0)
+        tp_outputs_only_try(rehearsal.outputs);
+    if (status == 0)
         status = tp_writer_protect(&rehearsal, model, err);
     if (status == 0)
-        status = write_shards(&rehearsal, shards, format, options, err);
+        status = write_shards(&rehearsal, shards, to->format, options, err);
     tp_arena_free(&arena);
     return status;
 }
@@ -188,7 +195,7 @@ static int write_sharded(tp_writer *writer, const tp_model *model, const tp_dest
         if (!shards.items[i]->path)
             return tp_fail_memory(err);
     }
-    TP_TRY(rehearse_shards(model, &shards, to->format, options, err));
+    TP_TRY(rehearse_shards(model, &shards, to, options, err));
     TP_TRY(write_shards(writer, &shards, to->format, options, err));
     return write_index(writer, model, &shards, to->file, err);
 }
@@ -204,12 +211,11 @@ int tp_writer_add_model(tp_writer *writer, const tp_model *model, const char *pa
     TP_TRY(writer->by_shard
                ? tp_parts_check(writer->context, to.format->allows_parts && options->max_shard_size, err)
                : 0);
-    if (to.folder && writer->by_shard && !writer->context->dry_run)
-        TP_TRY(tp_staged_clear(writer->arena, to.folder, err));
-    if (to.folder && !tp_path_exists(to.folder))
+    if (to.folder) {
+        TP_TRY(tp_folder_holds_model(writer->arena, to.file, &writer->replaces_model, err));
         TP_TRY(tp_outputs_add_folder(writer->outputs, to.folder, err));
-    if (to.folder || options->max_shard_size)
-        TP_TRY(tp_shards_remove_outdated(writer->arena, writer->outputs, to.file, err));
+    }
+    TP_TRY(tp_writer_replace_model(writer, to.file, to.folder || options->max_shard_size, err));
     if (options->max_shard_size && !to.format->splits_itself)
         return write_sharded(writer, model, &to, options, err);
     return to.format->write(writer, model, to.file, options, err);

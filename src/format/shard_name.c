@@ -48,31 +48,3 @@ char *tp_shard_name_format(tp_arena *arena, const tp_shard_name *name, uint64_t 
                            name->stem.data, name->separator, name->digits, number, name->digits, name->total,
                            name->suffix);
 }
-
-static bool is_form_of(const char *entry, const char *whole)
-{
-    tp_shard_name found, wanted = tp_shard_name_for(whole, 0);
-    if (tp_starts_with(entry, whole))
-        return !entry[strlen(whole)] || strcmp(entry + strlen(whole), TP_INDEX_SUFFIX) == 0;
-    return tp_shard_name_parse(entry, &found) && tp_string_equal(found.stem, wanted.stem) &&
-           strcmp(found.suffix, wanted.suffix) == 0;
-}
-
-int tp_shards_remove_outdated(tp_arena *arena, tp_outputs *outputs, const char *path, tp_error *err)
-{
-    const char *folder = tp_path_parent(arena, path), *whole = tp_path_name(path);
-    tp_names entries;
-    tp_error ignored;
-    if (!folder)
-        return tp_fail_memory(err);
-    if (tp_path_list(arena, folder, &entries, &ignored) < 0)
-        return 0; /* a folder that is still to be made holds nothing outdated */
-    for (size_t i = 0; i < entries.count; i++) {
-        if (!is_form_of(entries.items[i], whole))
-            continue;
-        /* Spelt as the new files are, so that the commit knows them for its own. */
-        const char *old = tp_arena_printf(arena, "%.*s%s", (int)(whole - path), path, entries.items[i]);
-        TP_TRY(old ? tp_outputs_remove(outputs, old, err) : tp_fail_memory(err));
-    }
-    return 0;
-}

@@ -2,7 +2,7 @@
 #ifndef TP_FORMAT_SHARD_NAME_H
 #define TP_FORMAT_SHARD_NAME_H
 
-#include "base/output.h"
+#include "base/memory.h"
 
 #define TP_INDEX_SUFFIX ".index.json"
 
@@ -23,9 +23,5 @@ tp_shard_name tp_shard_name_for(const char *path, uint64_t total);
 
 /* The path of another shard of the same set. NULL when memory runs out. */
 char *tp_shard_name_format(tp_arena *arena, const tp_shard_name *name, uint64_t number);
-
-/* Has the commit remove what an earlier run left of `path` in another form: the single file, the index,
- * or shards of another count. A loader would otherwise pick up the old model. */
-int tp_shards_remove_outdated(tp_arena *arena, tp_outputs *outputs, const char *path, tp_error *err);
 
 #endif

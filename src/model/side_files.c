@@ -72,11 +72,11 @@ static int rewrite_config(const copier *c, const char *from, const char *to)
     tp_json_writer json = {.indented_levels = TP_MAX_NESTING};
     put_config(&json, config, c->changes);
     tp_buffer_add_text(&json.text, "\n");
-    int status = tp_buffer_check(&json.text, c->err);
-    if (status == 0)
-        status = tp_outputs_add_bytes(c->writer->outputs, to, json.text.data, json.text.size, c->err);
+    size_t size = json.text.size;
+    const char *text = json.text.failed ? NULL : tp_arena_copy(c->writer->arena, json.text.data, size);
+    const tp_source *source = text ? tp_source_of_memory(c->writer->arena, from, text, size) : NULL;
     tp_buffer_free(&json.text);
-    return status;
+    return source ? tp_writer_add_side_file(c->writer, source, to, c->err) : tp_fail_memory(c->err);
 }
 
 static int copy_file(const copier *c, const char *relative)
@@ -94,7 +94,9 @@ static int copy_file(const copier *c, const char *relative)
         return 0;
     if (strcmp(relative, "config.json") == 0 && (torch_type_name(c->changes.type) || c->changes.dequantized))
         return rewrite_config(c, from, to);
-    return tp_writer_copy_file(c->writer, from, to, c->err);
+    const tp_source *s;
+    TP_TRY(tp_source_open(c->writer->arena, from, &s, c->err));
+    return tp_writer_add_side_file(c->writer, s, to, c->err);
 }
 
 static int copy_subfolder(const copier *c, const char *name)

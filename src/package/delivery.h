@@ -10,25 +10,30 @@
 
 typedef struct tp_part {
     const char *name; /* from the model's folder */
-    const char *path; /* where it is written */
+    const char *path; /* under which it is added to the writer */
 } tp_part;
 
 typedef struct tp_delivery {
-    tp_writer writer;
-    const char *repository;
-    const char *name;
-    const char *folder; /* the model's */
-    const char
-        *subfolder;  /* if not NULL, the model is there and gets only this folder, which holds every part */
+    tp_arena *arena;
+    const tp_context *context; /* never NULL */
+    const char *folder;        /* the model's */
+    /* If not NULL, the model is there and gets only this folder, which holds every part. */
+    const char *subfolder;
     const char *zip; /* NULL for none */
+    bool force;
+
+    tp_writer writer;
+    const char *target; /* `folder`, resolved */
     TP_VECTOR(tp_part) parts;
-    const char *zip_part;
-    bool owns_parts;
+    tp_outputs *zip_outputs;
+    tp_output *zip_output;
 } tp_delivery;
 
-/* Shuts out other runs that want the same model, until the arena is freed. `delivery` must be in the arena,
- * and have `repository` to `zip` set. */
-int tp_delivery_start(tp_delivery *delivery, tp_arena *arena, const tp_context *context, tp_error *err);
+/* Clears what a killed run left for the model. `arena` to `force` must be set. */
+int tp_delivery_tidy(tp_delivery *delivery, tp_error *err);
+
+/* Comes next. Shuts out other runs that want the same model, until the arena is freed. */
+int tp_delivery_start(tp_delivery *delivery, tp_error *err);
 
 /* Gives the path under which to add a file of the model to the writer. A part that is never added is left
  * out. The zip has the parts in this order. */

@@ -10,7 +10,8 @@ typedef struct tp_candidate {
     const char *path;
     const char *name;
     const char *repository;
-    const char *twin; /* the path of another model of the same name; NULL if there is none */
+    const char *twin;    /* the path of another model of the same name; NULL if there is none */
+    const char *problem; /* set if `path` is a folder that could not be searched */
 } tp_candidate;
 
 typedef TP_VECTOR(tp_candidate) tp_candidates;

@@ -32,21 +32,13 @@ typedef struct packaging {
 /* --force must not wipe out a folder that merely has the model's name. */
 static int check_replaceable(const packaging *p, const char *folder, tp_error *err)
 {
-    tp_names names;
     char root[PATH_MAX], input[PATH_MAX];
     for (size_t i = 0; realpath(folder, root) && i < p->model->inputs->count; i++)
         if (realpath(p->model->inputs->items[i], input) && tp_starts_with(input, root) &&
             input[strlen(root)] == '/')
             return tp_fail_input(err, "replacing %s would remove the model itself; give -o or --name",
                                  folder);
-    if (p->adds_version || tp_folder_has_config(p->arena, folder))
-        return 0;
-    TP_TRY(tp_path_list(p->arena, folder, &names, err));
-    for (size_t i = 0; i < names.count; i++)
-        if (tp_version_of_folder(names.items[i]) < 0)
-            return tp_fail_input(err, "%s is no Triton model, so --force leaves it alone; give -o or --name",
-                                 folder);
-    return 0;
+    return tp_repository_check_replaceable(p->arena, p->job->item->folder, p->delivery->subfolder, err);
 }
 
 static int check_destination(const packaging *p, tp_error *err)
@@ -255,15 +247,8 @@ static int deliver(packaging *p, tp_error *err)
         if (tp_path_same_file(job->item->zip, p->model->inputs->items[i]))
             return tp_fail_input(err, "%s would overwrite an input; give -o, --name or --no-zip",
                                  job->item->zip);
-    p->delivery = TP_NEW(p->arena, tp_delivery);
-    if (!p->delivery)
-        return tp_fail_memory(err);
-    *p->delivery = (tp_delivery){.repository = job->model->repository,
-                                 .name = job->model->name,
-                                 .folder = job->item->folder,
-                                 .subfolder = p->adds_version ? p->version : NULL,
-                                 .zip = job->item->zip};
-    TP_TRY(tp_delivery_start(p->delivery, p->arena, job->context, err));
+    TP_TRY(tp_delivery_start(p->delivery, err));
+    TP_TRY(tp_writer_protect(&p->delivery->writer, p->model, err));
     TP_TRY(check_destination(p, err)); /* again, now that no other run can change it */
     if (!p->adds_version)
         TP_TRY(add_text(p, TP_CONFIG_FILE, p->config_text, err));
@@ -311,21 +296,31 @@ int tp_package_model(const tp_package_job *job, tp_error *err)
 {
     const tp_candidate *model = job->model;
     uint64_t version = job->options->model_version;
+    if (model->problem)
+        return tp_fail(err, TP_ERR_IO, "%s", model->problem);
     if (!tp_is_model_name(model->name))
         return tp_fail_input(err, "Triton cannot have a model called '%s'; give --name", model->name);
     if (model->twin)
         return tp_fail_input(err, "%s would be called '%s' too; rename one, or package each with --name",
                              model->twin, model->name);
+    packaging p = {.job = job,
+                   .arena = job->arena,
+                   .version = tp_arena_printf(job->arena, "%" PRIu64, version ? version : 1),
+                   .delivery = TP_NEW(job->arena, tp_delivery)};
+    if (!p.version || !p.delivery)
+        return tp_fail_memory(err);
+    *p.delivery = (tp_delivery){job->arena,        tp_context_or_default(job->context),
+                                job->item->folder, version ? p.version : NULL,
+                                job->item->zip,    .force = job->options->force};
+    TP_TRY(tp_delivery_tidy(p.delivery, err));
     bool exists = tp_path_is_folder(job->item->folder);
     if (exists && !version && !job->options->force) {
         job->item->outcome = TP_PACKAGE_SKIPPED;
         return 0;
     }
-    packaging p = {.job = job,
-                   .arena = job->arena,
-                   .version = tp_arena_printf(job->arena, "%" PRIu64, version ? version : 1)};
     p.adds_version = exists && version;
-    TP_TRY(p.version ? prepare(&p, err) : tp_fail_memory(err));
+    p.delivery->subfolder = p.adds_version ? p.version : NULL;
+    TP_TRY(prepare(&p, err));
     if (p.adds_version && !p.config)
         return tp_fail_input(err, "%s has no " TP_CONFIG_FILE " for a new version to fit; give -o or --name",
                              job->item->folder);

@@ -3,8 +3,15 @@
 #include <dirent.h>
 #include <stdlib.h>
 
+#include "base/checked.h"
+#include "base/claim.h"
 #include "base/path.h"
+#include "codec/zip.h"
 #include "package/config.h"
+
+enum {
+    ZIP_DATE_OFFSET = 10 /* in the first local header */
+};
 
 static int compare_entries(const struct dirent **a, const struct dirent **b)
 {
@@ -50,4 +57,95 @@ bool tp_folder_has_config(tp_arena *arena, const char *folder)
 {
     const char *path = tp_path_join(arena, folder, TP_CONFIG_FILE);
     return path && tp_path_exists(path);
+}
+
+static bool is_among(const char *name, const char *const *names, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
+/* A number alone does not make a version: it may be a year. */
+static int holds_version(tp_arena *arena, const char *folder, const char *name, const tp_message *config,
+                         bool *holds, tp_error *err)
+{
+    static const char *const files[] = {TP_MODEL_FILE, "model.plan",       "model.pt",       "model.py",
+                                        "model.xml",   "model.savedmodel", "model.graphdef", "model.dali"};
+    const char *path = tp_path_join(arena, folder, name);
+    tp_names names;
+    *holds = false;
+    if (!path || !tp_path_is_folder(path))
+        return path ? 0 : tp_fail_memory(err);
+    TP_TRY(tp_path_list_all(arena, path, &names, err));
+    *holds = names.count == 0;
+    for (size_t i = 0; i < names.count; i++)
+        *holds |= is_among(names.items[i], files, TP_COUNT_OF(files)) ||
+                  (config && strcmp(names.items[i], tp_config_model_file(config)) == 0);
+    return 0;
+}
+
+static bool goes_with_config(const char *name, const tp_message *config)
+{
+    static const char *const usual[] = {TP_CONFIG_FILE, "labels.txt", "configs", "warmup"};
+    const tp_message *output;
+    for (size_t at = 0; config && (output = tp_config_next(config, "output", &at));)
+        if (tp_string_is(tp_config_string(output, "label_filename"), name))
+            return true;
+    return is_among(name, usual, TP_COUNT_OF(usual));
+}
+
+int tp_repository_check_replaceable(tp_arena *arena, const char *folder, const char *version, tp_error *err)
+{
+    tp_names names = {0};
+    tp_message *config;
+    if (!tp_path_exists(folder))
+        return 0;
+    int status = tp_config_load(arena, folder, &config, err);
+    if (status == TP_ERR_MEMORY || status == TP_ERR_IO)
+        return status;
+    config = status == 0 ? config : NULL; /* a broken config is one reason to force */
+    bool has_config = tp_folder_has_config(arena, folder);
+    TP_TRY(tp_path_list_all(arena, folder, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        if ((version && strcmp(name, version) != 0) || tp_is_claim_name(name) ||
+            strcmp(name, ".DS_Store") == 0)
+            continue;
+        bool belongs = has_config && goes_with_config(name, config);
+        if (tp_version_of_folder(name) >= 0)
+            TP_TRY(holds_version(arena, folder, name, config, &belongs, err));
+        if (!belongs)
+            return tp_fail_input(
+                err,
+                "%s holds '%s', which belongs to no Triton model, so --force leaves it alone; "
+                "move that away, or give -o or --name",
+                folder, name);
+    }
+    return 0;
+}
+
+int tp_repository_check_zip(tp_arena *arena, const char *path, bool any_package, tp_error *err)
+{
+    if (!tp_path_exists(path))
+        return 0;
+    if (tp_path_is_folder(path))
+        return tp_fail_input(err, "%s: exists and is a folder; move it, or give --no-zip", path);
+    const tp_source *source;
+    tp_zip *zip;
+    TP_TRY(tp_source_open(arena, path, &source, err));
+    int status = tp_zip_open(arena, source, &zip, err);
+    if (status == TP_ERR_MEMORY || status == TP_ERR_IO)
+        return status;
+    if (status < 0 || !tp_zip_find(zip, TP_CONFIG_FILE))
+        return tp_fail_input(
+            err, "%s exists and is no packaged model; move it, or give -o, --name or --no-zip", path);
+    /* We date our members midnight of 1 January 1980. */
+    static const char our_date[] = {0, 0, 0x21, 0};
+    char date[sizeof our_date];
+    TP_TRY(tp_source_read(source, ZIP_DATE_OFFSET, date, sizeof date, err));
+    if (any_package || memcmp(date, our_date, sizeof date) == 0)
+        return 0;
+    return tp_fail_input(err, "%s exists and was packaged by other means; give --force to replace it", path);
 }

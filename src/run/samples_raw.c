@@ -109,7 +109,7 @@ int tp_samples_open_folder(tp_arena *arena, tp_samples *samples, tp_error *err)
         struct stat status;
         if (!path)
             return tp_fail_memory(err);
-        if (lstat(path, &status) == 0 && S_ISREG(status.st_mode))
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
             TP_TRY(add_file(arena, samples, &all, path, 0, samples->inputs->count, err));
     }
     return 0;

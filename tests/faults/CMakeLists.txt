@@ -2,7 +2,7 @@
 add_executable(faulty inject.c serve.c ${PROJECT_SOURCE_DIR}/src/base/memory.c $<TARGET_OBJECTS:tensorpress_program>)
 target_link_libraries(faulty PRIVATE tensorpress_library)
 foreach(call main pthread_create scandir64 open64 mkdir pread64 pwrite64 fallocate64 ftruncate64 fsync rename renameat2
-        linkat)
+        linkat chmod)
   target_link_options(faulty PRIVATE -Wl,--wrap=${call})
 endforeach()
 

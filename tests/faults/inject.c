@@ -112,6 +112,11 @@ WRAP(int, ftruncate64, (int file, off_t size))
     return fails(FAULT_WRITE, ENOSPC) ? -1 : __real_ftruncate64(file, size);
 }
 
+WRAP(int, chmod, (const char *path, mode_t mode))
+{
+    return fails(FAULT_WRITE, EIO) ? -1 : __real_chmod(path, mode);
+}
+
 /* Thousands of runs need not wait for the disk. */
 WRAP(int, fsync, (int file))
 {

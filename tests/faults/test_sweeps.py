@@ -41,6 +41,8 @@ def snapshot(folder="."):
 
 
 def read(path):
+    if is_record(path.path):
+        return b"a record"  # holds the time of its shard
     with open(path, "rb", buffering=0) as file:
         return file.read()
 
@@ -63,7 +65,11 @@ def expect_same(state, wanted, otherwise):
 
 
 def is_hidden(path):
-    return "/." in path
+    return "/." in path and not is_record(path)
+
+
+def is_record(path):
+    return re.search(r"/\.tensorpress-shard-\w+$", path) is not None
 
 
 class Sweep:
@@ -77,7 +83,9 @@ class Sweep:
         outputs = [path for path in differences(self.after, self.before) if self.after.get(path)]
         assert outputs
         if over_old_outputs:
-            self.before = self.after | {path: self.after[path] + b"\n" for path in outputs}
+            self.before = self.after | {
+                path: self.after[path] + b"\n" for path in outputs if not is_record(path)
+            }
         restore(self.before, self.after)
 
     def run(self, fault, number, empty_cache=True):

@@ -1,14 +1,21 @@
 """--part and --resume. The real launchers are in tests/conformance/main/test_cluster.py."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
+from fnmatch import fnmatch
 
 import numpy as np
 import pytest
 
-from support import assert_fails, command, contents, gguf_file, run, safetensors_file, synthetic, tree_state
+import support
+from support import assert_fails, command, gguf_file, run, safetensors_file, synthetic, tree_state
+from support.odd_system import environment, paused
+
+RECORDS = ".tensorpress-shard-*"
+COMPARED = "all of it is compared"
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +34,11 @@ def write_weights(folder, change=lambda tensors: None):
     change(tensors)
     safetensors_file.write(folder / "model.safetensors", tensors)
     return folder
+
+
+def fine_tune(tensors):
+    for values in tensors.values():
+        values *= 1.01
 
 
 def conversion(source, out):
@@ -54,6 +66,10 @@ def job(request, inputs):
 def whole(job, tmp_path):
     run(*job(tmp_path / "whole"))
     return contents(tmp_path / "whole")
+
+
+def contents(folder):
+    return {name: data for name, data in support.contents(folder).items() if not fnmatch(name, RECORDS)}
 
 
 def shards(folder):
@@ -168,7 +184,7 @@ def test_resume_keeps_what_is_finished_and_writes_the_rest(job, whole, tmp_path)
         run(*job(out), "--part", f"{part}/3", "--resume")
     cut, kept, *_ = shards(out)
     os.truncate(cut, cut.stat().st_size // 2)
-    finished = {name: state for name, state in tree_state(out).items() if name != cut.name}
+    finished = {name: state for name, state in tree_state(out).items() if name != cut.name and name[0] != "."}
     (out / f".{kept.name}.tensorpress-new").write_text("left by a killed run")
     run(*job(out), "--resume")
     assert contents(out) == whole
@@ -190,10 +206,6 @@ def test_a_resumed_part_stays_within_its_share(job, tmp_path):
 @pytest.mark.parametrize("part", [[], ["--part=1/2"], ["--part=2/2"]])
 @pytest.mark.parametrize("other", ["--dtype=f16", "--max-shard-size=200KB", "--max-shard-size=1GB", "model"])
 def test_resume_refuses_another_conversion(inputs, tmp_path, other, part):
-    def fine_tune(tensors):
-        for values in tensors.values():
-            values *= 1.01
-
     (tmp_path / "tuned").mkdir()
     tuned = write_weights(tmp_path / "tuned", fine_tune)
     out = tmp_path / "out"
@@ -219,18 +231,125 @@ def test_resume_refuses_shards_made_with_another_importance_matrix(inputs, tmp_p
     assert_fails(*argv, says=["another job", "values of tensor"], untouched=tmp_path)
 
 
-def test_a_model_that_is_newer_than_the_shards_is_compared_in_full(inputs, tmp_path):
-    def edit_one_weight(tensors):
-        tensors["w4"][5, 500] += 1
+def edit_one_weight(tensors):
+    tensors["w4"][5, 500] += 1
 
-    source = shutil.copytree(inputs / "hf", tmp_path / "source")
-    argv = [*conversion(source, tmp_path / "out"), "--resume"]
+
+@pytest.mark.parametrize("how", ["in place, with its time put back", "another, older file"])
+def test_resume_refuses_a_model_that_differs_in_one_weight(inputs, tmp_path, how):
+    first, second = (shutil.copytree(inputs / "hf", tmp_path / name) for name in "ab")
+    os.utime(first / "model.safetensors", (1, 1))
+    run(*conversion(first, tmp_path / "out"), "--resume")
+    edited = write_weights(first if "place" in how else second, edit_one_weight)
+    os.utime(edited / "model.safetensors", (1, 1))
+    assert_fails(*conversion(edited, tmp_path / "out"), "--resume", says="tensor 'w4'", untouched=tmp_path)
+
+
+def test_resume_refuses_an_importance_matrix_that_differs_in_a_few_columns(tmp_path):
+    """They lie between the places where samples of the tensor would be taken."""
+
+    def write_imatrix(peak):
+        sums = np.ones((1, 16384), "f4")
+        sums[0, 3072:3328:3] = peak
+        tensors = {f"{name}.in_sum2": sums, f"{name}.counts": np.ones((1, 1), "f4")}
+        keys = {"imatrix.datasets": ["text"], "imatrix.chunk_count": 1, "imatrix.chunk_size": 512}
+        os.utime(gguf_file.write(imatrix, {"general.type": "imatrix"} | keys, tensors), (1, 1))
+
+    name, imatrix = "blk.0.ffn_down.weight", tmp_path / "imatrix.gguf"
+    model = synthetic.llama_gguf(tmp_path / "m.gguf", layers=1, width=32, hidden=16384)
+    argv = [*quantization(model, tmp_path / "out", "Q4_0"), "--imatrix", imatrix, "--resume"]
+    write_imatrix(1)
     run(*argv)
-    for path in shards(tmp_path / "out"):
-        os.utime(path, (1, 1))
-    assert "0 left" in run(*argv).stderr
-    write_weights(source, edit_one_weight)
-    assert_fails(*argv, says="tensor 'w4'", untouched=tmp_path)
+    write_imatrix(1000)
+    assert_fails(*argv, says=name, untouched=tmp_path)
+
+
+def test_the_records_spare_parts_and_resumed_jobs_all_comparing(job, tmp_path):
+    runs = [
+        ["--part=1/3"],
+        ["--part=3/3", "--threads=1"],
+        ["--resume", "--quiet"],
+        ["--resume", "--part=2/2"],
+    ]
+    for more in runs:
+        assert COMPARED not in run(*job(tmp_path / "out"), *more).stderr
+    records = [json.loads(path.read_text()) for path in (tmp_path / "out").glob(RECORDS)]
+    assert sorted(record["shard"] for record in records) == [path.name for path in shards(tmp_path / "out")]
+    assert {record["version"] for record in records} == {1}
+    run(*job(tmp_path / "out"))
+    assert not list((tmp_path / "out").glob(".*"))
+
+
+@pytest.mark.parametrize("spoil", ["removed", "garbled", "later version", "model copied"])
+def test_a_shard_that_no_record_vouches_for_is_compared_once(inputs, tmp_path, spoil):
+    source, out = shutil.copytree(inputs / "hf", tmp_path / "source"), tmp_path / "out"
+    run(*conversion(source, out), "--resume")
+    for record in out.glob(RECORDS):
+        later = json.dumps(json.loads(record.read_text()) | {"version": 2})
+        if spoil != "model copied":
+            record.unlink() if spoil == "removed" else record.write_text("{" if spoil == "garbled" else later)
+    if spoil == "model copied":
+        write_weights(source)
+    said = run(*conversion(source, out), "--resume").stderr
+    assert said.count(COMPARED) == len(shards(out)) and "0 left" in said
+    assert COMPARED not in run(*conversion(source, out), "--resume").stderr
+
+
+def test_a_record_does_not_vouch_for_a_shard_that_was_changed_since(inputs, tmp_path):
+    argv = [*conversion(inputs / "hf", tmp_path / "out"), "--resume"]
+    run(*argv)
+    shard = shards(tmp_path / "out")[0]
+    data = shard.read_bytes()
+    shard.write_bytes(data[:-9000] + bytes(2) + data[-8998:])
+    assert_fails(*argv, says=[shard.name, "another job"], untouched=tmp_path)
+
+
+def rivals(inputs, tmp_path, kind):
+    """Two jobs with one output, that differ in their type, an option, their model or their shards' size."""
+    out = tmp_path / "out"
+    if kind == "type":
+        argv = ["quantize", inputs / "llama.gguf", out / "m.gguf"]
+        return [[*argv, name, "--max-shard-size=1KB", "--no-sync"] for name in ("Q8_0", "Q2_K")]
+    if kind == "size":
+        return [[*conversion(inputs / "hf", out), f"--max-shard-size={size}KB"] for size in (100, 200)]
+    if kind == "recipe":  # with the same headers, and the same words on the command line but one
+        recipes = [tmp_path / "a.json", tmp_path / "b.json"]
+        for recipe, parts in zip(recipes, (["w1", "w2"], ["w2", "w1"]), strict=True):
+            joined = {"a": [f"{name}: r{name} c" for name in parts], "b": f"j: r{parts[0]}+r{parts[1]} c"}
+            others = [{"a": f"w{i}", "b": None} for i in range(4, 12)]
+            rules = [joined, {"a": "w0", "b": "w0"}, {"a": "w3", "b": "w3"}, *others]
+            recipe.write_text(json.dumps({"rules": rules}))
+        return [
+            [*conversion(inputs / "hf", out), "--max-shard-size=1KB", "--recipe", path] for path in recipes
+        ]
+    tuned = write_weights(shutil.copytree(inputs / "hf", tmp_path / "tuned"), fine_tune)
+    return [conversion(source, out) for source in (inputs / "hf", tuned)]
+
+
+@pytest.mark.parametrize("kind", ["type", "recipe", "model", "size"])
+def test_a_part_does_not_complete_another_job(inputs, tmp_path, kind):
+    first, second = rivals(inputs, tmp_path, kind)
+    run(*first, "--part=1/2")
+    assert_fails(*second, "--part=2/2", says="another job", untouched=tmp_path)
+    run(*second)  # a plain run replaces the unfinished one whole
+    assert len({path.name.split("-of-")[1] for path in shards(tmp_path / "out")}) == 1
+
+
+@pytest.mark.parametrize("kind", ["type", "model"])
+def test_parts_of_two_jobs_that_run_at_once_leave_no_whole_set(inputs, tmp_path, kind):
+    first, second = rivals(inputs, tmp_path, kind)
+    with paused(*second, "--part=2/2", locks="node-local", host="node2") as later:
+        run(*first, "--part=1/2", env=environment("node-local"))
+        status, said = later.finish()
+    assert status == 1 and "another job" in said
+    assert_fails("inspect", tmp_path / "out", says="missing")
+
+
+def test_a_part_does_not_complete_a_job_with_another_config(inputs, tmp_path):
+    other = shutil.copytree(inputs / "hf", tmp_path / "other")
+    (other / "config.json").write_text('{"torch_dtype": "float32", "rope_theta": 5}')
+    run(*conversion(inputs / "hf", tmp_path / "out"), "--part=1/2")
+    assert_fails(*conversion(other, tmp_path / "out"), "--part=2/2", says="config.json", untouched=tmp_path)
 
 
 def test_a_part_reports_the_error_of_its_own_tensors(tmp_path):

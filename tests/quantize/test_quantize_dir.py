@@ -7,7 +7,17 @@ import sys
 import numpy as np
 import pytest
 
-from support import assert_fails, command, gguf_file, inspect, run, safetensors_file, synthetic, tree_state
+from support import (
+    assert_fails,
+    command,
+    gguf_file,
+    inspect,
+    odd_system,
+    run,
+    safetensors_file,
+    synthetic,
+    tree_state,
+)
 from support import legacy_ggml as legacy
 
 MODEL = legacy.tensors()
@@ -101,6 +111,37 @@ def test_remove_takes_the_parts_and_no_backups(models):
     assert files(models / "13B") == sorted([*backups, Q4_0, f"{Q4_0}.1"])
     assert_quantized(models / "13B", parts=2)
     assert "removed 2 f16 files" in result.stdout
+
+
+@pytest.mark.parametrize("order", [["7B", "13B", "linked"], ["linked", "13B", "7B"]])
+def test_a_source_stays_until_the_last_folder_that_links_to_it_is_done(models, order):
+    (models / "linked").mkdir()
+    (models / "linked" / F16).symlink_to(f"../7B/{F16}")
+    run("quantize-dir", *order, "-r")
+    for name in ("7B", "linked"):
+        assert files(models / name) == [Q4_0]
+        assert_quantized(models / name)
+
+
+@pytest.mark.parametrize(("target", "says"), [(Q4_0, "another model's output"), (F16, "overwrite an input")])
+def test_an_output_that_links_to_another_models_file(models, target, says):
+    (models / "13B" / Q4_0).symlink_to(f"../7B/{target}")
+    assert_fails("quantize-dir", "7B", "13B", "-r", says=says, untouched=models)
+
+
+def test_the_work_grows_in_step_with_the_folders(tmp_path):
+    """Counted in calls of stat(), which compared each folder with all before it."""
+    model = legacy.encode(legacy.tensors(width=32, hidden=32, layers=1))
+    names = [str(i) for i in range(200)]
+    for name in names:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / F16).write_bytes(model)
+    env = odd_system.environment() | {"ODD_COUNT_STATS": 1}
+    few, many = (
+        int(run("quantize-dir", *names[:count], "-m", tmp_path, "--dry-run", env=env).stderr.split()[-1])
+        for count in (50, 200)
+    )
+    assert few > 50 and many <= 4 * few
 
 
 def test_dry_run(models):
@@ -289,6 +330,26 @@ def test_inputs_stay_when_the_output_does_not_read_back(models, tmp_path, ready_
     program = quantizer(tmp_path, f'{ready_made}; "{sys.executable}" -c "{script}" "$2"')
     assert_fails("quantize-dir", "13B", "-r", "-q", program, says=[Q4_0, "f16 files are kept"])
     assert {F16, f"{F16}.1"} <= set(files(models / "13B"))
+
+
+@pytest.mark.parametrize("zeros", [16384, 512])
+def test_inputs_stay_when_a_large_output_ends_in_zeros(tmp_path, zeros):
+    model = legacy.tensors(width=512, hidden=512, layers=1)
+    model["layers.0.attention.wq.weight"] = model.pop("layers.0.attention.wq.weight")
+    legacy.write(tmp_path / "m", model)
+    (tmp_path / "ready").write_bytes(legacy.encode(model, kind="Q4_0")[:-zeros] + bytes(zeros))
+    program = quantizer(tmp_path, f'cp "{tmp_path}/ready" "$2"')
+    assert_fails(
+        "quantize-dir", tmp_path / "m", "-r", "-q", program, says=["wq.weight", "f16 files are kept"]
+    )
+    assert F16 in files(tmp_path / "m")
+
+
+@pytest.mark.parametrize("kind", ["Q2_K", "Q3_K_S"])
+def test_the_coarsest_types_read_back(tmp_path, kind):
+    synthetic.llama_gguf(tmp_path / "ggml-model-f16.gguf")
+    run("quantize-dir", tmp_path, "--type", kind, "-r")
+    assert len(files(tmp_path)) == 1
 
 
 def test_external_quantizer_that_cannot_serve(models, tmp_path):

@@ -191,3 +191,11 @@ def test_the_output_is_named_after_the_type_and_must_be_one_that_litert_runs(tmp
     assert_fails("quantize", model, "int16x8", "--output_type", "uint8", says="int8", untouched=tmp_path)
     run("quantize", model, "int8", 2)
     assert (tmp_path / "m-int8.tflite").exists()
+
+
+def test_a_folder_of_samples_may_hold_links(tmp_path, model):
+    data = write("dir", tmp_path, SAMPLES)
+    plain = ranges(model, data)
+    for sample in sorted(data.iterdir())[1:]:
+        sample.symlink_to(sample.rename(tmp_path / f"blob {sample.name}"))
+    assert ranges(model, data) == plain

@@ -37,29 +37,51 @@ static int check_replaceable(tp_arena *arena, const char *folder, tp_error *err)
     tp_names names;
     TP_TRY(tp_path_list_all(arena, folder, &names, err));
     const char *foreign = NULL;
-    bool has_graphs = false;
+    bool is_empty = true, has_graphs = false;
     for (size_t i = 0; i < names.count; i++) {
+        if (tp_is_claim_name(names.items[i]) || strcmp(names.items[i], TP_LOST_AND_FOUND) == 0)
+            continue;
+        is_empty = false;
         has_graphs |= tp_starts_with(names.items[i], "saved_model.pb");
         if (!foreign && kind_of(names.items[i]) == PART_FOREIGN)
             foreign = names.items[i];
     }
-    if (names.count == 0 || (has_graphs && !foreign))
+    if (is_empty || (has_graphs && !foreign))
         return 0;
     return tp_fail_input(
         err,
-        "%s: the output folder holds something other than a SavedModel ('%s'), which would be "
-        "lost; choose a new or empty folder",
+        "%s: the output folder holds something other than a SavedModel ('%s'); choose a new or empty folder",
         folder, foreign ? foreign : names.items[0]);
+}
+
+/* Has the commit remove the old model's files that the new one lacks. Links are not followed. */
+static int remove_old(tp_writer *writer, const char *path, unsigned depth, tp_error *err)
+{
+    tp_names names = {0};
+    if (!tp_path_is_link(path) && depth <= DEEPEST_ASSET)
+        TP_TRY(tp_path_list_if_possible(writer->arena, path, &names, err));
+    bool is_variables = depth == 1 && strcmp(tp_path_name(path), "variables") == 0;
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i], *inner = tp_path_join(writer->arena, path, name);
+        if (tp_is_claim_name(name) || (depth == 0 && kind_of(name) == PART_FOREIGN) ||
+            (is_variables && !tp_starts_with(name, "variables.")))
+            continue;
+        TP_TRY(inner ? remove_old(writer, inner, depth + 1, err) : tp_fail_memory(err));
+    }
+    return depth ? tp_outputs_remove(writer->outputs, path, err) : 0;
 }
 
 int tp_savedmodel_claim(tp_writer *writer, const tp_savedmodel *saved, const char *folder, tp_error *err)
 {
-    if (tp_path_same_file(folder, saved->model->folder))
+    const char *real;
+    TP_TRY(tp_path_resolve(writer->arena, folder, &real, err));
+    if (tp_path_same_file(real, saved->model->folder))
         return tp_fail_input(err, "%s: the output is the same folder as the input; choose another", folder);
     TP_TRY(tp_writer_protect(writer, saved->model, err));
-    if (tp_path_is_folder(folder))
-        TP_TRY(check_replaceable(writer->arena, folder, err));
-    return tp_outputs_add_folder(writer->outputs, folder, err);
+    if (tp_path_is_folder(real))
+        TP_TRY(check_replaceable(writer->arena, real, err));
+    TP_TRY(tp_outputs_add_folder(writer->outputs, folder, err));
+    return remove_old(writer, real, 0, err);
 }
 
 static int copy_tree(tp_writer *writer, const tp_savedmodel *saved, const char *folder, const char *relative,
@@ -77,7 +99,7 @@ static int copy_tree(tp_writer *writer, const tp_savedmodel *saved, const char *
     TP_TRY(tp_path_list_all(writer->arena, from, &names, err));
     for (size_t i = 0; i < names.count; i++) {
         const char *inner = tp_path_join(writer->arena, relative, names.items[i]);
-        if (inner && strstr(names.items[i], ".tensorpress-")) /* our own output, if it is to go here */
+        if (inner && tp_is_claim_name(names.items[i])) /* our own output, if it is to go here */
             continue;
         TP_TRY(inner ? copy_tree(writer, saved, folder, inner, depth + 1, err) : tp_fail_memory(err));
     }

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/checked.h"
 #include "base/path.h"
-#include "base/staging.h"
 #include "format/ggml/ggml.h"
 #include "quantize/dir/dir.h"
 #include "quantize/driver.h"
@@ -18,6 +18,7 @@ typedef struct batch_model {
     batch_source source;
     bool stays_legacy;
     tp_names outputs;
+    TP_VECTOR(tp_input) spent; /* the f16 files, of this model or earlier ones, that no later model needs */
 } batch_model;
 
 typedef struct batch {
@@ -26,6 +27,8 @@ typedef struct batch {
     const tp_preset *preset;
     const char *type_argument; /* for an external quantizer */
     TP_VECTOR(batch_model) models;
+    tp_map folders;      /* by their identity */
+    tp_map last_readers; /* from the identity of an f16 file to the last model that reads it */
 } batch;
 
 static int choose_type(batch *job, tp_error *err)
@@ -71,6 +74,13 @@ static int name_outputs(const batch *job, batch_model *model, tp_error *err)
     return 0;
 }
 
+static int take_stamp(const batch *job, const char *path, tp_stamp **stamp, tp_error *err)
+{
+    if (!(*stamp = TP_NEW(job->arena, tp_stamp)))
+        return tp_fail_memory(err);
+    return tp_stamp_of_path(path, *stamp) ? 0 : tp_fail_errno(err, "%s: cannot open", path);
+}
+
 static int add_model(batch *job, const char *name, tp_error *err)
 {
     const char *path = *name == '/' ? name : tp_path_join(job->arena, job->options.models_path, name);
@@ -79,10 +89,11 @@ static int add_model(batch *job, const char *name, tp_error *err)
         return tp_fail_memory(err);
     if (!tp_path_is_folder(model.folder))
         return fail_no_folder(job, &model, err);
-    for (size_t i = 0; i < job->models.count; i++) {
-        if (tp_path_same_file(model.folder, job->models.items[i].folder))
-            return 0;
-    }
+    tp_stamp *stamp;
+    TP_TRY(take_stamp(job, model.folder, &stamp, err));
+    if (tp_map_find(&job->folders, tp_stamp_identity(stamp), NULL))
+        return 0;
+    TP_TRY(tp_map_put(job->arena, &job->folders, tp_stamp_identity(stamp), 0, err));
     TP_TRY(batch_find_source(job->arena, model.folder, &model.source, err));
     model.stays_legacy = model.source.kind == BATCH_LEGACY && !job->options.to_gguf;
     if (job->options.quantizer && !model.stays_legacy && model.source.kind != BATCH_GGUF)
@@ -91,6 +102,52 @@ static int add_model(batch *job, const char *name, tp_error *err)
                                                                : "read a Hugging Face model");
     TP_TRY(name_outputs(job, &model, err));
     return TP_PUSH(job->arena, &job->models, err, model);
+}
+
+/* Through links, several folders can have one source. It must last until the last of them is done, so the
+ * models are visited from the end. */
+static int plan_removal(batch *job, size_t index, tp_error *err)
+{
+    const tp_names *files = &job->models.items[index].source.files;
+    TP_VECTOR(tp_input) sources = {0};
+    size_t last = index;
+    for (size_t i = 0; i < files->count; i++) {
+        tp_stamp *stamp;
+        size_t reader = index;
+        TP_TRY(take_stamp(job, files->items[i], &stamp, err));
+        tp_map_find(&job->last_readers, tp_stamp_identity(stamp), &reader);
+        TP_TRY(tp_map_put(job->arena, &job->last_readers, tp_stamp_identity(stamp), reader, err));
+        TP_TRY(TP_PUSH(job->arena, &sources, err, (tp_input){files->items[i], *stamp}));
+        last = tp_max(last, reader);
+    }
+    for (size_t i = 0; job->options.remove_f16 && i < sources.count; i++)
+        TP_TRY(TP_PUSH(job->arena, &job->models.items[last].spent, err, sources.items[i]));
+    return 0;
+}
+
+/* An output that is a link may lead to another model's source, or to its output. */
+static int check_output(const batch *job, tp_map *targets, const char *path, tp_error *err)
+{
+    tp_stamp stamp;
+    if (tp_stamp_of_path(path, &stamp) && tp_map_find(&job->last_readers, tp_stamp_identity(&stamp), NULL))
+        return tp_fail_input(err, "%s: the output would overwrite an input; choose another type", path);
+    const char *target;
+    TP_TRY(tp_path_resolve_fully(job->arena, path, &target, err));
+    if (tp_map_find(targets, tp_string_of(target), NULL))
+        return tp_fail_input(err, "%s: through a link, this is another model's output too; remove the link",
+                             path);
+    return tp_map_put(job->arena, targets, tp_string_of(target), 0, err);
+}
+
+static int untangle_links(batch *job, tp_error *err)
+{
+    tp_map targets = {0};
+    for (size_t i = job->models.count; i-- > 0;)
+        TP_TRY(plan_removal(job, i, err));
+    for (const batch_model *model = job->models.items; model != TP_END(&job->models); model++)
+        for (size_t i = 0; i < model->outputs.count; i++)
+            TP_TRY(check_output(job, &targets, model->outputs.items[i], err));
+    return 0;
 }
 
 static int add_legacy_parts(const batch *job, tp_writer *writer, const batch_model *model, tp_error *err)
@@ -136,10 +193,13 @@ static int remove_source(tp_arena *arena, const batch_model *model, const tp_con
     if (status < 0 && status != TP_ERR_CANCELLED)
         tp_error_append(err, "; the output does not read back, so the f16 files are kept");
     TP_TRY(status);
-    for (size_t i = 0; i < model->source.files.count; i++) {
-        if (unlink(model->source.files.items[i]) != 0)
-            return tp_fail_errno(err, "%s: cannot remove", model->source.files.items[i]);
+    for (const tp_input *file = model->spent.items; file != TP_END(&model->spent); file++) {
+        tp_stamp now;
+        TP_TRY(tp_stamp_of_path(file->path, &now) ? tp_stamp_check(&file->stamp, &now, file->path, err) : 0);
     }
+    for (const tp_input *file = model->spent.items; file != TP_END(&model->spent); file++)
+        if (unlink(file->path) != 0)
+            return tp_fail_errno(err, "%s: cannot remove", file->path);
     return tp_sync_folder(model->folder, err);
 }
 
@@ -163,8 +223,7 @@ static void report(const batch *job, const batch_model *model, bool dry_run)
     tp_quantize_dir_result result = {.name = model->name,
                                      .output = model->outputs.items[0],
                                      .parts = model->outputs.count,
-                                     .removed_files =
-                                         job->options.remove_f16 ? model->source.files.count : 0};
+                                     .removed_files = model->spent.count};
     struct stat info;
     for (size_t i = 0; !dry_run && i < model->outputs.count; i++)
         result.output_bytes += stat(model->outputs.items[i], &info) == 0 ? (uint64_t)info.st_size : 0;
@@ -177,6 +236,7 @@ static int run(batch *job, const char *const *names, size_t count, tp_context co
     TP_TRY(choose_type(job, err));
     for (size_t i = 0; i < count; i++)
         TP_TRY(add_model(job, names[i], err));
+    TP_TRY(untangle_links(job, err));
 
     /* Silent, since the real pass gives the same warnings. */
     tp_context check = context;

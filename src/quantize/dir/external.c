@@ -8,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/path.h"
-#include "base/staging.h"
 #include "quantize/dir/dir.h"
 
 /* NOLINTNEXTLINE(readability-redundant-declaration): not every unistd.h declares it */
@@ -60,28 +59,16 @@ static int adopt(tp_writer *writer, const char *program, const char *made, const
         TP_TRY(tp_source_open(writer->arena, made, &source, err));
     if (!source || !source->size)
         return tp_fail(err, TP_ERR_IO, "the quantizer %s reported success but wrote no output", program);
-    tp_stream_entry entry = {0};
-    TP_TRY(tp_tensor_stored(writer->arena, tp_path_name(path), TP_TYPE_U8, &(tp_shape){1, {source->size}},
-                            source, 0, &entry.tensor, err));
-    TP_TRY(tp_outputs_add(writer->outputs, path, source->size, &entry.output, err));
-    return tp_stream_add(&writer->stream, entry, err);
-}
-
-static void release_folder(void *staged)
-{
-    tp_staged_release(staged);
+    return tp_writer_copy_source(writer, source, path, NULL, err);
 }
 
 static int make_hidden_folder(tp_arena *arena, const char *beside, const char **folder, tp_error *err)
 {
-    tp_staged *staged = TP_NEW(arena, tp_staged);
+    tp_staged *staged;
     const char *name = tp_arena_printf(arena, "%s.quantizer", beside);
-    if (!staged || !name)
-        return tp_fail_memory(err);
-    TP_TRY(tp_staged_init(arena, staged, name, true, err));
-    TP_TRY(tp_arena_defer(arena, release_folder, staged, err));
-    *folder = staged->temporary;
-    return tp_staged_create(staged, err);
+    TP_TRY(name ? tp_staged_folder_new(arena, name, NULL, &staged, err) : tp_fail_memory(err));
+    *folder = staged->claim.temporary;
+    return 0;
 }
 
 static int check_only(tp_writer *writer, const char *program, const tp_names *outputs, tp_error *err)

@@ -3,19 +3,40 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "base/checked.h"
 #include "format/ggml/ggml.h"
 #include "metric/error.h"
 #include "quantize/dir/dir.h"
 #include "tensor/tiles.h"
 
-/* Two-bit types stay under half of this share; a hole or a wrong layout gives 1 or more. */
-static const double most_noise_to_signal = 0.25;
+enum {
+    /* No type shares a scale among more values, so each such stretch is rounded on its own. */
+    STRETCH_VALUES = TP_BLOCK_MULTIPLE,
+    PLAIN_STRETCH_VALUES = 8 /* for a type without blocks */
+};
+
+/* Two-bit types stay under half of these shares; a hole or a wrong layout gives 1 or more. A hole can be
+ * small beside a tile, so each stretch is judged too. */
+static const double most_noise_in_a_tile = 0.25, most_noise_in_a_stretch = 0.5;
 /* The square of a value that is too small for an F16 scale, and so may become zero. */
 static const double negligible_square = 1e-12;
 
 typedef struct pairs {
     const tp_tensor **sources, **outputs;
 } pairs;
+
+static bool is_close(const float *expected, const float *found, size_t count, double most_noise)
+{
+    tp_error_sums sums = tp_error_of(expected, found, count);
+    return sums.noise <= most_noise * sums.signal + negligible_square * (double)count;
+}
+
+static int fail_far(const tp_tensor *output, uint64_t first, tp_error *err)
+{
+    return tp_tensor_fail(output, err, TP_ERR_INPUT,
+                          "the values from row %" PRIu64 " on are far from the source's",
+                          first / tp_tensor_row_length(output));
+}
 
 static int check_tile(void *job, const tp_tile *tile, tp_worker *worker, tp_error *err)
 {
@@ -27,12 +48,12 @@ static int check_tile(void *job, const tp_tile *tile, tp_worker *worker, tp_erro
     float *found = expected + tile->count;
     TP_TRY(tp_tensor_read_floats(p->sources[tile->item], tile->first, tile->count, expected, worker, err));
     TP_TRY(tp_tensor_read_floats(output, tile->first, tile->count, found, worker, err));
-    tp_error_sums sums = tp_error_of(expected, found, tile->count);
-    if (sums.noise <= most_noise_to_signal * sums.signal + negligible_square * (double)tile->count)
-        return 0;
-    return tp_tensor_fail(output, err, TP_ERR_INPUT,
-                          "the values from row %" PRIu64 " on are far from the source's",
-                          tile->first / tp_tensor_row_length(output));
+    size_t stretch = tp_type_is_quantized(output->type) ? STRETCH_VALUES : PLAIN_STRETCH_VALUES;
+    for (size_t at = 0; at < tile->count; at += stretch)
+        if (!is_close(expected + at, found + at, tp_min(stretch, tile->count - at), most_noise_in_a_stretch))
+            return fail_far(output, tile->first + at, err);
+    return is_close(expected, found, tile->count, most_noise_in_a_tile) ? 0
+                                                                        : fail_far(output, tile->first, err);
 }
 
 /* So that what we read is what the disk holds. */

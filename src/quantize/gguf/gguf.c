@@ -146,8 +146,8 @@ static int add_files(const tp_gguf_job *job, const tp_variant *variant, tp_write
 {
     const tp_quantize_options *options = job->options;
     size_t first = tp_outputs_count(writer->outputs);
-    if (options->keep_split || options->max_shard_size)
-        TP_TRY(tp_shards_remove_outdated(job->arena, writer->outputs, output->path, err));
+    TP_TRY(
+        tp_writer_replace_model(writer, output->path, options->keep_split || options->max_shard_size, err));
     TP_TRY(
         tp_gguf_write_split(writer, variant->model, output->path, &variant->split, options->keep_split, err));
     output->written = (tp_quantized_model){.path = tp_output_path(tp_outputs_file(writer->outputs, first)),
