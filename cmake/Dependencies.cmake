@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-set(TP_MODULES libpcre2-8 libisal) # all that are linked, by their pkg-config names
+set(TP_MODULES libpcre2-8 libisal yaml-0.1) # all that are linked, by their pkg-config names
 pkg_check_modules(REQUIRED_LIBRARIES REQUIRED IMPORTED_TARGET ${TP_MODULES})
 
 add_library(tensorpress_dependencies INTERFACE)

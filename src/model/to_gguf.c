@@ -5,6 +5,7 @@
 #include "format/gguf/file_type.h"
 #include "format/gguf/gguf.h"
 #include "model/architecture/map.h"
+#include "model/card.h"
 #include "tensor/cast.h"
 
 /* Matrices that are tiny, or that llama.cpp uses in something other than a matrix product. */
@@ -84,6 +85,7 @@ static int from_hugging_face(tp_checkpoint *checkpoint, tp_model **gguf, tp_erro
     tp_arena *arena = checkpoint->arena;
     tp_model *named;
     TP_TRY(tp_hf_to_gguf(checkpoint, &named, err));
+    TP_TRY(tp_card_to_gguf(named, checkpoint->context, err));
     TP_TRY(tp_model_derive(arena, named, gguf, err));
     TP_TRY(tp_metadata_merge(&(*gguf)->metadata, &named->metadata, err));
     for (size_t i = 0; i < named->tensors.count; i++) {
