@@ -7,6 +7,7 @@
 #include "tensorpress/convert.h"
 #include "tensorpress/core.h"
 #include "tensorpress/edge.h"
+#include "tensorpress/edit.h"
 #include "tensorpress/model.h"
 #include "tensorpress/optimize.h"
 #include "tensorpress/package.h"

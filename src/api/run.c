@@ -5,6 +5,7 @@
 #include "api/compare.h"
 #include "api/convert.h"
 #include "api/edge.h"
+#include "api/edit.h"
 #include "api/inspect.h"
 #include "api/optimize.h"
 #include "api/package.h"
@@ -13,11 +14,23 @@
 #include "api/verify.h"
 #include "base/checked.h"
 
+/* clang-format off */
 static const tp_job *const jobs[] = {
-    &tp_job_calibrate, &tp_job_compare,      &tp_job_convert,       &tp_job_dump,
-    &tp_job_inspect,   &tp_job_optimize,     &tp_job_package,       &tp_job_package_check,
-    &tp_job_quantize,  &tp_job_quantize_dir, &tp_job_record_minmax, &tp_job_verify,
+    &tp_job_calibrate,
+    &tp_job_compare,
+    &tp_job_convert,
+    &tp_job_dump,
+    &tp_job_edit,
+    &tp_job_inspect,
+    &tp_job_optimize,
+    &tp_job_package,
+    &tp_job_package_check,
+    &tp_job_quantize,
+    &tp_job_quantize_dir,
+    &tp_job_record_minmax,
+    &tp_job_verify,
 };
+/* clang-format on */
 
 const char *tp_job_name(size_t index)
 {

@@ -3,10 +3,22 @@
 
 #include "base/text.h"
 
-extern const cli_command cli_command_calibrate, cli_command_compare, cli_command_convert,
-    cli_command_telechat, cli_command_dump, cli_command_generate, cli_command_inspect, cli_command_optimize,
-    cli_command_package, cli_command_package_check, cli_command_quantize, cli_command_circle_quantizer,
-    cli_command_quantize_dir, cli_command_record_minmax, cli_command_verify;
+extern const cli_command cli_command_calibrate;
+extern const cli_command cli_command_circle_quantizer;
+extern const cli_command cli_command_compare;
+extern const cli_command cli_command_convert;
+extern const cli_command cli_command_dump;
+extern const cli_command cli_command_edit;
+extern const cli_command cli_command_generate;
+extern const cli_command cli_command_inspect;
+extern const cli_command cli_command_optimize;
+extern const cli_command cli_command_package;
+extern const cli_command cli_command_package_check;
+extern const cli_command cli_command_quantize;
+extern const cli_command cli_command_quantize_dir;
+extern const cli_command cli_command_record_minmax;
+extern const cli_command cli_command_telechat;
+extern const cli_command cli_command_verify;
 
 /* clang-format off */
 const cli_command *const cli_commands[] = {
@@ -14,6 +26,7 @@ const cli_command *const cli_commands[] = {
     &cli_command_compare,
     &cli_command_convert, &cli_command_telechat,
     &cli_command_dump,
+    &cli_command_edit,
     &cli_command_generate,
     &cli_command_inspect,
     &cli_command_optimize,

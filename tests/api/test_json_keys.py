@@ -43,6 +43,7 @@ def other_results(top):
         "quantize --quantize_weights float32 int8 channel m.circle w.circle",
         "calibrate --input_model m.circle --output_model r.circle --input_data x.npy",
         "dump q.circle",
+        "edit m.gguf e.gguf --set general.name=e",
         "dump q.circle --tensors_to_hdf5 q.h5",
         "verify --input_h5 q.h5 --expect_dir golden --mode quantization",
         "quantize-dir 7B -m .",

@@ -61,4 +61,8 @@ uint64_t tp_gguf_size(const tp_model *model, const tp_gguf_split *split);
 int tp_gguf_write_split(tp_writer *writer, const tp_model *model, const char *path,
                         const tp_gguf_split *split, bool numbered, tp_error *err);
 
+/* Writes only the file that has the keys, of a model that was read from `path` with this split. */
+int tp_gguf_write_first(tp_writer *writer, const tp_model *model, const char *path,
+                        const tp_gguf_split *split, tp_error *err);
+
 #endif

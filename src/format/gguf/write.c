@@ -175,8 +175,8 @@ static int check_keys(const tp_metadata *metadata, const char *path, tp_error *e
     return 0;
 }
 
-static int write_file(tp_writer *writer, const tp_model *model, const shard *part, const char *path,
-                      tp_buffer *buffer, tp_error *err)
+static int fill_file(tp_writer *writer, const tp_model *model, const shard *part, const char *path,
+                     tp_buffer *buffer, tp_error *err)
 {
     uint64_t data = put_header(&(header){buffer, 0}, model, part);
     tp_buffer_pad(buffer, TP_GGUF_ALIGNMENT, 0);
@@ -196,6 +196,25 @@ static int write_file(tp_writer *writer, const tp_model *model, const shard *par
     return 0;
 }
 
+/* `path` is NULL if memory ran out. */
+static int write_file(tp_writer *writer, const tp_model *model, shard part, const char *path, tp_error *err)
+{
+    tp_buffer buffer = {0};
+    int status = path ? fill_file(writer, model, &part, path, &buffer, err) : tp_fail_memory(err);
+    tp_buffer_free(&buffer);
+    return status;
+}
+
+int tp_gguf_write_first(tp_writer *writer, const tp_model *model, const char *path,
+                        const tp_gguf_split *split, tp_error *err)
+{
+    tp_shard_name naming;
+    TP_TRY(check_keys(&model->metadata, path, err));
+    if (split->count > 1 && tp_shard_name_parse(path, &naming))
+        path = tp_shard_name_format(writer->arena, &naming, 1);
+    return write_file(writer, model, shard_of(split, 0), path, err);
+}
+
 int tp_gguf_write_split(tp_writer *writer, const tp_model *model, const char *path,
                         const tp_gguf_split *split, bool numbered, tp_error *err)
 {
@@ -213,11 +232,7 @@ int tp_gguf_write_split(tp_writer *writer, const tp_model *model, const char *pa
     for (size_t i = 0; i < split->count; i++) {
         const char *file =
             numbered || split->count > 1 ? tp_shard_name_format(writer->arena, &naming, i + 1) : path;
-        shard part = shard_of(split, i);
-        tp_buffer buffer = {0};
-        int status = file ? write_file(writer, model, &part, file, &buffer, err) : tp_fail_memory(err);
-        tp_buffer_free(&buffer);
-        TP_TRY(status);
+        TP_TRY(write_file(writer, model, shard_of(split, i), file, err));
     }
     return 0;
 }

@@ -110,7 +110,7 @@ static int open_network(tp_gguf_job *job, tp_model *source, tp_error *err)
         TP_TRY(tp_imatrix_attach(&job->imatrix, network, job->context, err));
     if (options->prune_layers)
         TP_TRY(tp_network_prune(network, options->prune_layers, err));
-    TP_TRY(tp_metadata_merge(&network->model->metadata, &job->overrides.keys, err));
+    TP_TRY(tp_overrides_set_keys(&job->overrides, network->model, job->context, err));
     tp_network_survey(network);
     tp_overrides_warn_unused(&job->overrides, network, job->context);
     return 0;

@@ -1,7 +1,5 @@
 #include "quantize/gguf/overrides.h"
 
-#include <math.h>
-
 #include "base/text_file.h"
 #include "format/gguf/gguf.h"
 #include "kernel/kernels.h"
@@ -48,36 +46,6 @@ static int add_rules_of_file(tp_arena *arena, const char *path, tp_overrides *ov
     return 0;
 }
 
-/* llama.cpp wants counts and ids as u32, and reals as f32. */
-static int add_key(const char *text, tp_metadata *keys, tp_error *err)
-{
-    const char *equals = strchr(text, '='), *colon = equals ? strchr(equals, ':') : NULL;
-    if (!colon || equals == text)
-        return tp_fail(err, TP_ERR_ARGUMENT, "--override-kv takes KEY=TYPE:VALUE, not '%s'", text);
-    const char *key = tp_arena_copy(keys->arena, text, (size_t)(equals - text));
-    if (!key)
-        return tp_fail_memory(err);
-    if (tp_gguf_is_layout_key(key))
-        return tp_fail(err, TP_ERR_ARGUMENT, "--override-kv cannot set %s, which describes the file's layout",
-                       key);
-
-    tp_string kind = {equals + 1, (size_t)(colon - equals - 1)}, value = tp_string_of(colon + 1);
-    int64_t whole;
-    double real;
-    if (tp_string_is(kind, "str"))
-        return tp_metadata_set_string(keys, key, value, err);
-    if (tp_string_is(kind, "bool") && (tp_string_is(value, "true") || tp_string_is(value, "false")))
-        return tp_metadata_set_bool(keys, key, tp_string_is(value, "true"), err);
-    if (tp_string_is(kind, "float") && tp_parse_double(value, &real) && isfinite((float)real))
-        return tp_metadata_set_f32(keys, key, (float)real, err);
-    if (tp_string_is(kind, "int") && tp_parse_i64(value, &whole) && whole >= INT32_MIN && whole <= UINT32_MAX)
-        return tp_metadata_set_scalar(keys, key, whole < 0 ? TP_VALUE_I32 : TP_VALUE_U32, &whole, err);
-    return tp_fail(err, TP_ERR_ARGUMENT,
-                   "--override-kv %s: expected int:N or float:X that fits 32 bits, bool:true, bool:false or "
-                   "str:TEXT",
-                   text);
-}
-
 int tp_overrides_parse(tp_arena *arena, const tp_quantize_options *options, tp_overrides *overrides,
                        tp_error *err)
 {
@@ -88,8 +56,27 @@ int tp_overrides_parse(tp_arena *arena, const tp_quantize_options *options, tp_o
         TP_TRY(add_rule(arena, *rule, overrides, err));
     for (const char *const *path = options->tensor_type_files; path && *path; path++)
         TP_TRY(add_rules_of_file(arena, *path, overrides, err));
-    for (const char *const *key = options->override_kv; key && *key; key++)
-        TP_TRY(add_key(*key, &overrides->keys, err));
+    for (const char *const *word = options->override_kv; word && *word; word++) {
+        tp_key_edit edit;
+        int status = tp_key_edit_parse(arena, *word, &edit, err);
+        TP_TRY(tp_error_at(err, status, "--override-kv %s", *word));
+        if (!edit.kind)
+            return tp_fail(err, TP_ERR_ARGUMENT,
+                           "--override-kv takes KEY=TYPE:VALUE with int, float, bool or str, not '%s'",
+                           *word);
+        TP_TRY(TP_PUSH(arena, &overrides->edits, err, edit));
+    }
+    return 0;
+}
+
+int tp_overrides_set_keys(tp_overrides *overrides, tp_model *gguf, const tp_context *context, tp_error *err)
+{
+    for (const tp_key_edit *edit = overrides->edits.items; edit != TP_END(&overrides->edits); edit++) {
+        int status = tp_key_edit_apply(edit, gguf, context, err);
+        TP_TRY(tp_error_at(err, status, "--override-kv"));
+        TP_TRY(
+            tp_metadata_set(&overrides->keys, edit->key, *tp_metadata_find(&gguf->metadata, edit->key), err));
+    }
     return 0;
 }
 
