@@ -1,4 +1,4 @@
-/* Finding and parsing a recipe, and setting up its variables. */
+/* Finding and parsing a recipe, with all that it extends. */
 #include "recipe/rule.h"
 
 #include "base/embedded.h"
@@ -8,7 +8,8 @@
 #define BUILT_IN_SUFFIX ".json"
 
 enum {
-    LONGEST_CHAIN = 8
+    LONGEST_CHAIN = 16,
+    LANGUAGE_VERSION = 2
 };
 
 static const char *built_in_name(tp_arena *arena, const tp_embedded_file *file)
@@ -29,10 +30,10 @@ static int parse_built_in(tp_arena *arena, const char *name, const tp_json **jso
             char *text = tp_arena_copy(arena, file->text, file->size);
             return text ? tp_json_parse(arena, text, file->size, json, err) : tp_fail_memory(err);
         }
-        if (known && !strchr(known, '/')) {
+        if (known && !strchr(known, '/'))
             tp_error_append(err, "%s %s", tp_ends_with(err->message, ":") ? "" : ",", known);
+        if (known)
             tp_suggest(&suggestion, known);
-        }
     }
     tp_error_append(err, ")%s", tp_suggestion_text(&suggestion).text);
     return TP_ERR_INPUT;
@@ -47,50 +48,152 @@ static int check_kind(const tp_json *recipe, const char *key, tp_json_kind kind,
                          tp_json_kind_name(&(tp_json){.kind = kind & 7}), tp_json_kind_name(value));
 }
 
+static int check_texts(const tp_json *recipe, const char *key, tp_error *err)
+{
+    const tp_json *texts = tp_json_get(recipe, key);
+    for (size_t i = 0; i < tp_json_count(texts); i++)
+        if (!tp_json_text(tp_json_at(texts, i)))
+            return tp_fail_input(err, "line %u: \"%s\" holds only strings, not %s",
+                                 (unsigned)tp_json_at(texts, i)->line, key,
+                                 tp_json_kind_name(tp_json_at(texts, i)));
+    return 0;
+}
+
+static int check_check(const tp_json *check, tp_error *err)
+{
+    static const char *const keys[] = {"if", "comment", "error", "mismatch", "warning", "note", NULL};
+    TP_TRY(tp_check_keys(check, "a check", keys, err));
+    for (const char *const *verdict = keys + 2; *verdict && tp_json_get(check, "if"); verdict++)
+        if (tp_json_text(tp_json_get(check, *verdict)))
+            return 0;
+    return tp_fail_input(
+        err,
+        "line %u: a check needs \"if\", and a text as \"error\", \"mismatch\", \"warning\" or "
+        "\"note\"",
+        (unsigned)check->line);
+}
+
+/* First of all, as a newer recipe may hold anything. */
+static int check_version(const tp_json *json, tp_error *err)
+{
+    const tp_json *version = tp_json_get(json, "version");
+    uint64_t number;
+    if (!version || (tp_json_u64(version, &number) && number >= 1 && number <= LANGUAGE_VERSION))
+        return 0;
+    return tp_fail(err, TP_ERR_UNSUPPORTED, "line %u: this tensorpress reads recipes of the versions 1 to %d",
+                   (unsigned)version->line, LANGUAGE_VERSION);
+}
+
 static int check_structure(const tp_json *json, tp_error *err)
 {
-    static const char *const keys[] = {"description", "comment", "extends", "vars", "counts",
-                                       "complete",    "checks",  "rules",   "gguf", NULL};
-    static const char *const check_keys[] = {"if", "error", "warning", "comment", NULL};
+    static const char *const keys[] = {"version", "description", "comment", "extends",  "without",
+                                       "names",   "vars",        "counts",  "complete", "checks",
+                                       "rules",   "gguf",        NULL};
+    TP_TRY(check_version(json, err));
     TP_TRY(tp_check_keys(json, "a recipe", keys, err));
-    TP_TRY(check_kind(json, "extends", TP_JSON_STRING, err));
+    if (!tp_json_is(tp_json_get(json, "extends"), TP_JSON_ARRAY))
+        TP_TRY(check_kind(json, "extends", TP_JSON_STRING, err));
+    TP_TRY(check_kind(json, "without", TP_JSON_ARRAY, err));
+    TP_TRY(check_kind(json, "names", TP_JSON_OBJECT, err));
     TP_TRY(check_kind(json, "vars", TP_JSON_OBJECT, err));
     TP_TRY(check_kind(json, "counts", TP_JSON_OBJECT, err));
     TP_TRY(check_kind(json, "complete", TP_JSON_BOOL, err));
     TP_TRY(check_kind(json, "checks", TP_JSON_ARRAY, err));
     TP_TRY(check_kind(json, "rules", TP_JSON_ARRAY, err));
+    TP_TRY(check_texts(json, "extends", err));
+    TP_TRY(check_texts(json, "without", err));
+    TP_TRY(check_texts(json, "names", err));
     const tp_json *checks = tp_json_get(json, "checks");
-    for (size_t i = 0; i < tp_json_count(checks); i++) {
-        const tp_json *check = tp_json_at(checks, i);
-        TP_TRY(tp_check_keys(check, "a check", check_keys, err));
-        if (!tp_json_get(check, "if") ||
-            !(tp_json_text(tp_json_get(check, "error")) || tp_json_text(tp_json_get(check, "warning"))))
-            return tp_fail_input(err, "line %u: a check needs \"if\", and a text as \"error\" or \"warning\"",
-                                 (unsigned)check->line);
+    for (size_t i = 0; i < tp_json_count(checks); i++)
+        TP_TRY(check_check(tp_json_at(checks, i), err));
+    return 0;
+}
+
+typedef struct named_level {
+    const char *name;
+    const tp_json *json;
+} named_level;
+
+typedef TP_VECTOR(named_level) named_levels;
+
+static bool has_level(const named_levels *levels, const char *name)
+{
+    for (size_t i = 0; i < levels->count; i++)
+        if (tp_same_name(levels->items[i].name, name))
+            return true;
+    return false;
+}
+
+/* Appends what `level` extends, each recipe only once, and then `level` itself. */
+static int add_level(tp_arena *arena, named_levels *levels, named_level level, unsigned depth, tp_error *err)
+{
+    TP_TRY(check_structure(level.json, err));
+    if (depth == LONGEST_CHAIN)
+        return tp_fail_input(err, "recipes extend one another more than %d deep", LONGEST_CHAIN);
+    const tp_json *extends = tp_json_get(level.json, "extends");
+    size_t count = tp_json_text(extends) ? 1 : tp_json_count(extends);
+    for (size_t i = 0; i < count; i++) {
+        const tp_json *entry = tp_json_text(extends) ? extends : tp_json_at(extends, i);
+        named_level parent = {entry->text, NULL};
+        if (has_level(levels, parent.name))
+            continue;
+        int status = parse_built_in(arena, parent.name, &parent.json, err);
+        if (status == 0)
+            status = add_level(arena, levels, parent, depth + 1, err);
+        TP_TRY(tp_error_at(err, status, "line %u: extends '%s'", (unsigned)entry->line, parent.name));
+    }
+    return TP_PUSH(arena, levels, err, level);
+}
+
+static bool makes(const tp_rule *rule, const char *name, tp_suggestion *suggestion)
+{
+    for (size_t i = 0; i < rule->sides[1].count; i++) {
+        if (strcmp(rule->sides[1].items[i].name_text, name) == 0)
+            return true;
+        tp_suggest(suggestion, rule->sides[1].items[i].name_text);
+    }
+    return false;
+}
+
+/* Removes the rules so far that have this name on side b. */
+static int leave_out(tp_arena *arena, tp_recipe *recipe, const tp_json *entry, tp_error *err)
+{
+    tp_suggestion suggestion = {0};
+    size_t kept = 0;
+    TP_TRY(tp_recipe_spell_out(arena, recipe, entry->text, &suggestion.word, err));
+    for (size_t i = 0; i < recipe->rules.count; i++)
+        if (!makes(&recipe->rules.items[i], suggestion.word, &suggestion))
+            recipe->rules.items[kept++] = recipe->rules.items[i];
+    if (kept == recipe->rules.count)
+        return tp_fail_input(err, "line %u: no inherited rule makes '%s'%s", (unsigned)entry->line,
+                             suggestion.word, tp_suggestion_text(&suggestion).text);
+    recipe->rules.count = kept;
+    return 0;
+}
+
+static int add_rules(tp_arena *arena, tp_recipe *recipe, named_level level, tp_error *err)
+{
+    const tp_json *without = tp_json_get(level.json, "without"), *rules = tp_json_get(level.json, "rules");
+    for (size_t i = 0; i < tp_json_count(without); i++)
+        TP_TRY(leave_out(arena, recipe, tp_json_at(without, i), err));
+    for (size_t i = 0; i < tp_json_count(rules); i++) {
+        tp_rule rule = {.recipe_name = level.name};
+        TP_TRY(tp_rule_parse(arena, recipe, tp_json_at(rules, i), &rule, err));
+        TP_TRY(TP_PUSH(arena, &recipe->rules, err, rule));
     }
     return 0;
 }
 
-/* Adds one level and all below it. Inherited rules come first. */
-static int add_level(tp_arena *arena, tp_recipe *recipe, const char *name, const tp_json *json, tp_error *err)
+/* The rules come last, as any level may change the "names" in them. Inherited ones come first. */
+static int assemble(tp_arena *arena, tp_recipe *recipe, const tp_json *json, tp_error *err)
 {
-    TP_TRY(check_structure(json, err));
-    TP_TRY(TP_PUSH(arena, &recipe->levels, err, json));
-    const tp_json *extends = tp_json_get(json, "extends");
-    if (extends) {
-        const tp_json *parent;
-        if (recipe->levels.count == LONGEST_CHAIN)
-            return tp_fail_input(err, "recipes extend one another more than %d deep", LONGEST_CHAIN);
-        int status = parse_built_in(arena, extends->text, &parent, err);
-        if (status == 0)
-            status = add_level(arena, recipe, extends->text, parent, err);
-        TP_TRY(tp_error_at(err, status, "line %u: extends '%s'", (unsigned)extends->line, extends->text));
-    }
-    const tp_json *rules = tp_json_get(json, "rules");
-    for (size_t i = 0; i < tp_json_count(rules); i++) {
-        tp_rule rule = {.recipe_name = name};
-        TP_TRY(tp_rule_parse(arena, tp_json_at(rules, i), &rule, err));
-        TP_TRY(TP_PUSH(arena, &recipe->rules, err, rule));
+    named_levels levels = {0};
+    TP_TRY(add_level(arena, &levels, (named_level){recipe->name, json}, 0, err));
+    for (size_t i = levels.count; i-- > 0;)
+        TP_TRY(TP_PUSH(arena, &recipe->levels, err, levels.items[i].json));
+    for (size_t i = 0; i < levels.count; i++) {
+        int status = add_rules(arena, recipe, levels.items[i], err);
+        TP_TRY(tp_error_at(err, status, "%s", levels.items[i].name));
     }
     return 0;
 }
@@ -110,7 +213,7 @@ int tp_recipe_load(tp_arena *arena, const char *name, const tp_recipe **recipe, 
     if (status == TP_ERR_INPUT && tp_path_exists(name))
         status = tp_json_load(arena, name, &json, err);
     if (status == 0)
-        status = add_level(arena, made, name, json, err);
+        status = assemble(arena, made, json, err);
     return tp_error_at(err, status, "%s", name);
 }
 
@@ -119,74 +222,18 @@ const tp_json *tp_recipe_json(const tp_recipe *recipe, size_t level)
     return level < recipe->levels.count ? recipe->levels.items[level] : NULL;
 }
 
-static int check_setting_name(const tp_recipe *recipe, const tp_scope *scope, const char *name, tp_error *err)
+const tp_json *tp_recipe_member(const tp_recipe *recipe, const char *section, const char *key)
 {
-    if (tp_scope_has(scope, name))
-        return 0;
-    tp_suggestion suggestion = {.word = name};
-    for (size_t i = 0; i < recipe->rules.count; i++) {
-        int axis = tp_rule_find_axis(&recipe->rules.items[i], name);
-        if (axis >= 0 && !recipe->rules.items[i].axes.items[axis].length)
-            return 0;
-    }
     for (size_t level = 0; level < recipe->levels.count; level++) {
-        const tp_json *vars = tp_json_get(recipe->levels.items[level], "vars");
-        for (size_t i = 0; i < tp_json_count(vars); i++)
-            tp_suggest(&suggestion, tp_json_key(vars, i).data);
+        const tp_json *json = recipe->levels.items[level];
+        const tp_json *value = tp_json_get(section ? tp_json_get(json, section) : json, key);
+        if (value)
+            return value;
     }
-    return tp_fail(err, TP_ERR_ARGUMENT, "the recipe %s has no variable or axis '%s' to set%s", recipe->name,
-                   name, tp_suggestion_text(&suggestion).text);
+    return NULL;
 }
 
-static int apply_setting(const tp_recipe *recipe, tp_scope *scope, const char *setting, tp_error *err)
+const char *tp_recipe_name(const tp_recipe *recipe)
 {
-    char *name = tp_arena_strdup(scope->arena, setting);
-    if (!name)
-        return tp_fail_memory(err);
-    char *equals = strchr(name, '=');
-    if (!equals || equals == name || !equals[1])
-        return tp_fail(err, TP_ERR_ARGUMENT, "the setting '%s' is not of the form NAME=VALUE", setting);
-    *equals = '\0';
-    TP_TRY(check_setting_name(recipe, scope, name, err));
-
-    tp_operand value = {.kind = TP_OPERAND_NUMBER, .text = tp_string_of(equals + 1)};
-    if (tp_same_name(value.text.data, "true") || tp_same_name(value.text.data, "false"))
-        value.number = tp_same_name(value.text.data, "true");
-    else if (!tp_parse_double(value.text, &value.number))
-        value = (tp_operand){.kind = TP_OPERAND_TEXT, .text = value.text};
-    return tp_scope_set(scope, name, value, err);
-}
-
-int tp_recipe_scope(tp_arena *arena, const tp_recipe *recipe, const tp_json *config,
-                    const char *const *settings, size_t setting_count, tp_scope **scope, tp_error *err)
-{
-    *scope = TP_NEW(arena, tp_scope);
-    if (!*scope)
-        return tp_fail_memory(err);
-    **scope = (tp_scope){.arena = arena, .config = config};
-    for (size_t level = recipe->levels.count; level-- > 0;) {
-        const tp_json *vars = tp_json_get(recipe->levels.items[level], "vars");
-        for (size_t i = 0; i < tp_json_count(vars); i++)
-            TP_TRY(tp_scope_define(*scope, tp_json_key(vars, i).data, tp_json_at(vars, i), err));
-    }
-    for (size_t i = 0; i < setting_count; i++)
-        TP_TRY(apply_setting(recipe, *scope, settings[i], err));
-    return 0;
-}
-
-int tp_recipe_map_model(tp_arena *arena, const tp_recipe_request *request, tp_model *source,
-                        const tp_context *context, tp_model **target, tp_recipe_steps *steps, tp_error *err)
-{
-    tp_recipe_run run = {.reverse = request->reverse, .context = context};
-    const tp_json *config;
-    TP_TRY(tp_recipe_load(arena, request->name, &run.recipe, err));
-    TP_TRY(tp_model_side_json(source, arena, "config.json", &config, err));
-    TP_TRY(tp_recipe_scope(arena, run.recipe, config, request->settings, request->setting_count, &run.scope,
-                           err));
-    TP_TRY(tp_model_derive(arena, source, target, err));
-    TP_TRY(TP_PUSH(arena, (*target)->inputs, err, run.recipe->name));
-    TP_TRY(tp_recipe_apply(&run, source, *target, err));
-    if (steps)
-        *steps = run.steps;
-    return tp_metadata_merge(&(*target)->metadata, &source->metadata, err);
+    return recipe->name;
 }

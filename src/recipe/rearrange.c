@@ -4,6 +4,8 @@
 #include "recipe/rearrange.h"
 
 #include "base/checked.h"
+#include "tensor/cast.h"
+#include "tensor/formula.h"
 #include "tensor/layout.h"
 
 typedef struct piece {
@@ -12,6 +14,7 @@ typedef struct piece {
     uint8_t axes[TP_RULE_MAX_AXES + 1]; /* how often it has each axis; "..." comes last */
     size_t source;                      /* for a target's piece, the one that it comes from */
     bool used;
+    bool filled; /* it has no source, and holds the rule's "fill" */
 } piece;
 
 typedef TP_VECTOR(piece) piece_list;
@@ -74,6 +77,10 @@ static int pair_pieces(tp_arena *arena, const tp_rule *rule, int to, piece_list 
         for (size_t i = 0; i < sources->count && (!found || found->used); i++)
             if (memcmp(sources->items[i].axes, target->axes, sizeof target->axes) == 0)
                 found = &sources->items[i];
+        target->filled = !found && rule->fills &&
+                         (!sources->count || rule->sides[to].items[target->tensor].axes.term_count);
+        if (target->filled)
+            continue;
         if (!found)
             return fail_unpaired(rule, &rule->sides[to], target, sources, err);
         found->used = true;
@@ -90,9 +97,12 @@ static int pair_pieces(tp_arena *arena, const tp_rule *rule, int to, piece_list 
 int tp_rule_check_direction(tp_arena *arena, const tp_rule *rule, int to, tp_error *err)
 {
     const tp_side *from = &rule->sides[!to], *onto = &rule->sides[to];
+    if (from->count == 0 && onto->count && strcmp(onto->items[0].axes_text, "...") == 0)
+        return tp_fail_input(err, "a tensor without a source needs axes");
     if (from->count == 0 || onto->count == 0)
         return 0;
-    unsigned unbound = onto->items[0].placeholders & ~from->items[0].placeholders & ~rule->stacked;
+    unsigned unbound =
+        onto->items[0].placeholders & ~from->items[0].placeholders & ~rule->stacked & ~rule->computed;
     if (unbound)
         return tp_fail_input(err, "the placeholder {%s} is not on side %c, so it has no value",
                              rule->placeholders.items[__builtin_ctz(unbound)], to ? 'a' : 'b');
@@ -130,7 +140,9 @@ typedef struct builder {
     const tp_side *from;
     const tp_tensor *const *sources;
     const tp_lengths *lengths;
+    const tp_rule_values *values;
     piece_list source_pieces;
+    piece_list target_pieces;
     tp_error *err;
 } builder;
 
@@ -164,6 +176,51 @@ static int view_piece(const builder *b, const tp_layout *layout, const piece *ta
     return tp_tensor_reshape(b->arena, *view, &matrix, view, b->err);
 }
 
+/* The same matrix for a piece without a source. It takes the type of its neighbours. */
+static int fill_piece(const builder *b, const tp_layout *layout, const piece *target, const tp_tensor **made)
+{
+    tp_shape matrix = {2, {1, 1}};
+    bool past_sum = false;
+    for (const tp_axis_item *item = layout->items; item != TP_END(layout); item++) {
+        past_sum |= item->term >= 0;
+        if (in_piece(item, target->term))
+            matrix.dims[past_sum] *= b->lengths->of[item->axis];
+    }
+    const tp_tensor *neighbour = b->from->count ? b->sources[0] : NULL;
+    TP_TRY(tp_tensor_constant(b->arena, neighbour ? neighbour->name : "fill", &matrix, b->values->fill, made,
+                              b->err));
+    if (!neighbour || !tp_type_is_float(neighbour->type))
+        return 0;
+    return tp_tensor_cast(b->arena, *made, neighbour->type, NULL, made, b->err);
+}
+
+static int make_piece(const builder *b, const tp_layout *layout, const piece *target, const tp_tensor **made)
+{
+    if (target->filled)
+        return fill_piece(b, layout, target, made);
+    TP_TRY(view_piece(b, layout, target, made));
+    const float *scales = b->values->scales;
+    if (!scales)
+        return 0;
+    bool forward = b->from == &b->rule->sides[0];
+    float scale = forward ? scales[target - b->target_pieces.items] : 1 / scales[target->source];
+    return scale == 1 ? 0 : tp_tensor_affine(b->arena, *made, 0, scale, made, b->err);
+}
+
+/* No shape settles an axis that only a filled piece has. */
+static int check_lengths(const builder *b, const tp_layout *layout)
+{
+    for (const tp_axis_item *item = layout->items; item != TP_END(layout); item++) {
+        if (b->lengths->of[item->axis] != TP_LENGTH_UNKNOWN)
+            continue;
+        const char *name = item->axis < TP_RULE_MAX_AXES ? b->rule->axes.items[item->axis].name : "...";
+        return tp_fail_input(b->err,
+                             "%s: line %u: the length of the axis '%s' is unknown; give it with --set %s=N",
+                             b->rule->recipe_name, (unsigned)b->rule->json->line, name, name);
+    }
+    return 0;
+}
+
 static int build_target(const builder *b, const tp_axes *axes, const piece *pieces, const tp_tensor **target)
 {
     const tp_tensor *views[TP_PATTERN_MAX_ITEMS];
@@ -171,26 +228,27 @@ static int build_target(const builder *b, const tp_axes *axes, const piece *piec
     tp_layout layout;
     tp_shape shape;
     tp_layout_expand(axes, b->lengths->ellipsis_rank, &layout);
+    TP_TRY(check_lengths(b, &layout));
     TP_TRY(tp_layout_shape(&layout, b->lengths, &shape, b->err));
     for (size_t i = 0; i < count; i++)
-        TP_TRY(view_piece(b, &layout, &pieces[i], &views[i]));
+        TP_TRY(make_piece(b, &layout, &pieces[i], &views[i]));
     TP_TRY(tp_tensor_concat(b->arena, views, count, 1, target, b->err));
     return tp_tensor_reshape(b->arena, *target, &shape, target, b->err);
 }
 
 int tp_rule_rearrange(tp_arena *arena, const tp_rule *rule, int to, const tp_tensor *const *sources,
-                      const tp_lengths *lengths, const tp_tensor **targets, tp_error *err)
+                      const tp_rule_values *values, const tp_tensor **targets, tp_error *err)
 {
     const tp_side *onto = &rule->sides[to];
-    if (rule->axes.count == 0 && onto->count == 1 && strcmp(onto->items[0].axes_text, "...") == 0) {
+    if (rule->axes.count == 0 && onto->count == 1 && strcmp(onto->items[0].axes_text, "...") == 0 &&
+        !values->scales) {
         targets[0] = sources[0]; /* most rules only rename */
         return 0;
     }
-    builder b = {arena, rule, &rule->sides[!to], sources, lengths, {0}, err};
-    piece_list pieces = {0};
-    TP_TRY(pair_pieces(arena, rule, to, &b.source_pieces, &pieces, err));
-    for (size_t i = 0; i < pieces.count; i++) {
-        const piece *first = &pieces.items[i];
+    builder b = {arena, rule, &rule->sides[!to], sources, &values->lengths, values, {0}, {0}, err};
+    TP_TRY(pair_pieces(arena, rule, to, &b.source_pieces, &b.target_pieces, err));
+    for (size_t i = 0; i < b.target_pieces.count; i++) {
+        const piece *first = &b.target_pieces.items[i];
         if (first->term == 0)
             TP_TRY(build_target(&b, &onto->items[first->tensor].axes, first, &targets[first->tensor]));
     }

@@ -35,6 +35,7 @@ typedef struct tp_axes {
 
 /* One tensor of a rule: "NAME: AXES". */
 typedef struct tp_pattern {
+    const char *name_text; /* with the recipe's "names" spelt out */
     const char *axes_text;
     TP_VECTOR(tp_name_part) parts;
     unsigned placeholders; /* a bit for each one that the name uses */
@@ -55,8 +56,11 @@ typedef struct tp_rule {
     const char *recipe_name;
     tp_side sides[2];
     tp_names placeholders;
-    unsigned stacked; /* a bit for each placeholder that is an axis too */
+    unsigned stacked;  /* a bit for each placeholder that is an axis too */
+    unsigned computed; /* likewise for each that is among the rule's "numbers" */
     TP_VECTOR(tp_rule_axis) axes;
+    bool fills;
+    bool exponentiates;
 } tp_rule;
 
 struct tp_recipe {
@@ -84,8 +88,10 @@ int tp_axes_parse(tp_arena *arena, const char *text, tp_rule *rule, tp_axes *axe
 int tp_rule_find_axis(const tp_rule *rule, const char *name);
 
 /* rule.c */
-int tp_rule_parse(tp_arena *arena, const tp_json *json, tp_rule *rule, tp_error *err);
-/* Fails with the line and a suggestion if `object` is none, or has a key that `known` lacks. */
-int tp_check_keys(const tp_json *object, const char *what, const char *const *known, tp_error *err);
+int tp_rule_parse(tp_arena *arena, const tp_recipe *recipe, const tp_json *json, tp_rule *rule,
+                  tp_error *err);
+/* Replaces each <NAME> that is among the recipe's "names". */
+int tp_recipe_spell_out(tp_arena *arena, const tp_recipe *recipe, const char *text, const char **spelt,
+                        tp_error *err);
 
 #endif
