@@ -31,6 +31,8 @@ typedef struct tp_quantize_options {
     bool keep_split;         /* one output file for each file of a split GGUF */
     uint64_t max_shard_size; /* 0: one file */
 
+    /* A file or a built-in name, for the architecture of a Hugging Face model. NULL: by its model type. */
+    const char *recipe;
     const char *pre; /* llama.cpp's name for the pre-tokenizer of a Hugging Face model */
     const char *key; /* where the weights are in a training checkpoint */
 

@@ -61,7 +61,7 @@ static int rename_for_llama_cpp(conversion *c, tp_error *err)
 {
     if (tp_ggml_is_legacy(c->model) || (c->model->format != &tp_format_gguf && tp_hf_is_known(&c->source)))
         return tp_checkpoint_to_gguf(&c->source, &c->model, err);
-    return 0;
+    return c->model->format == &tp_format_gguf ? 0 : tp_hf_check_bare(&c->source, err);
 }
 
 static void warn_if_not_runnable(const conversion *c)

@@ -22,6 +22,8 @@ static int check_method(const tp_checkpoint *checkpoint, tp_error *err)
 {
     const tp_json *quantization = tp_json_get(checkpoint->config, "quantization_config");
     const char *method = tp_json_text(tp_json_get(quantization, "quant_method"));
+    if (method && tp_same_name(method, "mxfp4"))
+        return 0;
     for (size_t i = 0; method && i < TP_COUNT_OF(fp8_methods); i++)
         if (tp_same_name(method, fp8_methods[i]))
             return 0;

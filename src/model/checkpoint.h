@@ -15,6 +15,7 @@ typedef struct tp_checkpoint {
     tp_model *stored; /* as tp_model_load() gave it */
 
     const char *pre;        /* llama.cpp's name for the pre-tokenizer; NULL: as the tokenizer's files say */
+    const char *recipe;     /* a file or a built-in name, for the architecture; NULL: by the model type */
     bool keeps_graph_codes; /* the integers of an ONNX or TFLite graph stay beside their scales */
 
     tp_model *values;        /* `stored` itself if no step had work to do */

@@ -104,5 +104,8 @@ int tp_checkpoint_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *
         TP_TRY(tp_ggml_to_llama(checkpoint->arena, checkpoint->stored, checkpoint->context, gguf, err));
     else if ((*gguf)->format != &tp_format_gguf)
         return from_hugging_face(checkpoint, gguf, err);
+    if (checkpoint->recipe)
+        return tp_fail(err, TP_ERR_ARGUMENT, "--recipe is for a Hugging Face model, but %s is %s",
+                       checkpoint->stored->location, checkpoint->stored->format->name);
     return pre ? tp_metadata_set_text(&(*gguf)->metadata, "tokenizer.ggml.pre", pre, err) : 0;
 }

@@ -1,11 +1,12 @@
 """Hugging Face checkpoints to GGUF: tensors, keys and refusals. tests/conformance has llama.cpp run them."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
 
-from support import assert_fails
+from support import ROOT, assert_fails, gguf_file, run
 from support.hf_folder import (
     HEADS,
     WIDTH,
@@ -16,6 +17,7 @@ from support.hf_folder import (
     write_tokenizer,
     write_weights,
 )
+from support.program import run_tool
 from support.safetensors_file import Raw
 
 DOWN = "model.layers.1.mlp.down_proj.weight"
@@ -96,23 +98,206 @@ def test_rope_buffers_are_dropped(folder, tensors):
     assert len(converted(folder).tensors) == len(tensors)
 
 
-def test_a_tied_head_with_values_of_its_own_is_kept(folder, tensors):
-    edit_json(folder / "config.json", tie_word_embeddings=True)
-    model = converted(folder, warns="values of its own")
-    np.testing.assert_array_equal(model.tensors["output.weight"].array(), tensors["lm_head.weight"])
+def noted(folder, *words):
+    """The converted model. There is a note with these words, and no warning."""
+    out = folder.parent / "out.gguf"
+    said = run("quantize", folder, out, "F32", "--no-sync", "--strict").stderr
+    assert all(word in said for word in ["note: ", *words]), said
+    return gguf_file.read(out)
+
+
+def mismatched(folder, *says):
+    """Refused, unless the user insists."""
+    refused(folder, "--allow-mismatch", *says)
+    converted(folder, "--allow-mismatch", warns=says[0])
+
+
+def make_gemma2(folder, tensors, **config):
+    """Returns the tensors, which have no head."""
+    edit_json(folder / "config.json", model_type="gemma2", head_dim=8)
+    write_json(folder / "config.json", json.loads((folder / "config.json").read_text()) | config)
+    norms = [
+        f"model.layers.{i}.{side}_feedforward_layernorm.weight" for i in (0, 1) for side in ("pre", "post")
+    ]
+    tensors = tensors | dict.fromkeys(norms, np.ones(WIDTH, np.float32))
+    del tensors["lm_head.weight"]
+    write_weights(folder, tensors)
+    return tensors
+
+
+def test_a_tied_head_that_differs_in_one_row_is_kept(folder):
+    write_tokenizer(folder)
+    tensors = write_llama(folder, vocab=40_000, tie_word_embeddings=True)
+    head = tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].copy()
+    head[39_000] += 1
+    write_weights(folder, tensors)
+    np.testing.assert_array_equal(noted(folder, "values of its own").tensors["output.weight"].array(), head)
+
+
+def test_gemma2_with_a_head_of_its_own(folder, tensors):
+    write_weights(folder, make_gemma2(folder, tensors) | {"lm_head.weight": tensors["lm_head.weight"]})
+    mismatched(folder, "lm_head.weight", "gemma2")
+
+
+def test_gemma2_without_caps_gets_neutral_ones(folder, tensors):
+    make_gemma2(folder, tensors)
+    assert not any("softcapping" in key for key in converted(folder).metadata)
+    make_gemma2(folder, tensors, attn_logit_softcapping=None, final_logit_softcapping=None)
+    metadata = converted(folder).metadata
+    for key in ("attn", "final"):
+        cap = float(metadata[f"gemma2.{key}_logit_softcapping"])
+        assert cap * np.tanh(50 / cap) == pytest.approx(50, rel=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("changes", "warning"),
+    ("changes", "says", "context"),
     [
-        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic rope"),
-        ({"model_type": "mistral", "sliding_window": 16}, "sliding window"),
-        ({"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 16}}, "--yarn-beta-fast"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic rope", 256),
+        ({"model_type": "mistral", "sliding_window": 16}, "sliding window", 16),
+        ({"model_type": "mistral", "max_position_embeddings": 32768}, "sliding window", 4096),
     ],
 )
-def test_what_gguf_loses_is_said(changes, warning, folder, tensors):
+def test_the_context_ends_where_llama_cpp_would_differ(changes, says, context, folder, tensors):
     edit_json(folder / "config.json", **changes)
-    converted(folder, warns=warning)
+    assert noted(folder, says).metadata["llama.context_length"] == context
+
+
+def test_no_sliding_window_leaves_the_context(folder):
+    write_tokenizer(folder)
+    write_llama(folder, model_type="mistral", max_position_embeddings=32768, sliding_window=None)
+    assert converted(folder).metadata["llama.context_length"] == 32768
+
+
+@pytest.mark.parametrize(
+    ("setting", "says"), [({"beta_fast": 16}, "--yarn-beta-fast"), ({"truncate": False}, "truncate")]
+)
+def test_yarn_that_llama_cpp_does_not_read(setting, says, folder, tensors):
+    edit_json(folder / "config.json", rope_scaling={"type": "yarn", "factor": 2} | setting)
+    mismatched(folder, says)
+
+
+@pytest.mark.parametrize(
+    ("module", "pooling", "says"),
+    [
+        ("LayerNorm", {"pooling_mode": "mean"}, "2_Last"),
+        ("Dense", {"pooling_mode": "mean"}, "2_Last"),
+        ("Normalize", {"pooling_mode_max_tokens": True}, "pooling"),
+        ("Normalize", {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True}, "pooling"),
+        ("Normalize", None, "1_Pooling/config.json is missing"),
+    ],
+)
+def test_modules_that_llama_cpp_lacks(module, pooling, says, folder, tensors):
+    stages = {"": "Transformer", "1_Pooling": "Pooling", "2_Last": module}
+    modules = [
+        {"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in stages.items()
+    ]
+    write_json(folder / "modules.json", modules)
+    if pooling:
+        write_json(folder / "1_Pooling" / "config.json", pooling)
+    mismatched(folder, says)
+
+
+def test_a_tasks_head_is_not_dropped(folder, tensors):
+    edit_json(folder / "config.json", model_type="bert")
+    write_weights(folder, {"qa_outputs.weight": np.ones((2, WIDTH), np.float32)})
+    refused(folder, "qa_outputs", "--allow-mismatch")
+
+
+def test_an_unknown_model_type_names_the_nearest(folder, tensors):
+    edit_json(folder / "config.json", model_type="novel", architectures=["NovelForCausalLM"])
+    refused(folder, "unsupported", "NovelForCausalLM", "'llama'", "all tensors", "--recipe")
+    make_gemma2(folder, tensors | {"model.gadget": tensors[DOWN]}, model_type="novel")
+    refused(folder, "'gemma2'", "gguf/gemma2", "some of")
+
+
+def test_convert_does_not_pass_bare_tensors_off_as_a_model(folder, tensors):
+    out = folder.parent / "out.gguf"
+    edit_json(folder / "config.json", model_type="novel")
+    assert_fails(
+        "convert", folder, out, says=["'novel'", "--recipe", "--allow-mismatch"], untouched=folder.parent
+    )
+    run("convert", folder, out, "--allow-mismatch")
+    assert set(gguf_file.read(out).tensors) == set(tensors)
+
+
+def test_a_recipe_of_ones_own(folder, tensors):
+    keys = {
+        "sizes": {"each": "i", "i32": "-ff * i"},
+        "labels": {"length": "len(config.id2label)", "text": "config.id2label[index]"},
+        "rows": {"count": "down[0]"},
+        "rope.freq_base": {"when": False},
+    }
+    settings = {"architecture": "novel", "keys": keys, "shapes": {"down": "down_proj"}}
+    recipe = folder.parent / "novel.json"
+    write_json(recipe, {"extends": "gguf/llama", "gguf": settings})
+    edit_json(folder / "config.json", model_type="novel", id2label={"1": "yes", "0": "no"})
+    metadata = converted(folder, "--recipe", recipe).metadata
+    assert (metadata["general.architecture"], metadata["novel.rows"]) == ("novel", WIDTH)
+    assert (list(metadata["novel.sizes"]), list(metadata["novel.labels"])) == ([0, -48], ["no", "yes"])
+    assert "novel.rope.freq_base" not in metadata
+    assert converted(folder, "--recipe", "gguf/llama").metadata["general.architecture"] == "llama"
+    recipe = recipe.rename(recipe.with_suffix(".gguf"))
+    assert_fails(
+        "quantize",
+        folder,
+        recipe,
+        "Q8_0",
+        "--recipe",
+        recipe,
+        says=[recipe, "input"],
+        untouched=folder.parent,
+        status=None,
+    )
+    assert_fails(
+        "quantize",
+        f"{folder}.gguf",
+        folder / "q.gguf",
+        "Q8_0",
+        "--recipe",
+        recipe,
+        says="Hugging Face",
+        status=2,
+    )
+
+
+@pytest.mark.parametrize(
+    ("recipe", "says"),
+    [
+        ({"extends": "gguf/decoder"}, "names no architecture"),
+        ({"extends": "gguf/llama", "gguf": {"key": {}}}, "did you mean 'keys'"),
+        ({"extends": "gguf/llama", "gguf": {"keys": {"x": {"f23": 1}}}}, "f23"),
+        ({"extends": "gguf/llama", "gguf": {"keys": {"x": {"u32": "i"}}}}, "depends on {i}"),
+        ({"extends": "gguf/llama", "gguf": {"keys": {"x": {"u32": "widht"}}}}, "did you mean 'width'"),
+        ({"extends": "gguf/llama", "gguf": {"keys": {"x": {"u32": 1, "each": "layer"}}}}, "counts"),
+        ({"extends": "gguf/llama", "gguf": {"keys": {"x": {"u32": 1, "length": 1e9}}}}, "limit"),
+    ],
+)
+def test_slips_in_ones_own_recipe(recipe, says, folder, tensors):
+    path = folder.parent / "mine.json"
+    write_json(path, recipe)
+    assert_fails(
+        "quantize",
+        folder,
+        folder.parent / "out.gguf",
+        "Q8_0",
+        "--recipe",
+        path,
+        says=says,
+        untouched=folder.parent,
+    )
+
+
+def test_halves_of_mxfp4_that_do_not_fit(folder, tensors):
+    edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
+    codes = {"w_blocks": np.zeros((2, 3, 16), np.uint8)}
+    write_weights(folder, tensors | codes)
+    refused(folder, "w_scales", "missing")
+    write_weights(folder, tensors | codes | {"w_scales": np.zeros((2, 4), np.uint8)})
+    refused(folder, "w_blocks", "[2, 3, 16]", "[2, 4]")
+
+
+def test_the_manual_lists_every_recipe():
+    run_tool([sys.executable, ROOT / "scripts/architectures", "--check"])
 
 
 @pytest.mark.parametrize(
@@ -143,6 +328,11 @@ def test_missing_tensor(name, folder, tensors):
     refused(folder, folder, name, "missing")
 
 
+def test_a_tensor_that_the_config_rules_out(folder, tensors):
+    write_weights(folder, tensors | {"model.layers.0.mlp.up_proj.bias": np.ones(48, np.float32)})
+    refused(folder, "config.json", "up_proj.bias", "unexpected", "mlp_bias")
+
+
 def test_unknown_tensor(folder, tensors):
     write_weights(folder, tensors | {"score.weight": np.ones((2, WIDTH), np.float32)})
     refused(folder, "score.weight")
@@ -163,6 +353,7 @@ def test_head_and_embedding_that_disagree(folder, tensors):
         ({"num_hidden_layers": 3}, ["model.layers.2.", "missing"]),
         ({"num_hidden_layers": 4_000_000_000}, ["missing"]),
         ({"num_hidden_layers": 1}, ["model.layers.1.", "unexpected"]),
+        ({"attention_bias": True}, ["config.json", "q_proj.bias", "missing"]),
         ({"hidden_size": None}, ["config.json", "hidden_size", "missing"]),
         ({"hidden_size": "wide"}, ["config.json", "wide", "whole number"]),
         ({"num_attention_heads": 0}, ["config.json", "head_count", "above 0"]),
@@ -174,10 +365,6 @@ def test_head_and_embedding_that_disagree(folder, tensors):
         ({"rope_scaling": {"rope_type": "linear"}}, ["factor", "missing"]),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, ["low_freq_factor", "missing"]),
         ({"model_type": None}, ["config.json", "model_type"]),
-        (
-            {"model_type": "mamba", "architectures": ["MambaForCausalLM"]},
-            ["unsupported", "MambaForCausalLM", "llama, mistral"],
-        ),
         ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, ["already quantized", "gptq"]),
         ({"quantization_config": {"quant_method": "awq"}}, ["already quantized", "awq"]),
     ],

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from support import ROOT, assert_fails, run, safetensors_file
 from support.arrays import assert_identical
+from support.hf_folder import llama_tensors, write_llama
 
 
 def numbered(*shape, start=0, dtype=np.float32):
@@ -59,7 +60,7 @@ def test_the_manuals_example(shop):
         "l.0.experts.w": np.stack(experts),
     }
     shop.both_ways(recipe, a, b)
-    assert "equal parts" in shop.said.stderr
+    assert not shop.said.stderr
     assert_identical(shop.apply(recipe, a | {"h.7.attn.masked_bias": numbered()}), b)
 
 
@@ -68,6 +69,15 @@ def test_unequal_parts_split_by_a_set_length(shop):
     rules = [{"a": ["q: n c", "k: m c"], "b": "qk: n+m c"}]
     shop.both_ways(rules, {"q": q, "k": k}, {"qk": np.concatenate([q, k])}, "--set", "m=2")
     assert not shop.said.stderr
+
+
+def test_fused_parts_are_not_taken_to_be_equal(shop):
+    rules, fused = [{"a": ["q: x c", "k: y c", "v: z c"], "b": "qkv: x+y+z c"}], {"qkv": numbered(12, 2)}
+    shop.refuses(rules, fused, "--reverse", says=["'qkv'", "equal parts", "x+y+z", "--set"])
+    parts = shop.apply(rules, fused, "--reverse", "--set", "y=2", "--set", "z=2")
+    assert [len(parts[name]) for name in "qkv"] == [8, 2, 2]
+    parts = shop.apply(rules, fused, "--reverse", "--allow-mismatch")
+    assert [len(parts[name]) for name in "qkv"] == [4, 4, 4]
 
 
 def test_a_sum_can_be_cropped(shop):
@@ -109,18 +119,124 @@ def test_name_forms(shop):
         ("config.absent * 2 == null ? floor(sqrt(5)) : 1", 2),
         ("-(1 - 13) % 7 + (3 <= 2)", 5),
         ("config.inner", 12),
+        ("config.sizes[1] + len(config.sizes)", 10),
+        ("config.sizes[3] ?? config.sizes[-1] ?? config.width[0] ?? min(ceil(1.5), max(3, 9))", 2),
+        ("config.by_layer[5].size", 15),
+        ("config.rope.kind[1] == 'a' ? len(config.rope.kind) : 1", 4),
+        ("contains(config, 'nothing') + contains(config.sizes, 7) + contains(config, 'absent')", 2),
+        ("count(i, config.sizes[i] > 4) + first(i, config.sizes[i] == 9)", 4),
+        ("count(i, count(i, size < 9) == 2 && size != 7) * count(i, true)", 6),
     ],
 )
 def test_expressions(shop, expression, value):
     config = {"width": 12, "heads": 4, "nothing": None, "rope": {"kind": "yarn"}, "inner": 1}
+    config |= {"sizes": [4, 7, 9], "by_layer": {"05": {"size": 15}}}
     (shop.folder / "config.json").write_text(json.dumps(config | {"text_config": {"inner": 12}}))
-    recipe = {"vars": {"n": "m", "m": expression}, "rules": [{"a": "w: (n k)", "b": "w: n k"}]}
+    recipe = {"vars": {"n": "m", "m": expression, "size": "config.sizes[i]"}, "counts": {"i": 3}}
+    recipe["rules"] = [{"a": "w: (n k)", "b": "w: n k"}]
     assert shop.apply(recipe, {"w": numbered(60)})["w"].shape == (value, 60 // value)
 
 
 def test_add_and_scale(shop):
     rules = [{"a": "w", "b": "w", "add": 1, "scale": "1 / 4"}]
     shop.both_ways(rules, {"w": numbered(5)}, {"w": (numbered(5) + 1) / 4})
+
+
+def test_exp_and_its_logarithm(shop):
+    rules, w = [{"a": "w", "b": "w", "add": 1, "apply": "exp", "scale": -2}], numbered(5)
+    b = shop.apply(rules, {"w": w})
+    np.testing.assert_allclose(b["w"], -2 * np.exp(w + 1), rtol=1e-6)
+    np.testing.assert_allclose(shop.apply(rules, b, "--reverse")["w"], w, atol=1e-6)
+
+
+def test_a_scale_for_each_part(shop):
+    recipe = {"vars": {"p": 1, "q": 2}}
+    recipe["rules"] = [{"a": "w: p+q+r c", "b": ["x: r+p c", "y: q c"], "scale": [2, "q * 2", 1]}]
+    w = numbered(6, 2, start=1)
+    shop.both_ways(recipe, {"w": w}, {"x": np.concatenate([2 * w[3:], 4 * w[:1]]), "y": w[1:3]})
+
+
+def test_fill_pads_and_makes_tensors(shop):
+    rules = [
+        {"a": "w: r c", "b": "w: r c+padding", "fill": 0},
+        {"a": None, "b": "ones.{i}: padding", "fill": 1, "when": "i != 1"},
+    ]
+    recipe, w = {"vars": {"padding": 2}, "counts": {"i": 3}, "rules": rules}, numbered(2, 3, dtype="f2")
+    ones = np.ones(2, np.float32)
+    shop.both_ways(recipe, {"w": w}, {"w": np.pad(w, [(0, 0), (0, 2)]), "ones.0": ones, "ones.2": ones})
+    shop.refuses(recipe | {"vars": {}}, {"w": w}, says="--set padding=N")
+    shop.refuses(
+        {"vars": {"padding": 2}, "rules": rules[:1] + [rules[1] | {"when": True}]}, {"w": w}, says="count"
+    )
+
+
+def test_rules_that_depend_on_the_layer(shop):
+    rules = [
+        {"a": "l.{i}: (n k)", "b": "even.{i}: n k", "when": "even", "scale": "n"},
+        {"a": "l.{i}", "b": "odd.{i}", "when": "!even"},
+        {"a": "extra.{i}", "b": "more.{i}", "when": "i == 1"},
+    ]
+    recipe = {
+        "complete": True,
+        "counts": {"i": 4},
+        "vars": {"even": "i % 2 == 0", "n": "2 + i"},
+        "rules": rules,
+    }
+    w = numbered(8)
+    a = {f"l.{i}": w for i in range(4)} | {"extra.1": w}
+    b = {"even.0": 2 * w.reshape(2, 4), "odd.1": w, "even.2": 4 * w.reshape(4, 2), "odd.3": w, "more.1": w}
+    shop.both_ways(recipe, a, b)
+    a["extra.2"] = a.pop("extra.1")
+    shop.refuses(recipe, a, says=["'extra.1' is missing", "'extra.2' is unexpected", "i == 1"])
+    shop.refuses(recipe | {"counts": {"i": 4e9}}, a, says="over the limit")
+
+
+def test_numbers_that_are_shifted_or_looked_up(shop):
+    numbers = {"n": "places[j]", "j": "first(j, places[j] == n)"}
+    recipe = {"vars": {"places": [5, 11]}, "counts": {"j": 2, "n": 20}}
+    recipe["rules"] = [{"a": "list.{j}", "b": "layer.{n}", "numbers": numbers}]
+    x, y = numbered(1), numbered(2)
+    shop.both_ways(recipe, {"list.0": x, "list.1": y}, {"layer.5": x, "layer.11": y})
+    shop.refuses(recipe, {"layer.6": x}, "--reverse", says="{j} has no value")
+
+
+def test_names_stand_for_text(shop):
+    recipe = {"names": {"layer": "<top>h.{i}", "top": "model."}, "rules": [{"a": "<layer>.<w>", "b": "{i}"}]}
+    shop.both_ways(recipe, {"model.h.3.<w>": numbered(1)}, {"3": numbered(1)})
+
+
+def test_extending_several_recipes_without_some_rules(shop):
+    write_llama(shop.folder, head_dim=8, tie_word_embeddings=True)
+    tensors = {
+        name.replace(".mlp.", ".ffn."): w for name, w in llama_tensors(8).items() if "input_" not in name
+    }
+    del tensors["lm_head.weight"]
+    recipe = {
+        "version": 2,
+        "extends": ["gguf/llama", "gguf/seed-oss"],
+        "without": ["blk.{i}.attn_norm.weight"],
+    }
+    recipe |= {"names": {"mlp": "<layer>.ffn"}, "vars": {"qkv_bias": False}}
+    made = shop.apply(recipe, tensors)
+    assert len(made) == len(tensors)
+    assert {"blk.1.ffn_up.weight", "blk.1.post_attention_norm.weight"} < set(made)
+
+
+def test_verdicts_of_checks(shop):
+    def recipe(verdict):
+        return {"checks": [{"if": True, verdict: "look out"}], "rules": [{"a": "w", "b": "w"}]}
+
+    w = {"w": numbered(1)}
+    shop.refuses(recipe("error"), w, "--allow-mismatch", says="look out")
+    shop.refuses(recipe("mismatch"), w, says=["look out", "--allow-mismatch"])
+    for verdict, level in [("mismatch", "warning"), ("warning", "warning"), ("note", "note")]:
+        shop.apply(recipe(verdict), w, "--allow-mismatch")
+        assert re.search(f"{level}: .*look out", shop.said.stderr)
+
+
+def test_loops_are_bounded(shop):
+    nested = {"if": "count(i, count(j, i + j < 0))", "error": ""}
+    shop.refuses({"counts": {"i": 60000, "j": 60000}, "checks": [nested]}, {"w": numbered(1)}, says="limit")
 
 
 def test_mixed_float_types_are_widened_to_be_joined(shop):
@@ -188,6 +304,19 @@ def test_counts_and_completeness(shop):
         ('"vars": {"n": "m", "m": "n"}, "checks": [{"if": "n", "error": ""}]', "depends on itself"),
         ('"vars": {"n": "' + "(" * 5000 + '"}', "recipe.json"),
         ('"extends": "telechat-8b"', "telechat-7b"),
+        ('"extends": ["gguf/llama", "gguf/lama"]', "did you mean 'gguf/llama'"),
+        (
+            '"extends": "gguf/llama", "without": ["blk.{i}.atn_q.weight"]',
+            "did you mean 'blk.{i}.attn_q.weight'",
+        ),
+        ('"version": 3, "novelty": 1', "versions 1 to 2"),
+        ('"names": {"x": "<x>"}, "rules": [{"a": "<x>", "b": "w"}]', "without end"),
+        ('"rules": [{"a": "w", "b": "w", "apply": "sin"}]', '"exp"'),
+        ('"rules": [{"a": "w", "b": "w", "scale": [1, 2]}]', "one for each term"),
+        ('"rules": [{"a": null, "b": "w", "fill": 0}]', "needs axes"),
+        ('"counts": {"i": 2}, "checks": [{"if": "i > 0", "error": ""}]', "depends on {i}"),
+        ('"counts": {"i": 2}, "rules": [{"a": "w", "b": "w", "when": "i > 0"}]', "depends on {i}"),
+        ('"vars": {"n": "count(layer, true)"}', "counts"),
     ],
     ids=lambda text: text[:40],
 )

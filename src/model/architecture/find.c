@@ -16,90 +16,97 @@ static int load_config(tp_hf_mapping *mapping, tp_error *err)
                              "%s: config.json is missing, so the architecture is unknown; put it beside "
                              "the weights",
                              mapping->source->location);
-    if (!tp_json_text(tp_json_get(mapping->config, "model_type")))
+    if (!tp_json_text(tp_json_get(mapping->config, "model_type")) && !mapping->checkpoint->recipe)
         return tp_fail_input(err, "%s: there is no model_type, so the architecture is unknown",
                              mapping->config_path);
     return 0;
 }
 
-/* Sets the recipe if `file` is the one for this model type, and adds the types that it serves to `known`. */
-static int try_recipe(tp_hf_mapping *mapping, const tp_embedded_file *file, const char *model_type,
-                      tp_names *known, tp_error *err)
+static int add_model_types(tp_arena *arena, const tp_embedded_file *file, tp_hf_model_types *types,
+                           tp_error *err)
 {
-    tp_arena *arena = mapping->arena;
     const tp_json *json;
     char *text = tp_arena_copy(arena, file->text, file->size);
-    char *name = tp_arena_strdup(arena, file->path + strlen(RECIPES));
-    TP_TRY(text && name ? tp_json_parse(arena, text, file->size, &json, err) : tp_fail_memory(err));
-    name[strlen(name) - strlen(".json")] = '\0';
-    const tp_json *types = tp_json_get(tp_json_get(json, "gguf"), "model_types");
-    for (size_t i = 0; i < tp_json_count(types); i++) {
-        const char *type = tp_json_string(tp_json_at(types, i)).data;
-        if (strcmp(type, model_type) == 0)
-            return tp_recipe_load(arena, name, &mapping->recipe, err);
-        TP_TRY(TP_PUSH(arena, known, err, type));
-    }
+    char *recipe = tp_arena_strdup(arena, file->path + strlen(RECIPES));
+    TP_TRY(text && recipe ? tp_json_parse(arena, text, file->size, &json, err) : tp_fail_memory(err));
+    recipe[strlen(recipe) - strlen(".json")] = '\0';
+    const tp_json *names = tp_json_get(tp_json_get(json, "gguf"), "model_types");
+    for (size_t i = 0; i < tp_json_count(names); i++)
+        TP_TRY(TP_PUSH(arena, types, err,
+                       (tp_hf_model_type){tp_json_string(tp_json_at(names, i)).data, recipe}));
     return 0;
 }
 
-static int fail_unsupported(const tp_hf_mapping *mapping, const char *model_type, const tp_names *known,
-                            tp_error *err)
+int tp_hf_list_model_types(tp_arena *arena, tp_hf_model_types *types, tp_error *err)
 {
-    const char *class = tp_json_text(tp_json_at(tp_json_get(mapping->config, "architectures"), 0));
-    tp_error_set(err, TP_ERR_UNSUPPORTED, "%s: unsupported architecture '%s'", mapping->config_path,
-                 model_type);
-    if (class)
-        tp_error_append(err, " (%s)", class);
+    for (const tp_embedded_file *file = tp_embedded_files; file->path; file++)
+        if (tp_starts_with(file->path, ARCHITECTURES))
+            TP_TRY(add_model_types(arena, file, types, err));
+    return 0;
+}
+
+/* NULL if there is none. */
+static int name_recipe(tp_hf_mapping *mapping, tp_hf_model_types *known, const char **recipe, tp_error *err)
+{
+    TP_TRY(load_config(mapping, err));
+    *recipe = mapping->checkpoint->recipe;
+    if (*recipe)
+        return 0;
+    TP_TRY(tp_hf_list_model_types(mapping->arena, known, err));
     for (size_t i = 0; i < known->count; i++)
-        tp_error_append(err, "%s%s", i ? ", " : "; the model types that convert to GGUF are ",
-                        known->items[i]);
-    return TP_ERR_UNSUPPORTED;
+        if (tp_string_is(tp_json_string(tp_json_get(mapping->config, "model_type")), known->items[i].name))
+            *recipe = known->items[i].recipe;
+    return 0;
+}
+
+bool tp_hf_has_recipe(tp_hf_mapping *mapping)
+{
+    tp_hf_model_types known = {0};
+    const char *recipe;
+    tp_error ignored;
+    return name_recipe(mapping, &known, &recipe, &ignored) == 0 && recipe;
+}
+
+static int load_recipe(tp_hf_mapping *mapping, const char *name, tp_error *err)
+{
+    TP_TRY(tp_recipe_load(mapping->arena, name, &mapping->recipe, err));
+    TP_TRY(tp_hf_check_settings(mapping->recipe, err));
+    mapping->architecture = tp_json_text(tp_hf_setting(mapping, "architecture"));
+    if (!mapping->architecture)
+        return tp_fail_input(err,
+                             "%s: the recipe names no architecture of llama.cpp; add \"gguf\": "
+                             "{\"architecture\": NAME}",
+                             name);
+    return 0;
+}
+
+/* One model type may stand for several architectures. "instead" is not inherited, and is followed once. */
+static int choose_variant(tp_hf_mapping *mapping, tp_error *err)
+{
+    const tp_json *variants = tp_json_get(tp_json_get(tp_recipe_json(mapping->recipe, 0), "gguf"), "instead");
+    if (variants)
+        TP_TRY(tp_hf_make_scope(mapping, err));
+    for (size_t i = 0; i < tp_json_count(variants); i++) {
+        const tp_json *variant = tp_json_at(variants, i);
+        tp_operand holds;
+        int status = tp_scope_evaluate_bound(mapping->scope, tp_json_get(variant, "if"), &holds, err);
+        TP_TRY(tp_error_at(err, status, "%s", mapping->config_path));
+        if (tp_operand_is_true(holds))
+            return load_recipe(mapping, tp_json_string(tp_json_get(variant, "recipe")).data, err);
+    }
+    return 0;
 }
 
 int tp_hf_find_architecture(tp_hf_mapping *mapping, tp_error *err)
 {
-    tp_names known = {0};
-    TP_TRY(load_config(mapping, err));
-    const char *model_type = tp_json_text(tp_json_get(mapping->config, "model_type"));
-    for (const tp_embedded_file *file = tp_embedded_files; file->path && !mapping->recipe; file++)
-        if (tp_starts_with(file->path, ARCHITECTURES))
-            TP_TRY(try_recipe(mapping, file, model_type, &known, err));
-    if (!mapping->recipe)
-        return fail_unsupported(mapping, model_type, &known, err);
-    mapping->architecture = tp_json_text(tp_hf_setting(mapping, "architecture"));
-    return mapping->architecture
-               ? 0
-               : tp_fail_input(err, "the recipe for '%s' names no architecture", model_type);
-}
-
-static const tp_json *setting_at(const tp_hf_mapping *mapping, size_t level, const char *name)
-{
-    return tp_json_get(tp_json_get(tp_recipe_json(mapping->recipe, level), "gguf"), name);
-}
-
-const tp_json *tp_hf_setting(const tp_hf_mapping *mapping, const char *name)
-{
-    const tp_json *found = NULL;
-    for (size_t level = 0; !found && tp_recipe_json(mapping->recipe, level); level++)
-        found = setting_at(mapping, level, name);
-    return found;
-}
-
-int tp_hf_each_member(tp_hf_mapping *mapping, const char *setting, tp_hf_member_fn visit, tp_error *err)
-{
-    size_t levels = 0;
-    while (tp_recipe_json(mapping->recipe, levels))
-        levels++;
-    for (size_t level = levels; level-- > 0;) {
-        const tp_json *members = setting_at(mapping, level, setting);
-        for (size_t i = 0; i < tp_json_count(members); i++) {
-            const char *name = tp_json_key(members, i).data;
-            bool replaced = false;
-            for (size_t nearer = 0; nearer < level; nearer++)
-                replaced |= tp_json_get(setting_at(mapping, nearer, setting), name) != NULL;
-            if (!replaced)
-                TP_TRY(visit(mapping, name, tp_json_at(members, i), err));
-        }
-    }
-    return 0;
+    tp_hf_model_types known = {0};
+    const char *recipe;
+    TP_TRY(name_recipe(mapping, &known, &recipe, err));
+    if (!recipe)
+        return tp_hf_fail_unknown(mapping, tp_json_text(tp_json_get(mapping->config, "model_type")), &known,
+                                  err);
+    if (mapping->checkpoint->recipe)
+        TP_TRY(TP_PUSH(mapping->source->arena, mapping->source->inputs, err, recipe));
+    TP_TRY(load_recipe(mapping, recipe, err));
+    return choose_variant(mapping, err);
 }

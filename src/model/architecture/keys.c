@@ -8,7 +8,7 @@
 #include "base/checked.h"
 
 enum {
-    LONGEST_COMPUTED_TENSOR = 65536
+    LONGEST_LIST = TP_MOST_COUNTER_VALUES
 };
 
 /* llama.cpp checks the type of each key exactly. */
@@ -21,13 +21,14 @@ typedef struct value_kind {
 
 static const value_kind COUNT = {"count", TP_VALUE_U32, 1, UINT32_MAX, "a whole number above 0"};
 static const value_kind U32 = {"u32", TP_VALUE_U32, 0, UINT32_MAX, "a whole number"};
+static const value_kind I32 = {"i32", TP_VALUE_I32, INT32_MIN, INT32_MAX, "a whole number"};
 static const value_kind F32 = {"f32", TP_VALUE_F32, 0, FLT_MAX, "a finite number, not below 0"};
 static const value_kind FLAG = {"bool", TP_VALUE_BOOL, 0, 1, "true or false"};
 static const value_kind TEXT = {"text", TP_VALUE_STRING, 0, 0, "a text"};
 
 static int evaluate(const tp_hf_mapping *mapping, const tp_json *expression, tp_operand *value, tp_error *err)
 {
-    int status = tp_scope_evaluate_json(mapping->scope, expression, value, err);
+    int status = tp_scope_evaluate_bound(mapping->scope, expression, value, err);
     return tp_error_at(err, status, "%s", mapping->config_path);
 }
 
@@ -69,23 +70,73 @@ static int evaluate_as(const tp_hf_mapping *mapping, const char *purpose, const 
     return check_value(mapping, purpose, kind, *value, err);
 }
 
-static int store(tp_metadata *metadata, const char *key, tp_value_type type, tp_operand value, tp_error *err)
+/* `elements` is an array of the kind's type. */
+static void store(const value_kind *kind, tp_operand value, void *elements, size_t index)
 {
-    switch (type) {
+    switch (kind->type) {
     case TP_VALUE_U32:
-        return tp_metadata_set_u32(metadata, key, (uint32_t)value.number, err);
+        ((uint32_t *)elements)[index] = (uint32_t)value.number;
+        break;
+    case TP_VALUE_I32:
+        ((int32_t *)elements)[index] = (int32_t)value.number;
+        break;
     case TP_VALUE_F32:
-        return tp_metadata_set_f32(metadata, key, (float)value.number, err);
+        ((float *)elements)[index] = (float)value.number;
+        break;
     case TP_VALUE_BOOL:
-        return tp_metadata_set_bool(metadata, key, value.number != 0, err);
+        ((uint8_t *)elements)[index] = value.number != 0;
+        break;
     default:
-        return tp_metadata_set_string(metadata, key, value.text, err);
+        ((tp_string *)elements)[index] = value.text;
     }
+}
+
+static int evaluate_length(const tp_hf_mapping *mapping, const char *name, const tp_json *definition,
+                           uint64_t *length, tp_error *err)
+{
+    tp_operand count;
+    TP_TRY(evaluate_as(mapping, name, &COUNT, tp_json_get(definition, "length"), &count, err));
+    *length = (uint64_t)count.number;
+    if (*length > LONGEST_LIST)
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: %s would hold %" PRIu64 " values, over the limit of %d",
+                       mapping->config_path, name, *length, LONGEST_LIST);
+    return 0;
+}
+
+/* A scalar, or an array with an element for "each" value of a counter, or for each `index` of a "length". */
+static int set_key(tp_hf_mapping *mapping, const char *key, const value_kind *kind, const tp_json *definition,
+                   tp_error *err)
+{
+    const char *counter = tp_json_text(tp_json_get(definition, "each"));
+    bool has_length = tp_json_get(definition, "length") != NULL;
+    uint64_t count = 1;
+    if (counter) {
+        int status = tp_scope_count(mapping->scope, counter, &count, err);
+        TP_TRY(tp_error_at(err, status, "%s: %s", mapping->config_path, key));
+    } else if (has_length) {
+        TP_TRY(evaluate_length(mapping, key, definition, &count, err));
+    }
+    void *elements = tp_arena_alloc(mapping->arena, count, tp_value_size(kind->type));
+    if (!elements)
+        return tp_fail_memory(err);
+    for (size_t index = 0; index < count; index++) {
+        tp_operand value = tp_operand_number((double)index);
+        if (counter)
+            tp_scope_bind(mapping->scope, counter, value);
+        else if (has_length)
+            TP_TRY(tp_scope_set(mapping->scope, "index", value, err));
+        TP_TRY(evaluate_as(mapping, key, kind, tp_json_get(definition, kind->name), &value, err));
+        store(kind, value, elements, index);
+    }
+    if (counter)
+        tp_scope_bind(mapping->scope, counter, (tp_operand){0});
+    tp_value value = {kind->type, counter || has_length, count, elements};
+    return tp_metadata_set(&mapping->gguf->metadata, key, value, err);
 }
 
 static int add_key(tp_hf_mapping *mapping, const char *name, const tp_json *definition, tp_error *err)
 {
-    static const value_kind *const kinds[] = {&COUNT, &U32, &F32, &FLAG, &TEXT};
+    static const value_kind *const kinds[] = {&COUNT, &U32, &I32, &F32, &FLAG, &TEXT};
     bool holds;
     TP_TRY(applies(mapping, definition, &holds, err));
     if (!holds)
@@ -95,15 +146,10 @@ static int add_key(tp_hf_mapping *mapping, const char *name, const tp_json *defi
         is_global ? name : tp_arena_printf(mapping->arena, "%s.%s", mapping->architecture, name);
     if (!key)
         return tp_fail_memory(err);
-    for (size_t i = 0; i < TP_COUNT_OF(kinds); i++) {
-        const tp_json *expression = tp_json_get(definition, kinds[i]->name);
-        tp_operand value;
-        if (!expression)
-            continue;
-        TP_TRY(evaluate_as(mapping, key, kinds[i], expression, &value, err));
-        return store(&mapping->gguf->metadata, key, kinds[i]->type, value, err);
-    }
-    return tp_fail_input(err, "the recipe gives the key %s no count, u32, f32, bool or text", key);
+    for (size_t i = 0; i < TP_COUNT_OF(kinds); i++)
+        if (tp_json_get(definition, kinds[i]->name))
+            return set_key(mapping, key, kinds[i], definition, err);
+    return tp_fail_input(err, "the recipe gives the key %s no count, u32, i32, f32, bool or text", key);
 }
 
 int tp_hf_add_keys(tp_hf_mapping *mapping, tp_error *err)
@@ -138,7 +184,7 @@ static int compute(const tp_hf_mapping *mapping, const char *name, const tp_json
                    size_t length, tp_error *err)
 {
     for (size_t index = 0; index < length; index++) {
-        tp_operand value = {.kind = TP_OPERAND_NUMBER, .number = (double)index, .text = {"", 0}};
+        tp_operand value = tp_operand_number((double)index);
         TP_TRY(tp_scope_set(mapping->scope, "index", value, err));
         for (size_t step = 0; step < tp_json_count(steps); step++) {
             TP_TRY(evaluate(mapping, tp_json_at(steps, step), &value, err));
@@ -153,15 +199,11 @@ static int compute(const tp_hf_mapping *mapping, const char *name, const tp_json
 static int add_tensor(tp_hf_mapping *mapping, const char *name, const tp_json *definition, tp_error *err)
 {
     bool holds;
-    tp_operand count;
+    uint64_t length;
     TP_TRY(applies(mapping, definition, &holds, err));
     if (!holds)
         return 0;
-    TP_TRY(evaluate_as(mapping, name, &COUNT, tp_json_get(definition, "length"), &count, err));
-    uint64_t length = (uint64_t)count.number;
-    if (length > LONGEST_COMPUTED_TENSOR)
-        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: %s would hold %" PRIu64 " values, over the limit of %d",
-                       mapping->config_path, name, length, LONGEST_COMPUTED_TENSOR);
+    TP_TRY(evaluate_length(mapping, name, definition, &length, err));
     float *values = TP_NEW_ARRAY(mapping->arena, float, length);
     const tp_json *list = tp_json_get(definition, "list");
     if (!values)

@@ -18,18 +18,30 @@ bool tp_hf_is_known(tp_checkpoint *checkpoint)
 {
     tp_arena scratch = {0};
     tp_hf_mapping mapping = mapping_of(checkpoint, &scratch);
-    tp_error ignored;
-    bool known = tp_hf_find_architecture(&mapping, &ignored) == 0;
+    bool known = tp_hf_has_recipe(&mapping);
     tp_arena_free(&scratch);
     return known;
+}
+
+int tp_hf_check_bare(tp_checkpoint *checkpoint, tp_error *err)
+{
+    TP_TRY(tp_checkpoint_read_config(checkpoint, err));
+    if (!tp_json_text(tp_json_get(checkpoint->config, "model_type")))
+        return 0;
+    tp_hf_mapping mapping = mapping_of(checkpoint, checkpoint->arena);
+    int status = tp_hf_find_architecture(&mapping, err);
+    if (status != TP_ERR_UNSUPPORTED)
+        return status;
+    return tp_mismatch(checkpoint->context, err, "%s; llama.cpp would not run a GGUF of the bare tensors",
+                       err->message);
 }
 
 static int map_model(tp_hf_mapping *mapping, tp_error *err)
 {
     TP_TRY(tp_hf_find_architecture(mapping, err));
     TP_TRY(tp_hf_prepare_weights(mapping, err));
-    TP_TRY(tp_recipe_scope(mapping->arena, mapping->recipe, mapping->config, NULL, 0, &mapping->scope, err));
-    TP_TRY(tp_hf_set_facts(mapping, err));
+    TP_TRY(tp_hf_make_scope(mapping, err));
+    TP_TRY(tp_hf_read_modules(mapping, err));
     TP_TRY(tp_model_derive(mapping->arena, mapping->source, &mapping->gguf, err));
 
     /* The keys come first, so that a fault of config.json is not reported as hundreds of wrong shapes. */

@@ -8,6 +8,10 @@
 /* Whether the config.json beside the weights names a model type that has a recipe. Looks at no tensor. */
 bool tp_hf_is_known(tp_checkpoint *checkpoint);
 
+/* For a model that is not known: refuses to pass its bare tensors off as a GGUF if a config.json says that
+ * they are a model. */
+int tp_hf_check_bare(tp_checkpoint *checkpoint, tp_error *err);
+
 /* A lazy model with GGUF's tensor names and layouts, general.architecture and the architecture's own keys.
  * Needs no tokenizer. Tensors keep their types, but for those that arithmetic changes
  * (scaled FP8, Gemma's norms) or makes (rope factors), which are F32. */

@@ -18,8 +18,28 @@ typedef struct tp_hf_mapping {
     tp_model *gguf;
 } tp_hf_mapping;
 
-/* architecture.c: reads config.json, and loads the recipe for its model type. */
+/* find.c: reads config.json, and loads the user's recipe or the one for the model type. */
 int tp_hf_find_architecture(tp_hf_mapping *mapping, tp_error *err);
+
+/* Whether tp_hf_find_architecture() has a recipe to load. */
+bool tp_hf_has_recipe(tp_hf_mapping *mapping);
+
+/* A built-in recipe, under one of the model types that it serves. */
+typedef struct tp_hf_model_type {
+    const char *name;
+    const char *recipe;
+} tp_hf_model_type;
+
+typedef TP_VECTOR(tp_hf_model_type) tp_hf_model_types;
+
+int tp_hf_list_model_types(tp_arena *arena, tp_hf_model_types *types, tp_error *err);
+
+/* nearest.c: refuses a model type that has no recipe, and names the one that comes nearest. */
+int tp_hf_fail_unknown(const tp_hf_mapping *mapping, const char *model_type, const tp_hf_model_types *known,
+                       tp_error *err);
+
+/* settings.c: fails if the "gguf" object of the recipe has a typo. */
+int tp_hf_check_settings(const tp_recipe *recipe, tp_error *err);
 
 /* A member of the "gguf" object of the recipe, or of the nearest one that it extends. */
 const tp_json *tp_hf_setting(const tp_hf_mapping *mapping, const char *name);
@@ -32,11 +52,16 @@ int tp_hf_each_member(tp_hf_mapping *mapping, const char *setting, tp_hf_member_
 
 /* weights.c: takes the checkpoint's real values, and unwraps a multimodal model's names. */
 int tp_hf_prepare_weights(tp_hf_mapping *mapping, tp_error *err);
+/* Takes the recipe's "unwrap" out of the names of `source`. */
+int tp_hf_unwrap(tp_hf_mapping *mapping, tp_error *err);
 /* Leaves out an output layer that only repeats the embedding that it is tied to. */
 int tp_hf_drop_tied_output(tp_hf_mapping *mapping, tp_error *err);
 
-/* facts.c: sets the variables that no expression over config.json can give. */
-int tp_hf_set_facts(tp_hf_mapping *mapping, tp_error *err);
+/* facts.c: sets `scope`, with the variables that come from the tensors of `source`. */
+int tp_hf_make_scope(tp_hf_mapping *mapping, tp_error *err);
+
+/* modules.c: reads the stages that sentence-transformers runs after the model. */
+int tp_hf_read_modules(tp_hf_mapping *mapping, tp_error *err);
 
 /* keys.c: the recipe's "keys" and "tensors". */
 int tp_hf_add_keys(tp_hf_mapping *mapping, tp_error *err);

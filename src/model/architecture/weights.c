@@ -2,10 +2,17 @@
 #include "model/architecture/mapping.h"
 
 #include "base/checked.h"
+#include "model/mxfp4.h"
 
-/* Takes `wrapper` out of every name that holds it. */
-static int unwrap(tp_hf_mapping *mapping, const char *wrapper, tp_error *err)
+enum {
+    COMPARED_AT_ONCE = 1 << 20
+};
+
+int tp_hf_unwrap(tp_hf_mapping *mapping, tp_error *err)
 {
+    const char *wrapper = tp_json_text(tp_hf_setting(mapping, "unwrap"));
+    if (!wrapper)
+        return 0;
     const tp_model *wrapped = mapping->source;
     TP_TRY(tp_model_derive(mapping->arena, wrapped, &mapping->source, err));
     for (size_t i = 0; i < wrapped->tensors.count; i++) {
@@ -23,59 +30,72 @@ static int unwrap(tp_hf_mapping *mapping, const char *wrapper, tp_error *err)
 
 int tp_hf_prepare_weights(tp_hf_mapping *mapping, tp_error *err)
 {
-    const char *wrapper = tp_json_text(tp_hf_setting(mapping, "unwrap"));
     TP_TRY(tp_checkpoint_require_values(mapping->checkpoint, err));
     mapping->source = mapping->checkpoint->values;
-    return wrapper ? unwrap(mapping, wrapper, err) : 0;
+    const tp_json *method = tp_json_get(tp_json_get(mapping->config, "quantization_config"), "quant_method");
+    if (tp_same_name(tp_json_string(method).data, "mxfp4"))
+        TP_TRY(tp_model_join_mxfp4(mapping->arena, mapping->source, &mapping->source, err));
+    return tp_hf_unwrap(mapping, err);
 }
 
-/* A layer that was trained apart differs nearly everywhere, so a few stretches tell. */
-static int look_alike(const tp_tensor *a, const tp_tensor *b, bool *alike, tp_error *err)
+/* Reads up to the first difference: a head may have been trained in the rows of a few new tokens alone. */
+static int compare(tp_hf_mapping *mapping, const tp_tensor *a, const tp_tensor *b, bool *equal, tp_error *err)
 {
-    enum {
-        STRETCHES = 16,
-        VALUES = 1024
-    };
-    float these[VALUES], those[VALUES];
-    size_t count = tp_min(VALUES, a->count);
-    *alike = true;
-    for (uint64_t stretch = 0; stretch < STRETCHES && *alike; stretch++) {
-        uint64_t first = (a->count - count) * stretch / (STRETCHES - 1);
+    size_t most = tp_min(COMPARED_AT_ONCE, a->count);
+    float *these = TP_NEW_ARRAY(mapping->arena, float, 2 * most);
+    if (!these)
+        return tp_fail_memory(err);
+    float *those = these + most;
+    *equal = true;
+    for (uint64_t first = 0; first < a->count && *equal; first += most) {
+        size_t count = tp_min(most, a->count - first);
+        TP_TRY(tp_check_cancelled(mapping->context, err));
         TP_TRY(tp_tensor_get_floats(a, first, count, these, err));
         TP_TRY(tp_tensor_get_floats(b, first, count, those, err));
-        *alike = memcmp((const char *)these, (const char *)those, count * sizeof(float)) == 0;
+        *equal = memcmp((const char *)these, (const char *)those, count * sizeof(float)) == 0;
     }
     return 0;
 }
 
-int tp_hf_drop_tied_output(tp_hf_mapping *mapping, tp_error *err)
+static int drop(tp_hf_mapping *mapping, const tp_tensor *tensor, tp_error *err)
 {
     const tp_model *whole = mapping->gguf;
-    const tp_tensor *embedding = tp_model_find(whole, "token_embd.weight");
-    const tp_tensor *output = tp_model_find(whole, "output.weight");
-    tp_operand tied;
-    bool alike;
-    if (!embedding || !output)
-        return 0;
-    if (!tp_shape_equal(&embedding->shape, &output->shape))
-        return tp_fail_input(err, "%s: tensor 'lm_head.weight' has the shape %s, but the embedding has %s",
-                             whole->location, tp_shape_text(&output->shape).text,
-                             tp_shape_text(&embedding->shape).text);
-    TP_TRY(tp_scope_evaluate(mapping->scope, "tied", &tied, err));
-    if (!tp_operand_is_true(tied))
-        return 0;
-    TP_TRY(look_alike(embedding, output, &alike, err));
-    if (!alike) {
-        tp_warn(
-            mapping->context,
-            "%s: the embeddings are said to be tied, but lm_head.weight has values of its own; keeping it, "
-            "as transformers does",
-            mapping->config_path);
-        return 0;
-    }
     TP_TRY(tp_model_derive(mapping->arena, whole, &mapping->gguf, err));
     for (size_t i = 0; i < whole->tensors.count; i++)
-        if (whole->tensors.items[i] != output)
+        if (whole->tensors.items[i] != tensor)
             TP_TRY(tp_model_add(mapping->gguf, whole->tensors.items[i], err));
     return tp_metadata_merge(&mapping->gguf->metadata, &whole->metadata, err);
+}
+
+int tp_hf_drop_tied_output(tp_hf_mapping *mapping, tp_error *err)
+{
+    const tp_tensor *embedding = tp_model_find(mapping->gguf, "token_embd.weight");
+    const tp_tensor *output = tp_model_find(mapping->gguf, "output.weight");
+    const tp_tensor *head = output ? output : tp_model_find(mapping->source, "lm_head.weight");
+    if (!embedding || !head || !tp_scope_has(mapping->scope, "head_may_repeat"))
+        return 0;
+    if (!tp_shape_equal(&embedding->shape, &head->shape))
+        return tp_fail_input(err, "%s: tensor 'lm_head.weight' has the shape %s, but the embedding has %s",
+                             mapping->source->location, tp_shape_text(&head->shape).text,
+                             tp_shape_text(&embedding->shape).text);
+    tp_operand may_repeat;
+    bool repeats;
+    TP_TRY(tp_scope_evaluate(mapping->scope, "head_may_repeat", &may_repeat, err));
+    if (!tp_operand_is_true(may_repeat))
+        return 0;
+    TP_TRY(compare(mapping, embedding, head, &repeats, err));
+    if (repeats)
+        return drop(mapping, output, err);
+    if (!output)
+        return tp_mismatch(
+            mapping->context, err,
+            "%s: lm_head.weight has values of its own, which transformers uses, but llama.cpp's "
+            "%s has no output layer besides the embedding",
+            mapping->source->location, mapping->architecture);
+    tp_info(
+        mapping->context,
+        "%s: the embeddings are said to be tied, but lm_head.weight has values of its own; keeping it, as "
+        "transformers does",
+        mapping->config_path);
+    return 0;
 }

@@ -98,7 +98,8 @@ static int open_network(tp_gguf_job *job, tp_model *source, tp_error *err)
     tp_network *network = &job->network;
     tp_model *gguf;
     job->source = source;
-    tp_checkpoint checkpoint = {job->arena, job->context, source, .pre = options->pre};
+    tp_checkpoint checkpoint = {job->arena, job->context, source, .pre = options->pre,
+                                .recipe = options->recipe};
     TP_TRY(tp_checkpoint_to_gguf(&checkpoint, &gguf, err));
     if (tp_string_is(tp_value_string(tp_metadata_find(&gguf->metadata, "general.type")), "imatrix"))
         return tp_fail_input(err, "%s: an importance matrix, not a model; give it with --imatrix",

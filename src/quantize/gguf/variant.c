@@ -55,6 +55,12 @@ int tp_variant_choose(const tp_gguf_job *job, tp_variant *variant, tp_error *err
         tp_type wanted = copies ? weight->tensor->type : tp_overrides_type(&job->overrides, network, weight);
         if (wanted == TP_TYPE_NONE && preset)
             wanted = job->options->pure ? preset->base : tp_preset_next_type(&walk, weight);
+        /* gpt-oss is published in MXFP4: there is no float model to start from. */
+        if (weight->tensor->type == TP_TYPE_MXFP4 && wanted != TP_TYPE_MXFP4 && wanted != TP_TYPE_NONE &&
+            !job->options->allow_requantize) {
+            wanted = TP_TYPE_MXFP4;
+            variant->choices[i].note = "kept, as it is MXFP4 already and --allow-requantize is not given";
+        }
         TP_TRY(fit_rows(job->arena, weight->tensor, wanted, &variant->choices[i], err));
         TP_TRY(check_choice(job, variant, weight, variant->choices[i].type, err));
     }

@@ -40,6 +40,9 @@ SIGNATURES = {
     "tokenize": (i32, pointer, c.c_char_p, i32, pointer, i32, c.c_bool, c.c_bool),
     "init_from_model": (pointer, pointer, ContextParameters),
     "free": (None, pointer),
+    "model_has_encoder": (c.c_bool, pointer),
+    "model_has_decoder": (c.c_bool, pointer),
+    "encode": (i32, pointer, Batch),
     "decode": (i32, pointer, Batch),
     "get_logits": (c.POINTER(c.c_float), pointer),
     "get_embeddings": (c.POINTER(c.c_float), pointer),
@@ -97,7 +100,10 @@ class Model:
         try:
             tokens, wanted = np.array(ids, np.int32), np.ones(len(ids), np.int8)
             batch = Batch(n_tokens=len(ids), token=tokens.ctypes.data, logits=wanted.ctypes.data)
-            assert self.lib.llama_decode(state, batch) == 0, "".join(_log[-4:])
+            if self.lib.llama_model_has_encoder(self.model):
+                assert self.lib.llama_encode(state, batch) == 0, "".join(_log[-4:])
+            if self.lib.llama_model_has_decoder(self.model):
+                assert self.lib.llama_decode(state, batch) == 0, "".join(_log[-4:])
             return read(state).copy()
         finally:
             self.lib.llama_free(state)

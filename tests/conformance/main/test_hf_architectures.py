@@ -1,6 +1,6 @@
 """Small random models of every architecture: llama.cpp on our F32 file against transformers."""
 
-import copy
+import json
 
 import numpy as np
 import pytest
@@ -8,137 +8,57 @@ import torch
 import transformers
 from libllama import Model
 from mixed_text import MIXED
+from model_zoo import CASES, LOCAL_EXPERTS, YARN, Case, build, outputs, rope, save
 from safetensors.torch import load_file, save_file
-from tokenizer_zoo import VOCABULARY, train_byte_level, train_sentencepiece, train_wordpiece
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from support import THREADS, gguf_file
+from support import ROOT, assert_fails, gguf_file, run
 from support.hf_folder import edit_json, to_gguf
 
-torch.set_num_threads(THREADS)
-transformers.utils.logging.disable_progress_bar()
-
-# Relative to the largest logit. ggml computes GELU through a table of half floats.
-EXACT, GELU = 2e-5, 2e-3
-
-SMALL = {
-    "vocab_size": VOCABULARY + 24, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2,
-    "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256,
-    "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0,
-}  # fmt: skip
-EXPERTS = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
-GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 8}
-GEMMA3 = GEMMA | {"num_hidden_layers": 7}
-LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
-LONGROPE = {
-    "rope_type": "longrope",
-    "short_factor": [1 + i / 8 for i in range(8)],
-    "long_factor": [2.0 + i for i in range(8)],
-}
-GEMMA3_ROPE = {
-    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 50000.0},
-    "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
-}
+WITH_EXPERTS = [name for name, case in CASES.items() if case.settings.get("num_experts_per_tok")]
 
 
-def rope(**parameters):
-    return {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0} | parameters}
+def prepare(case, folder, **options):
+    """The model of a case, saved, and its tokenizer's encoder."""
+    model = build(CASES[case])
+    return model, save(model, folder, **options)
 
 
-# Name: (model type, settings)
-CASES = {
-    "llama": ("llama", rope()),
-    "llama-tied": ("llama", {"tie_word_embeddings": True}),
-    "llama-biases": ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 24}),
-    "llama-linear": ("llama", rope(rope_type="linear", factor=4.0)),
-    "llama-yarn": ("llama", rope(**YARN)),
-    "llama-yarn-attention": ("llama", rope(**YARN, attention_factor=1.4)),
-    "llama-yarn-mscale": ("llama", rope(**YARN, mscale=2.0, mscale_all_dim=0.5)),
-    "llama3": ("llama", rope(**LLAMA3, original_max_position_embeddings=64)),
-    "mistral": ("mistral", {"sliding_window": None, "head_dim": 32}),
-    "mixtral": ("mixtral", {"num_local_experts": 4, "num_experts_per_tok": 2}),
-    "qwen2": ("qwen2", rope()),
-    "qwen2-yarn": ("qwen2", rope(**YARN)),
-    "qwen3": ("qwen3", {"head_dim": 32, "tie_word_embeddings": True}),
-    "qwen2-moe": ("qwen2_moe", EXPERTS | {"shared_expert_intermediate_size": 80}),
-    "qwen3-moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True, "head_dim": 32}),
-    "gpt2": ("gpt2", {}),
-    "gpt2-untied": ("gpt2", {"tie_word_embeddings": False, "n_inner": 80}),
-    "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 5.0, "final_logit_softcapping": 3.0}),
-    "gemma2-query-scale": ("gemma2", GEMMA | {"query_pre_attn_scalar": 9}),
-    "gemma2-as-deep-as-27b": ("gemma2", GEMMA | {"num_hidden_layers": 46, "query_pre_attn_scalar": 16}),
-    "gemma2-period": (
-        "gemma2",
-        GEMMA | {"num_hidden_layers": 4, "layer_types": ["sliding_attention"] * 3 + ["full_attention"]},
-    ),
-    "gemma3-all-sliding": ("gemma3_text", GEMMA | {"rope_parameters": GEMMA3_ROPE, "sliding_window": 256}),
-    "gemma3-all-full": ("gemma3_text", GEMMA | {"rope_parameters": GEMMA3_ROPE, "sliding_window_pattern": 1}),
-    "gemma3": ("gemma3_text", GEMMA3),
-    "gemma3-rope": ("gemma3_text", GEMMA3 | {"rope_parameters": GEMMA3_ROPE, "query_pre_attn_scalar": 9}),
-    "gemma3-period": ("gemma3_text", GEMMA3 | {"sliding_window_pattern": 3, "final_logit_softcapping": 3.0}),
-    "gemma3-as-deep-as-27b": ("gemma3_text", GEMMA | {"num_hidden_layers": 62, "query_pre_attn_scalar": 16}),
-    "phi3": ("phi3", rope()),
-    "phi3-partial": ("phi3", rope(partial_rotary_factor=0.75)),
-    "phi3-short": (
-        "phi3",
-        {"max_position_embeddings": 2048, "original_max_position_embeddings": 256} | rope(**LONGROPE),
-    ),
-    "phi3-long": ("phi3", {"original_max_position_embeddings": 32} | rope(**LONGROPE)),
-}
-SENTENCEPIECE_TYPES = {"mistral", "mixtral", "gemma2", "gemma3", "gemma3_text", "phi3"}
-
-
-def randomize(model):
-    """Weights large enough for attention to matter; norms and biases unlike their initial values."""
-    torch.manual_seed(0)
-    for parameter in model.parameters():
-        parameter.data += torch.randn_like(parameter) * 0.15
-    return model.eval()
-
-
-def configure(model_type, settings):
-    return transformers.AutoConfig.for_model(model_type, **copy.deepcopy(SMALL | settings))
-
-
-def build(case):
-    config = configure(*CASES[case])
-    model = randomize(transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager"))
-    # Deep cases are about attention, and GELU's error would pile up over their layers.
-    for layer in getattr(model.base_model, "layers", [])[4:]:
-        layer.mlp.down_proj.weight.data.zero_()
-    return model
-
-
-def save(model, folder, **options):
-    """Saves the model with a tokenizer of its family's kind, and returns that tokenizer's encoder."""
-    model.save_pretrained(folder, **options)
-    if model.config.model_type in SENTENCEPIECE_TYPES:
-        return train_sentencepiece(folder)
-    return train_byte_level(folder)
-
-
-def assert_close(actual, expected, tolerance):
-    error = np.abs(actual - expected.numpy()).max() / expected.abs().max().item()
-    print(f"relative error {error:.1e}")
-    assert error <= tolerance
-
-
-def assert_matches(model, folder, encode):
-    path, warnings = to_gguf(folder)
-    assert not warnings
+def run_both(path, model, encode):
+    """The outputs of llama.cpp and of transformers."""
     ids = encode(MIXED[0] + MIXED[1])[:48]
-    with Model(path) as ours, torch.no_grad():
-        assert [ours.tokenize(text) for text in MIXED] == [encode(text) for text in MIXED]
-        uses_gelu = model.config.model_type.startswith(("gpt2", "gemma"))
-        assert_close(ours.logits(ids), model(torch.tensor([ids])).logits[0], GELU if uses_gelu else EXACT)
+    texts = MIXED if model.can_generate() else MIXED[:1]  # WordPiece folds the others otherwise
+    with Model(path) as ours:
+        assert [ours.tokenize(text) for text in texts] == [encode(text) for text in texts]
+        return ours.logits(ids) if model.can_generate() else ours.embeddings(ids), outputs(model, ids)
+
+
+def assert_matches(case, model, folder, encode, *flags):
+    path, warnings = to_gguf(folder, *flags)
+    assert not warnings
+    actual, expected = run_both(path, model, encode)
+    error = np.abs(actual - expected).max() / np.abs(expected).max()
+    print(f"relative error {error:.1e}")
+    assert error <= CASES[case].tolerance
     return gguf_file.read(path)
+
+
+def assert_quantized_runs(model, folder, encode):
+    """Random weights magnify every rounding, so this asks only for outputs that follow the model's."""
+    path = folder.with_name("quantized.gguf")
+    run("quantize", folder, path, "Q4_K_M", "--no-sync")
+    actual, expected = run_both(path, model, encode)
+    assert np.corrcoef(actual.ravel(), expected.ravel())[0, 1] > 0.8
+    return path
 
 
 def rewrite_weights(folder, change):
     path = folder / "model.safetensors"
     save_file(
-        {name: tensor.clone() for name, tensor in change(load_file(path)).items()}, path, {"format": "pt"}
+        {name: tensor.contiguous().clone() for name, tensor in change(load_file(path)).items()},
+        path,
+        {"format": "pt"},
     )
 
 
@@ -148,26 +68,174 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_tokens_and_logits(case, folder):
-    model = build(case)
-    assert_matches(model, folder, save(model, folder))
+def test_tokens_and_outputs(case, folder):
+    model, encode = prepare(case, folder)
+    assert_matches(case, model, folder, encode)
+    assert_quantized_runs(model, folder, encode)
 
 
-@pytest.mark.parametrize("case", ["mixtral", "qwen2-moe", "qwen3-moe"])
-@pytest.mark.parametrize("fused", [False, True])
-def test_experts_in_either_form(case, fused, folder):
+def test_every_model_type_has_a_case():
+    tested = {case.model_type.removesuffix("_text") for case in CASES.values()}
+    recipes = [json.loads(path.read_text()) for path in (ROOT / "recipes/gguf").glob("*.json")]
+    served = {name for recipe in recipes for name in recipe.get("gguf", {}).get("model_types", [])}
+    assert {name.removesuffix("_text") for name in served} - tested == {"phimoe"}
+
+
+@pytest.mark.parametrize("case", [*WITH_EXPERTS, "gemma3-vision", "qwen2.5-vl", "mistral3"])
+def test_names_and_experts_as_transformers_holds_them(case, folder):
+    model, encode = prepare(case, folder, save_original_format=False)
+    assert not any("experts.0." in name for name in load_file(folder / "model.safetensors"))
+    assert_matches(case, model, folder, encode)
+
+
+def test_transposed_experts_of_qwen3_vl(folder):
+    model, encode = prepare("qwen3-vl-moe", folder)
+    rewrite_weights(
+        folder, lambda tensors: {name: t.mT if "experts." in name else t for name, t in tensors.items()}
+    )
+    assert_matches("qwen3-vl-moe", model, folder, encode)
+
+
+def test_mxfp4_experts_move_without_loss(folder):
+    """The reference has the weights that transformers makes of the codes and their scales."""
+    model, encode = prepare("gpt-oss", folder)
+    tensors = load_file(folder / "model.safetensors")
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        experts, columns, rows = tensors.pop(name).shape
+        blocks = tensors[name + "_blocks"] = torch.randint(
+            256, (experts, rows, columns // 32, 16), dtype=torch.uint8
+        )
+        scales = tensors[name + "_scales"] = torch.randint(121, 124, blocks.shape[:3], dtype=torch.uint8)
+        model.get_parameter(name).data = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+    rewrite_weights(folder, lambda _: tensors)
+    edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
+    assert_matches("gpt-oss", model, folder, encode, "--allow-requantize")
+
+    quantized, wide = assert_quantized_runs(model, folder, encode), folder.with_name("wide.gguf")
+    stored = gguf_file.read(quantized).tensors
+    assert {tensor.type for name, tensor in stored.items() if name.endswith("_exps.weight")} == {"MXFP4"}
+    run("quantize", quantized, wide, "F32", "--allow-requantize")
+    up = gguf_file.read(wide).tensors["blk.1.ffn_up_exps.weight"].array()
+    np.testing.assert_array_equal(up, model.model.layers[1].mlp.experts.gate_up_proj.data[..., 1::2].mT)
+
+
+@pytest.mark.parametrize(
+    ("case", "says"),
+    [
+        (Case("phimoe", LOCAL_EXPERTS | {"attention_bias": True, "lm_head_bias": True}), "SparseMixer"),
+        (
+            CASES["deepseek-v2"].but(topk_method="group_limited_greedy", n_group=2, topk_group=1),
+            "group_limited_greedy",
+        ),
+        (CASES["llama-yarn"].but(**rope(**YARN, beta_fast=2.0)), "beta_fast"),
+        (CASES["llama-yarn"].but(**rope(**YARN, truncate=False)), "truncate"),
+        (CASES["deepseek-v3"].but(**rope(**YARN)), "mscale_all_dim"),
+        (CASES["llama4"].but(use_qk_norm=False), "use_qk_norm"),
+        (CASES["smollm3"].but(no_rope_layer_interval=2), "no_rope_layers"),
+        (CASES["falcon-h1"].but(mamba_norm_before_gate=True), "mamba_norm_before_gate"),
+        (CASES["mamba2"].but(time_step_limit=(0.0, 0.01)), "time_step_limit"),
+        (CASES["lfm2-moe"].but(routed_scaling_factor=2.0), "routed_scaling_factor"),
+        (CASES["olmoe"].but(clip_qkv=1.0), "clip_qkv"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value.model_type,
+)
+def test_what_is_refused_would_load_and_differ(case, says, folder):
     model = build(case)
-    encode = save(model, folder, save_original_format=not fused)
-    assert any("experts.gate_up_proj" in name for name in load_file(folder / "model.safetensors")) == fused
-    assert_matches(model, folder, encode)
+    encode = save(model, folder)
+    assert_fails("quantize", folder, folder.with_name("out.gguf"), "F32", says=[says, "--allow-mismatch"])
+    actual, expected = run_both(to_gguf(folder, "--allow-mismatch")[0], model, encode)
+    assert np.abs(actual - expected).max() > 100 * case.tolerance * np.abs(expected).max()
+
+
+@pytest.mark.parametrize(
+    ("case", "extra"),
+    [
+        ("deepseek-v3", "model.layers.3.eh_proj"),
+        ("glm4-moe", "model.layers.3.input_layernorm"),
+        ("qwen3-next", "mtp.fc"),
+    ],
+)
+def test_multi_token_layers_are_dropped(case, extra, folder):
+    model, encode = prepare(case, folder)
+    rewrite_weights(folder, lambda tensors: tensors | {f"{extra}.weight": torch.ones(64)})
+    edit_json(folder / "config.json", num_nextn_predict_layers=1)
+    assert_matches(case, model, folder, encode)
+
+
+@pytest.mark.parametrize(
+    ("case", "changes"),
+    [
+        ("gemma3-period", {"layer_types": None, "sliding_window_pattern": 3}),
+        (
+            "gemma3-rope",
+            {
+                "rope_parameters": None, "rope_theta": 50000.0, "rope_local_base_freq": 300.0,
+                "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+            },
+        ),
+        ("gemma4-moe", {"per_layer_config": None, "global_head_dim": 32, "num_global_key_value_heads": 1}),
+        ("nemotron-h-moe", {"layers_block_type": None, "hybrid_override_pattern": "ME*E"}),
+        ("granite-hybrid", {"layer_types": ["mamba", "attention", "mamba"]}),
+        ("lfm2", {"layer_types": None, "full_attn_idxs": [1], "intermediate_size": 9, "block_ff_dim": 130}),
+        ("qwen3-next", {"layer_types": None, "full_attention_interval": 4}),
+        ("minimax-m2", {"rope_parameters": None, "partial_rotary_factor": None, "rotary_dim": 16}),
+        ("gpt-neox-sequential", {"rope_parameters": None, "rotary_pct": 1.0, "rotary_emb_base": 10000}),
+        ("olmo3-yarn", {"rope_parameters": None, "rope_scaling": YARN | {"attention_factor": 1.2}}),
+        ("modernbert", {"rope_parameters": None, "layer_types": None, "global_attn_every_n_layers": 3}),
+        ("t5", {"scale_decoder_outputs": None, "tie_word_embeddings": None}),
+        (
+            "nomic-bert",
+            {
+                "hidden_size": None, "n_embd": 64, "intermediate_size": None, "n_inner": 96,
+                "num_hidden_layers": None, "n_layer": 2, "num_attention_heads": None, "n_head": 4,
+                "hidden_act": None, "activation_function": "swiglu", "rope_parameters": None,
+            },
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)  # fmt: skip
+def test_configs_of_older_spelling(case, changes, folder):
+    model, encode = prepare(case, folder)
+    edit_json(folder / "config.json", **changes)
+    assert_matches(case, model, folder, encode)
+
+
+def test_t5_with_a_head_of_its_own(folder):
+    _, encode = prepare("t5-gated", folder)
+    rewrite_weights(folder, lambda tensors: tensors | {"lm_head.weight": tensors["shared.weight"].flip(0)})
+    edit_json(folder / "config.json", scale_decoder_outputs=None, tie_word_embeddings=False)
+    assert_matches("t5-gated", transformers.AutoModelForSeq2SeqLM.from_pretrained(folder), folder, encode)
+
+
+def test_flat_config_of_qwen2_vl(folder):
+    model, encode = prepare("qwen2.5-vl", folder)
+    text = json.loads((folder / "config.json").read_text())["text_config"]
+    old = {"model_type": "qwen2_5_vl", "rope_parameters": None, "rope_theta": 500.0}
+    edit_json(
+        folder / "config.json",
+        **text | old,
+        text_config=None,
+        rope_scaling={"type": "mrope", "mrope_section": [2, 3, 3]},
+    )
+    assert_matches("qwen2.5-vl", model, folder, encode)
+
+
+def test_the_manuals_own_architecture(folder, tmp_path):
+    """The walk-through's recipe, on the model type that it is written for."""
+    page = (ROOT / "docs/new-architecture.md").read_text()
+    recipe = tmp_path / "arcee.json"
+    recipe.write_text(page.split("```json")[1].split("```")[0])
+    model = build(Case("arcee"))
+    encode = save(model, folder)
+    assert_fails("quantize", folder, tmp_path / "out.gguf", "F32", says=["'arcee'", "'llama'", "--recipe"])
+    assert_matches("llama", model, folder, encode, "--recipe", recipe)
 
 
 @pytest.mark.parametrize(
     "case", ["llama", "llama-linear", "llama3", "qwen2-yarn", "phi3-partial", "phi3-long"]
 )
 def test_rope_settings_of_transformers_4(case, folder):
-    model = build(case)
-    encode = save(model, folder)
+    model, encode = prepare(case, folder)
     scaling = dict(model.config.rope_parameters)
     outside = {key: scaling.pop(key, None) for key in ("rope_theta", "partial_rotary_factor")}
     scaling["type"] = scaling.pop("rope_type")
@@ -177,53 +245,19 @@ def test_rope_settings_of_transformers_4(case, folder):
         rope_scaling=scaling if scaling["type"] != "default" else None,
         **outside,
     )
-    assert_matches(model, folder, encode)
-
-
-def test_gemma3_settings_of_transformers_4(folder):
-    model = randomize(
-        transformers.Gemma3ForCausalLM(
-            configure("gemma3_text", GEMMA3 | {"rope_parameters": GEMMA3_ROPE, "sliding_window_pattern": 3})
-        )
-    )
-    encode = save(model, folder)
-    old = {
-        "rope_theta": 50000.0,
-        "rope_local_base_freq": 300.0,
-        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
-    }
-    edit_json(folder / "config.json", rope_parameters=None, layer_types=None, sliding_window_pattern=3, **old)
-    assert_matches(model, folder, encode)
-
-
-@pytest.mark.parametrize("original_names", [True, False])
-def test_text_model_of_multimodal_gemma3(original_names, folder):
-    vision = {
-        "hidden_size": 16,
-        "intermediate_size": 16,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 2,
-        "image_size": 28,
-        "patch_size": 14,
-    }
-    config = transformers.Gemma3Config(
-        text_config=SMALL | GEMMA3, vision_config=vision, mm_tokens_per_image=4
-    )
-    model = randomize(transformers.Gemma3ForConditionalGeneration(config))
-    assert_matches(model, folder, save(model, folder, save_original_format=original_names))
+    assert_matches(case, model, folder, encode)
 
 
 @pytest.mark.parametrize(("case", "prefix"), [("qwen3", "model."), ("gpt2", "transformer.")])
 def test_checkpoint_of_the_bare_model(case, prefix, folder):
-    model = build(case)
-    encode = save(model, folder)
+    model, encode = prepare(case, folder)
     rewrite_weights(
         folder, lambda tensors: {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
     )
-    assert_matches(model, folder, encode)
+    assert_matches(case, model, folder, encode)
 
 
-@pytest.mark.parametrize("case", ["llama-tied", "gemma2"])
+@pytest.mark.parametrize("case", ["llama-tied", "gemma2", "falcon-h1-tied"])
 @pytest.mark.parametrize("keeps_embedding", [True, False])
 def test_tied_model_with_a_stored_head(case, keeps_embedding, folder):
     def store_head(tensors):
@@ -231,25 +265,27 @@ def test_tied_model_with_a_stored_head(case, keeps_embedding, folder):
         tensors["lm_head.weight"] = take("model.embed_tokens.weight")
         return tensors
 
-    model = build(case)
-    encode = save(model, folder)
+    model, encode = prepare(case, folder)
     rewrite_weights(folder, store_head)
-    assert "output.weight" not in assert_matches(model, folder, encode).tensors
+    assert "output.weight" not in assert_matches(case, model, folder, encode).tensors
 
 
 def test_bf16_shards(folder):
-    model = build("qwen2-moe")
+    model = build(CASES["qwen2-moe"])
     encode = save(model.bfloat16(), folder, max_shard_size="100KB")
     assert len(list(folder.glob("*.safetensors"))) > 2
     assert_matches(
-        transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), folder, encode
+        "qwen2-moe",
+        transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32),
+        folder,
+        encode,
     )
 
 
 @pytest.mark.parametrize(("case", "fused"), [("llama", False), ("qwen3-moe", False), ("qwen3-moe", True)])
 def test_fp8_blocks(case, fused, folder):
     """The reference has the weights that transformers makes of the FP8 values and their scales."""
-    encode = save(build(case), folder, save_original_format=not fused)
+    _, encode = prepare(case, folder, save_original_format=not fused)
     plain, packed = load_file(folder / "model.safetensors"), {}
     for name in [name for name in plain if name.endswith(("_proj.weight", "_proj"))]:
         blocks = plain[name].unflatten(-1, (-1, 32)).unflatten(-3, (-1, 16))
@@ -266,28 +302,13 @@ def test_fp8_blocks(case, fused, folder):
     edit_json(
         folder / "config.json", quantization_config={"quant_method": "fp8", "weight_block_size": [16, 32]}
     )
-    assert_matches(model, folder, encode)
+    assert_matches(case, model, folder, encode)
 
 
-@pytest.mark.parametrize("with_head", [False, True])
-def test_bert(with_head, folder):
-    def use_old_names(tensors):
-        return {
-            name.replace("LayerNorm.weight", "LayerNorm.gamma").replace(
-                "LayerNorm.bias", "LayerNorm.beta"
-            ): tensor
-            for name, tensor in tensors.items()
-        }
+def test_old_names_of_berts_norms(folder):
+    def rename(name):
+        return name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta")
 
-    kind = transformers.BertForPreTraining if with_head else transformers.BertModel
-    model = randomize(kind(configure("bert", {})))
-    model.save_pretrained(folder)
-    encode = train_wordpiece(folder)
-    if with_head:
-        rewrite_weights(folder, use_old_names)
-    path, warnings = to_gguf(folder)
-    assert not warnings
-    ids = encode(MIXED[0])
-    with Model(path) as ours, torch.no_grad():
-        assert ours.tokenize(MIXED[0]) == ids
-        assert_close(ours.embeddings(ids), model.base_model(torch.tensor([ids])).last_hidden_state[0], GELU)
+    model, encode = prepare("bert-pretraining", folder)
+    rewrite_weights(folder, lambda tensors: {rename(name): tensor for name, tensor in tensors.items()})
+    assert_matches("bert-pretraining", model, folder, encode)

@@ -64,6 +64,15 @@ def recipe():
     safetensors_file.write_shards(Path("in"), tensors | {"l.0.experts.0.w": W, "l.0.experts.1.w": W}, 2)
 
 
+def new_architecture():
+    Path("arcee.json").write_text(
+        re.search(r"```json(.*?)```", (ROOT / "docs/new-architecture.md").read_text(), re.S)[1]
+    )
+    tensors = hf_folder.write_llama("afm", model_type="arcee", hidden_act="relu2")
+    hf_folder.write_weights("afm", {name: w for name, w in tensors.items() if "gate_proj" not in name})
+    hf_folder.write_tokenizer("afm")
+
+
 def onnx_files():
     for name in ("model.onnx", "retrained.onnx", "models/a.onnx"):
         onnx_file.linear(Path(name), ("n", 64), ("n", 64), onnx_file.tensor("w", W))
@@ -97,6 +106,7 @@ STAND_INS = {
     "convert": [checkpoints],
     "edge": [edge_files],
     "gguf": [gguf_files],
+    "new-architecture": [new_architecture],
     "onnx": [onnx_files],
     "optimize": [tensorflow_files],
     "package": [onnx_files],
