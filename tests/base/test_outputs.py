@@ -259,6 +259,17 @@ def test_the_side_files_of_a_killed_job_go_too(made):
     assert not hidden()
 
 
+def test_what_a_killed_job_left_in_a_saved_model_goes():
+    savedmodel_file.recommender(Path("two"), features=3, shards=2)
+    savedmodel_file.recommender(Path("one"))
+    os.mkdir("out")
+    with paused("optimize", "-I", "two", "-O", "out") as job:
+        job.murder()
+    assert hidden("out/variables")
+    run("optimize", "-I", "one", "-O", "out")
+    assert not hidden()
+
+
 def test_jobs_with_other_outputs_share_a_folder():
     with paused("convert", "one.safetensors", "a.safetensors", *SHARDED, locks="node-local") as first:
         run("convert", "two.safetensors", "b.safetensors", env=environment("node-local", "node2"))

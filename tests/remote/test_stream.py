@@ -106,15 +106,16 @@ def test_quantize(hub, tmp_path):
 
 
 def test_each_part_fetches_only_its_own_tensors(hub, model, tmp_path):
+    out = tmp_path / "out"
     for part in (1, 2, 3):
         hub.downloads.clear()
-        out = tmp_path / f"part{part}"
+        before = set(out.glob("*.safetensors"))
         run("convert", NAME, out, "--stream", "--max-shard-size", "300KB", "--part", f"{part}/3", "--no-sync")
-        written = sum(path.stat().st_size for path in out.glob("*.safetensors"))
+        written = sum(path.stat().st_size for path in set(out.glob("*.safetensors")) - before)
         assert 0 < hub.bytes_asked(WEIGHTS) <= written + HEADER_WINDOW
 
 
-def test_resume_fetches_only_samples_of_what_is_finished(hub, model, tmp_path):
+def test_resume_fetches_nothing_of_what_is_finished(hub, model, tmp_path):
     argv = [
         "convert",
         NAME,
@@ -128,7 +129,7 @@ def test_resume_fetches_only_samples_of_what_is_finished(hub, model, tmp_path):
     run(*argv)
     hub.downloads.clear()
     assert "0 left" in run(*argv).stderr
-    assert hub.bytes_asked(WEIGHTS) < (model / WEIGHTS).stat().st_size / 8
+    assert hub.bytes_asked(WEIGHTS) <= HEADER_WINDOW
 
 
 @pytest.mark.parametrize(

@@ -54,12 +54,25 @@ static int check_replaceable(tp_arena *arena, const char *folder, tp_error *err)
         folder, foreign ? foreign : names.items[0]);
 }
 
+static int clear_leftovers(tp_writer *writer, const char *folder, tp_error *err)
+{
+    tp_names claimed = {0};
+    TP_TRY(writer->context->dry_run ? 0 : tp_claims_sweep(writer->arena, folder, &claimed, err));
+    for (size_t i = 0; i < claimed.count; i++) {
+        const char *path = tp_path_join(writer->arena, folder, claimed.items[i]);
+        TP_TRY(path ? tp_outputs_clear_rival(writer->outputs, path, err) : tp_fail_memory(err));
+    }
+    return 0;
+}
+
 /* Has the commit remove the old model's files that the new one lacks. Links are not followed. */
 static int remove_old(tp_writer *writer, const char *path, unsigned depth, tp_error *err)
 {
     tp_names names = {0};
-    if (!tp_path_is_link(path) && depth <= DEEPEST_ASSET)
+    if (!tp_path_is_link(path) && depth <= DEEPEST_ASSET) {
+        TP_TRY(clear_leftovers(writer, path, err));
         TP_TRY(tp_path_list_if_possible(writer->arena, path, &names, err));
+    }
     bool is_variables = depth == 1 && strcmp(tp_path_name(path), "variables") == 0;
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i], *inner = tp_path_join(writer->arena, path, name);
