@@ -16,6 +16,7 @@ typedef struct tp_quantize_options {
     const char *imatrix;                /* the path of an importance matrix, in either form */
     const char *const *include_weights; /* use only its entries whose names hold one of these */
     const char *const *exclude_weights; /* or all but those */
+    uint64_t memory; /* the most bytes for rounding with its covariances; 0: what the longest rows need */
 
     tp_type output_type;                  /* of output.weight */
     tp_type embedding_type;               /* of token_embd.weight */

@@ -17,7 +17,11 @@ typedef struct tp_quantized_tensor {
     uint64_t bytes;
     double signal;    /* the sum of squared values; 0 if it was not measured */
     double noise;     /* the sum of squared errors */
-    const char *note; /* why it did not get the type that was asked for, or NULL */
+    const char *note; /* why it did not get the type that was asked for, or the rounding; or NULL */
+
+    /* The same sums for the matrix's outputs, over the calibration's inputs. Only rounding with a covariance
+     * measures them. */
+    double output_signal, output_noise;
 } tp_quantized_tensor;
 
 /* An operator of a graph. */

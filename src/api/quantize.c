@@ -53,6 +53,8 @@ static const tp_option rows[] = {
      .is_common = true},
     {"target-bpw", TP_OPTION_REAL, FIELD(target_bpw), "BITS", "the same for a number of bits per weight",
      .targets = "gguf", .parse = parse_bits},
+    {"memory", TP_OPTION_SIZE, FIELD(memory), "SIZE", "the most memory for a job with covariances",
+     .targets = "gguf"},
     {"include-weights", TP_OPTION_LIST, FIELD(include_weights), "TEXT",
      "use only the matrix's entries whose names hold TEXT (repeatable)", .targets = "gguf"},
     {"exclude-weights", TP_OPTION_LIST, FIELD(exclude_weights), "TEXT",

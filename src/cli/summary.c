@@ -28,7 +28,9 @@ typedef struct totals {
     uint64_t values;
     uint64_t measured_values; /* a part measures only the tensors that it makes */
     uint64_t bytes;
-    double squared_errors; /* relative ones, so that tensors of any scale count by their size */
+    double squared_errors;  /* relative ones, so that tensors of any scale count by their size */
+    uint64_t output_values; /* the same two for the errors of outputs */
+    double squared_output_errors;
 } totals;
 
 static const tp_quantized_tensor *tensor_at(const summary *s, size_t index)
@@ -41,6 +43,25 @@ static double error_of(const tp_quantized_tensor *tensor)
     return tensor ? tp_relative_error((tp_error_sums){tensor->signal, tensor->noise}) : 0;
 }
 
+static double output_error_of(const tp_quantized_tensor *tensor)
+{
+    return tp_relative_error((tp_error_sums){tensor->output_signal, tensor->output_noise});
+}
+
+/* What a tensor is ranked by. Feedback adds to the error of the weights, so that says little. */
+static double harm_of(const tp_quantized_tensor *tensor)
+{
+    return tensor && tensor->output_signal > 0 ? output_error_of(tensor) : error_of(tensor);
+}
+
+static void add_output_cell(cli_table *table, double error)
+{
+    if (error > 0)
+        cli_cell(table, "in outputs %.2f%%", 100 * error);
+    else
+        cli_cell(table, "%s", "");
+}
+
 static void add_to(totals *sum, const tp_quantized_tensor *tensor)
 {
     sum->tensors++;
@@ -48,6 +69,9 @@ static void add_to(totals *sum, const tp_quantized_tensor *tensor)
     sum->measured_values += tensor->signal > 0 ? tensor->value_count : 0;
     sum->bytes += tensor->bytes;
     sum->squared_errors += error_of(tensor) * error_of(tensor) * (double)tensor->value_count;
+    sum->output_values += tensor->output_signal > 0 ? tensor->value_count : 0;
+    sum->squared_output_errors +=
+        output_error_of(tensor) * output_error_of(tensor) * (double)tensor->value_count;
 }
 
 static int print_plan(const summary *s, tp_error *err)
@@ -96,7 +120,7 @@ static int print_types(const summary *s, tp_error *err)
     totals by_type[TP_TYPE_COUNT] = {0};
     for (size_t i = 0; i < s->model->tensor_count; i++)
         add_to(&by_type[tensor_at(s, i)->type], tensor_at(s, i));
-    cli_table table = {.arena = s->arena, .alignment = "lrrl", .indent = "  "};
+    cli_table table = {.arena = s->arena, .alignment = "lrrll", .indent = "  "};
     for (tp_type type = TP_TYPE_NONE; type < TP_TYPE_COUNT; type++) {
         const totals *sum = &by_type[type];
         if (sum->tensors == 0)
@@ -108,6 +132,7 @@ static int print_types(const summary *s, tp_error *err)
             cli_cell(&table, "error %.2f%%", 100 * sqrt(sum->squared_errors / (double)sum->measured_values));
         else
             cli_cell(&table, "%s", "");
+        add_output_cell(&table, sqrt(sum->squared_output_errors / (double)tp_max(sum->output_values, 1)));
     }
     return cli_print_table(&table, err);
 }
@@ -150,17 +175,18 @@ static int print_worst(const summary *s, tp_error *err)
     for (size_t i = 0; i < s->model->tensor_count; i++) {
         const tp_quantized_tensor *tensor = tensor_at(s, i);
         for (size_t place = 0; place < WORST_SHOWN; place++)
-            if (error_of(tensor) > error_of(worst[place])) {
+            if (harm_of(tensor) > harm_of(worst[place])) {
                 const tp_quantized_tensor *displaced = worst[place];
                 worst[place] = tensor;
                 tensor = displaced;
             }
     }
-    cli_table table = {.arena = s->arena, .alignment = "llr", .indent = "    "};
+    cli_table table = {.arena = s->arena, .alignment = "llrl", .indent = "    "};
     for (size_t i = 0; i < WORST_SHOWN && worst[i]; i++) {
         cli_cell(&table, "%s", worst[i]->name);
         cli_cell(&table, "%s", tp_type_name(worst[i]->type));
         cli_cell(&table, "%.2f%%", 100 * error_of(worst[i]));
+        add_output_cell(&table, output_error_of(worst[i]));
     }
     if (worst[0])
         cli_print("  largest errors (relative RMS%s):", s->model->weighted ? ", weighted by importance" : "");

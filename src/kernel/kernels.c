@@ -6,6 +6,7 @@
 #define FAMILIES(X, level)                                    \
     X(rows, level, tp_kernels *, kernels)                     \
     X(block_encoders, level, tp_encode_fn *, kernels->encode) \
+    X(block_rounders, level, tp_kernels *, kernels)           \
     X(channels, level, tp_kernels *, kernels)                 \
     X(matrix, level, tp_kernels *, kernels)                   \
     X(statistics, level, tp_kernels *, kernels)

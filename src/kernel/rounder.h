@@ -8,7 +8,8 @@
 #include <stdint.h>
 
 enum {
-    TP_MAX_ROUNDED_GROUP = 32
+    TP_MAX_ROUNDED_GROUP = 32,
+    TP_ROUNDER_STATE_PER_VALUE = 8 /* bytes, at most */
 };
 
 /* The columns that share a scale, listed in the order in which they are rounded. */

@@ -89,6 +89,11 @@ const tp_quantized_layer *tp_quantize_result_layer(const tp_quantize_result *res
     return listed && layer < listed->layers.count ? &listed->layers.items[layer] : NULL;
 }
 
+static void put_error(tp_json_writer *json, const char *key, tp_error_sums sums)
+{
+    tp_json_put_double(tp_json_put_key(json, key), sums.signal > 0 ? tp_relative_error(sums) : NAN);
+}
+
 static void put_tensor(tp_json_writer *json, const tp_quantized_tensor *tensor)
 {
     tp_json_begin_object(json);
@@ -97,9 +102,8 @@ static void put_tensor(tp_json_writer *json, const tp_quantized_tensor *tensor)
     tp_json_put_text(tp_json_put_key(json, "source_type"), tp_type_name(tensor->source_type));
     tp_json_put_text(tp_json_put_key(json, "type"), tp_type_name(tensor->type));
     tp_json_put_u64(tp_json_put_key(json, "bytes"), tensor->bytes);
-    tp_json_put_double(tp_json_put_key(json, "error"),
-                       tensor->signal > 0 ? tp_relative_error((tp_error_sums){tensor->signal, tensor->noise})
-                                          : NAN);
+    put_error(json, "error", (tp_error_sums){tensor->signal, tensor->noise});
+    put_error(json, "output_error", (tp_error_sums){tensor->output_signal, tensor->output_noise});
     tp_json_put_text(tp_json_put_key(json, "note"), tensor->note);
     tp_json_end_object(json);
 }

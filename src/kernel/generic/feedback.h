@@ -27,7 +27,7 @@ typedef struct group_scale {
 /* A constant, so that all of it is inlined. `type` and `state` are handed on to the two functions. */
 typedef struct rounding_rule {
     size_t group_length, vector_length;
-    size_t abreast; /* proposals that are tried side by side, to hide latency; it divides their number */
+    size_t abreast; /* proposals that are tried side by side, to hide latency */
 
     /* Lists scales that suit the values `x` with weights `w`, and returns how many. They are in the order of
      * rounding. With more than one, each is tried with feedback, and the one that costs least is kept. */
@@ -118,6 +118,8 @@ INLINE group_scale search_scale(const rounding_rule *rule, const void *type, con
     size_t count = rule->propose(type, state, x, w, scales);
     group_scale best = scales[0];
     vf least = v_set(INFINITY);
+    for (; count > 1 && count % rule->abreast; count++)
+        scales[count] = scales[0];
     for (size_t first = 0; count > 1 && first < count; first += rule->abreast) {
         group_trial trials[MAX_ABREAST];
         vf losses[MAX_ABREAST];

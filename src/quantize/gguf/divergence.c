@@ -184,17 +184,23 @@ static double logit_scale(const tp_network *network)
     return fmin(scale, 1 / scale);
 }
 
-double tp_predict_divergence(const tp_network *network, const tp_trial *trials, size_t index, unsigned option)
+/* Nats for each unit of weighted error in the matrix's products. */
+static double product_sensitivity(const tp_network *network, const tp_trial *trials, size_t index)
 {
     const tp_weight *weight = &network->weights[index];
-    const tp_trial *trial = &trials[index];
-    double weighted = trial->weighted_error[option], divergence = 0;
-    if (weight->role == TP_ROLE_EMBEDDING)
-        divergence += role_sensitivity[TP_ROLE_EMBEDDING] * trial->plain_error[option];
-    else if (weight->role != TP_ROLE_OUTPUT)
-        divergence += layer_sensitivity(network, trials, index) * weighted;
+    const tp_shape *shape = &weight->tensor->shape;
+    if (weight->sensitivity > 0)
+        return weight->sensitivity * trials[index].energy * (double)shape->dims[shape->rank - 2];
     if (tp_weight_is_output(network, weight))
-        divergence +=
-            nats_per_logit_variance * logit_scale(network) * logit_scale(network) * trial->energy * weighted;
-    return divergence;
+        return nats_per_logit_variance * logit_scale(network) * logit_scale(network) * trials[index].energy;
+    return weight->role == TP_ROLE_EMBEDDING ? 0 : layer_sensitivity(network, trials, index);
+}
+
+double tp_predict_divergence(const tp_network *network, const tp_trial *trials, size_t index, unsigned option)
+{
+    const tp_trial *trial = &trials[index];
+    bool is_looked_up = network->weights[index].role == TP_ROLE_EMBEDDING;
+    double of_products = product_sensitivity(network, trials, index) * trial->weighted_error[option];
+    return of_products +
+           (is_looked_up ? role_sensitivity[TP_ROLE_EMBEDDING] * trial->plain_error[option] : 0);
 }

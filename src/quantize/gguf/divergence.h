@@ -1,5 +1,5 @@
-/* Predicting the KL divergence that a matrix's error causes, without running the model.
- * docs/target-size.md gives the reasoning. */
+/* Predicting the KL divergence that a matrix's error causes, from measured sensitivities or else from
+ * estimates. docs/target-size.md gives the reasoning. */
 #ifndef TP_QUANTIZE_GGUF_DIVERGENCE_H
 #define TP_QUANTIZE_GGUF_DIVERGENCE_H
 

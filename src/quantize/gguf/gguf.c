@@ -114,7 +114,8 @@ static int open_network(tp_gguf_job *job, tp_model *source, tp_error *err)
     TP_TRY(tp_overrides_set_keys(&job->overrides, network->model, job->context, err));
     tp_network_survey(network);
     tp_overrides_warn_unused(&job->overrides, network, job->context);
-    return 0;
+    return tp_feedback_init(job->arena, options->memory, tp_longest_covariance(network), job->context,
+                            &job->feedback, err);
 }
 
 static int protect_inputs(const tp_gguf_job *job, tp_writer *writer, tp_error *err)

@@ -99,7 +99,7 @@ static int load_gguf(loader *load, const tp_context *context, tp_error *err)
     if (datasets && datasets->type == TP_VALUE_STRING && datasets->count)
         imatrix->dataset = *(const tp_string *)datasets->data;
     (void)tp_value_u64(tp_metadata_find(&file->metadata, "imatrix.chunk_count"), 0, &imatrix->chunk_count);
-    return 0;
+    return tp_statistics_file_open(load->arena, file, &imatrix->statistics, err);
 }
 
 static int fail_not_imatrix(tp_error *err)
@@ -180,6 +180,19 @@ static int check_tile(void *job, const tp_tile *tile, tp_worker *worker, tp_erro
     return 0;
 }
 
+static int attach_statistics(const tp_statistics_file *statistics, tp_weight *weight, tp_error *err)
+{
+    const tp_tensor *tensor = weight->tensor;
+    const tp_covariance *covariance = tp_statistics_file_covariance(statistics, tensor->name);
+    if (covariance && (covariance->length != tp_tensor_row_length(tensor) ||
+                       covariance->experts != tp_expert_count(tensor)))
+        return tp_tensor_fail(weight->importance, err, TP_ERR_INPUT,
+                              "its covariance does not fit the model's tensor %s: " ANOTHER_MODEL,
+                              tp_shape_text(&tensor->shape).text);
+    weight->covariance = tensor->count ? covariance : NULL;
+    return tp_statistics_file_sensitivity(statistics, tensor->name, &weight->sensitivity, err);
+}
+
 static int attach_entry(const tp_tensor *entry, tp_weight *weight, tp_error *err)
 {
     const tp_tensor *tensor = weight->tensor;
@@ -250,8 +263,12 @@ int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_c
             TP_TRY(attach_entry(entry, weight, err));
         else if (weight->role != TP_ROLE_KEPT && weight->in_layer && missing++ == 0)
             first_missing = weight->tensor->name;
+        if (weight->importance)
+            TP_TRY(attach_statistics(&imatrix->statistics, weight, err));
     }
     TP_TRY(check_same_depth(imatrix, network, err));
+    if (imatrix->statistics.model)
+        TP_TRY(tp_statistics_file_check_model(&imatrix->statistics, network->model, err));
     TP_TRY(tp_tiles_run(context, "checking", entries->tensors.items, entries->tensors.count, check_tile,
                         entries, err));
     network->has_importance = entries->tensors.count > 0;
@@ -260,6 +277,15 @@ int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_c
                 "%s: no entry in use for %zu tensor%s, such as %s: all of their inputs count the same",
                 imatrix->path, missing, tp_plural(missing), first_missing);
     return 0;
+}
+
+uint64_t tp_longest_covariance(const tp_network *network)
+{
+    uint64_t longest = 0;
+    for (size_t i = 0; i < network->count; i++)
+        if (network->weights[i].covariance)
+            longest = tp_max(longest, network->weights[i].covariance->length);
+    return longest;
 }
 
 int tp_imatrix_record(const tp_imatrix *imatrix, tp_metadata *metadata, tp_error *err)

@@ -9,10 +9,12 @@
 #define TP_QUANTIZE_GGUF_IMATRIX_H
 
 #include "quantize/gguf/network.h"
+#include "run/statistics_file.h"
 
 typedef struct tp_imatrix {
     const char *path;
-    tp_model *entries; /* lazy F32 means, named after their weights */
+    tp_model *entries;             /* lazy F32 means, named after their weights */
+    tp_statistics_file statistics; /* what `calibrate` adds to those; empty for the older form */
     tp_string dataset;
     uint64_t chunk_count;
     bool is_selection; /* entries were asked for by name, so gaps are meant */
@@ -25,6 +27,9 @@ int tp_imatrix_load(tp_arena *arena, const char *path, const char *const *includ
 /* Gives each weight its entry. Fails if the matrix is damaged, or was made from another model. */
 int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_context *context,
                       tp_error *err);
+
+/* The most inputs of a weight that was given a covariance, or 0. */
+uint64_t tp_longest_covariance(const tp_network *network);
 
 /* Sets the keys that tell which matrix a file was made with. */
 int tp_imatrix_record(const tp_imatrix *imatrix, tp_metadata *metadata, tp_error *err);

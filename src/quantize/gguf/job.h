@@ -3,6 +3,7 @@
 #define TP_QUANTIZE_GGUF_JOB_H
 
 #include "format/gguf/gguf.h"
+#include "quantize/feedback/feedback.h"
 #include "quantize/gguf/imatrix.h"
 #include "quantize/gguf/overrides.h"
 #include "quantize/gguf/preset.h"
@@ -13,6 +14,7 @@ typedef struct tp_choice {
     tp_type type;
     const char *note;
     tp_meter meter;
+    tp_feedback_report rounding;
 } tp_choice;
 
 /* One output. */
@@ -33,6 +35,7 @@ typedef struct tp_gguf_job {
     const tp_model *source;
     tp_network network;
     tp_imatrix imatrix;
+    tp_feedback feedback;
     tp_report *page; /* NULL without options->html */
 } tp_gguf_job;
 

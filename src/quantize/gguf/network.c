@@ -73,7 +73,7 @@ int tp_network_open(tp_arena *arena, const tp_model *gguf, tp_network *network, 
         const tp_tensor *tensor = gguf->tensors.items[i];
         uint64_t layer = 0;
         bool in_layer = tp_layer_of_name(tensor->name, &layer) != NULL;
-        network->weights[i] = (tp_weight){tensor, NULL, role_of(tensor), in_layer, in_layer ? layer : 0, i};
+        network->weights[i] = (tp_weight){tensor, .role = role_of(tensor), in_layer, in_layer ? layer : 0, i};
     }
     qsort(network->weights, network->count, sizeof *network->weights, compare_weights);
     return rebuild_model(arena, gguf, network, err);

@@ -22,7 +22,9 @@ typedef enum tp_role {
 
 typedef struct tp_weight {
     const tp_tensor *tensor;
-    const tp_tensor *importance; /* [experts, row length], or NULL */
+    const tp_tensor *importance;            /* [experts, row length], or NULL */
+    const struct tp_covariance *covariance; /* of its inputs, or NULL; the importance is its diagonal */
+    float sensitivity;                      /* as in run/statistics_file.h; 0 if it was not measured */
     tp_role role;
     bool in_layer;
     uint64_t layer;

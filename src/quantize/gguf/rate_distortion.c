@@ -17,6 +17,7 @@ enum {
 typedef struct trial_job {
     const tp_weight *weights;
     const tp_tensor **floats; /* each weight's values, checked for NaN */
+    const tp_feedback *feedback;
     tp_trial *trials;
     tp_progress progress;
 } trial_job;
@@ -34,6 +35,8 @@ typedef struct span_buffers {
     float *importance;
     float *decoded;
     void *encoded;
+    float *costs; /* what is left of the importance under error feedback */
+    bool has_costs;
 } span_buffers;
 
 typedef struct trial_sums {
@@ -95,17 +98,35 @@ static int read_importance(const tp_weight *weight, uint64_t first, size_t count
     return 0;
 }
 
+/* Feedback leaves of a column's error only the part that later columns cannot make up for. So rounding with
+ * those parts as the importance shows what feedback would lose, from one factor for all types. */
+static int read_costs(const trial_job *job, const tp_covariance *covariance, uint64_t expert,
+                      span_buffers *span, tp_worker *worker, tp_error *err)
+{
+    const tp_factor *factor;
+    tp_factor_key key = {covariance, expert, {TP_MAX_ROUNDED_GROUP, 1}};
+    TP_TRY(tp_factor_acquire(job->feedback->factors, key, &factor, worker, err));
+    span->has_costs = !factor->flaw;
+    for (size_t i = 0; span->has_costs && i < LONGEST_SPAN; i++)
+        span->costs[i] = (float)(factor->column_weights[i % covariance->length] * factor->unit);
+    tp_factor_release(job->feedback->factors, factor);
+    return 0;
+}
+
 static void try_span(const tp_trial *trial, const span_buffers *span, size_t count, trial_sums *sums)
 {
     const tp_kernels *kernels = tp_kernels_get();
     for (unsigned i = 0; i < trial->count; i++) {
         bool is_own_type = i + 1 == trial->count;
+        bool has_feedback =
+            span->has_costs && tp_rounds_with_feedback(trial->types[trial->count - 1], trial->types[i]);
+        const float *importance = has_feedback ? span->costs : span->importance;
         if (!is_own_type) {
-            kernels->encode[trial->types[i]](span->exact, span->importance, span->encoded, count);
+            kernels->encode[trial->types[i]](span->exact, importance, span->encoded, count);
             kernels->decode[trial->types[i]](span->encoded, span->decoded, count);
         }
         const float *decoded = is_own_type ? span->exact : span->decoded;
-        kernels->squared_error(span->exact, decoded, span->importance, count, &sums->weighted[i]);
+        kernels->squared_error(span->exact, decoded, importance, count, &sums->weighted[i]);
         kernels->squared_error(span->exact, decoded, NULL, count, &sums->plain[i]);
     }
     for (size_t i = 0; i < count; i++)
@@ -140,14 +161,19 @@ static int run_trial(void *context, uint64_t index, tp_worker *worker, tp_error 
     if (job->trials[index].count == 0)
         return 0;
     size_t room = LONGEST_SPAN;
-    float *scratch = tp_worker_scratch(worker, 4 * room * sizeof(float));
+    float *scratch = tp_worker_scratch(worker, 5 * room * sizeof(float));
     if (!scratch)
         return tp_fail_memory(err);
-    span_buffers span = {scratch, weight->importance ? scratch + room : NULL, scratch + 2 * room,
-                         scratch + 3 * room};
+    span_buffers span = {scratch,
+                         weight->importance ? scratch + room : NULL,
+                         scratch + 2 * room,
+                         scratch + 3 * room,
+                         scratch + 4 * room,
+                         false};
     sample s = sample_of(weight->tensor);
     trial_sums sums = {0};
-    for (uint64_t i = 0; i < s.spans; i++) {
+    const tp_covariance *covariance = s.row_length % TP_MAX_ROUNDED_GROUP ? NULL : weight->covariance;
+    for (uint64_t i = 0, expert = UINT64_MAX; i < s.spans; i++) {
         uint64_t first;
         size_t count;
         find_span(&s, i, &first, &count);
@@ -155,17 +181,22 @@ static int run_trial(void *context, uint64_t index, tp_worker *worker, tp_error 
         TP_TRY(tp_tensor_blame(weight->tensor, status, err));
         if (weight->importance)
             TP_TRY(read_importance(weight, first, count, span.importance, worker, err));
+        if (covariance && expert != first / (weight->tensor->count / covariance->experts)) {
+            expert = first / (weight->tensor->count / covariance->experts);
+            TP_TRY(read_costs(job, covariance, expert, &span, worker, err));
+        }
         try_span(&job->trials[index], &span, count, &sums);
     }
     conclude(&sums, s.row_length, &job->trials[index]);
     return tp_progress_advance(&job->progress, weight->tensor->bytes, err);
 }
 
-int tp_trials_run(tp_arena *arena, const tp_network *network, tp_trial *trials, const tp_context *context,
-                  tp_error *err)
+int tp_trials_run(tp_arena *arena, const tp_network *network, const tp_feedback *feedback, tp_trial *trials,
+                  const tp_context *context, tp_error *err)
 {
     trial_job job = {network->weights,
                      TP_NEW_ARRAY(arena, const tp_tensor *, network->count),
+                     feedback,
                      trials,
                      {context, "measuring", 0, 0}};
     if (!job.floats)

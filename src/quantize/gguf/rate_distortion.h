@@ -2,6 +2,7 @@
 #ifndef TP_QUANTIZE_GGUF_RATE_DISTORTION_H
 #define TP_QUANTIZE_GGUF_RATE_DISTORTION_H
 
+#include "quantize/feedback/feedback.h"
 #include "quantize/gguf/knapsack.h"
 #include "quantize/gguf/network.h"
 
@@ -10,7 +11,8 @@ typedef struct tp_trial {
     tp_type types[TP_MAX_OPTIONS];
 
     /* Mean squared errors, as shares of the mean squared weight. Infinite where the type overflows. */
-    double weighted_error[TP_MAX_OPTIONS]; /* each column counts by its importance */
+    double
+        weighted_error[TP_MAX_OPTIONS]; /* each column counts by its importance, less what feedback cancels */
     double plain_error[TP_MAX_OPTIONS];
 
     /* The mean square of one output if the inputs had their importance as variance and no correlation. Times
@@ -23,7 +25,7 @@ void tp_trial_list_types(const tp_tensor *tensor, tp_trial *trial);
 
 /* Measures a trial for each weight, on a fixed sample of its rows. The figures have the same bits at any
  * thread count and CPU level. */
-int tp_trials_run(tp_arena *arena, const tp_network *network, tp_trial *trials, const tp_context *context,
-                  tp_error *err);
+int tp_trials_run(tp_arena *arena, const tp_network *network, const tp_feedback *feedback, tp_trial *trials,
+                  const tp_context *context, tp_error *err);
 
 #endif

@@ -144,7 +144,7 @@ int tp_variant_fit_target(tp_gguf_job *job, tp_variant *variant, tp_error *err)
         tp_info(job->context, "with --imatrix, the types would be chosen better and rounded better");
 
     TP_TRY(tp_estimate_output_importance(job->arena, &job->network, err));
-    TP_TRY(tp_trials_run(job->arena, &job->network, m.trials, job->context, err));
+    TP_TRY(tp_trials_run(job->arena, &job->network, &job->feedback, m.trials, job->context, err));
     for (size_t i = 0; i < count; i++)
         list_options(&m, i);
     return fit(&m, err);

@@ -75,7 +75,11 @@ static int add_tensor(const tp_gguf_job *job, tp_variant *variant, size_t index,
                                .require_finite = true,
                                .watcher = tp_meter_watcher(&choice->meter)};
     const tp_tensor *tensor;
-    TP_TRY(tp_tensor_cast(job->arena, weight->tensor, choice->type, &options, &tensor, err));
+    if (weight->covariance && tp_rounds_with_feedback(weight->tensor->type, choice->type))
+        TP_TRY(tp_tensor_round(job->arena, weight->tensor, choice->type, &options, &job->feedback,
+                               weight->covariance, &choice->rounding, &tensor, err));
+    else
+        TP_TRY(tp_tensor_cast(job->arena, weight->tensor, choice->type, &options, &tensor, err));
     return tp_model_add(variant->model, tensor, err);
 }
 
@@ -156,13 +160,37 @@ int tp_variant_watch(const tp_gguf_job *job, tp_variant *variant, tp_error *err)
     return tp_variant_build(job, variant, err);
 }
 
+/* Why some of a tensor was rounded without feedback although the statistics have covariances, or NULL. */
+static const char *why_plain(const tp_gguf_job *job, const tp_weight *weight, const tp_choice *choice)
+{
+    bool is_multiplied = weight->role != TP_ROLE_EMBEDDING || job->network.tied;
+    if (!weight->covariance && job->imatrix.statistics.covariances.count && is_multiplied &&
+        tp_rounds_with_feedback(weight->tensor->type, choice->type))
+        return "is missing";
+    return choice->rounding.flaw;
+}
+
+static int make_note(const tp_gguf_job *job, const tp_weight *weight, const tp_choice *choice,
+                     const char **note, tp_error *err)
+{
+    const char *why = why_plain(job, weight, choice);
+    *note = choice->note;
+    if (!why)
+        return 0;
+    bool is_partly = tp_meter_read(&choice->rounding.output).signal > 0;
+    *note =
+        tp_arena_printf(job->arena, "%s%s%s without error feedback, as the covariance %s", *note ? *note : "",
+                        *note ? "; " : "", is_partly ? "some experts rounded" : "rounded", why);
+    return *note ? 0 : tp_fail_memory(err);
+}
+
 int tp_variant_report(const tp_gguf_job *job, const tp_variant *variant, tp_quantize_result *result,
                       tp_error *err)
 {
     for (size_t i = 0; i < job->network.count; i++) {
         const tp_tensor *source = job->network.weights[i].tensor;
         const tp_choice *choice = &variant->choices[i];
-        tp_error_sums sums = tp_meter_read(&choice->meter);
+        tp_error_sums sums = tp_meter_read(&choice->meter), output = tp_meter_read(&choice->rounding.output);
         tp_quantized_tensor tensor = {.name = source->name,
                                       .source_type = source->type,
                                       .type = choice->type,
@@ -172,7 +200,9 @@ int tp_variant_report(const tp_gguf_job *job, const tp_variant *variant, tp_quan
                                       .bytes = tp_type_bytes(choice->type, source->count),
                                       .signal = sums.signal,
                                       .noise = sums.noise,
-                                      .note = choice->note};
+                                      .output_signal = output.signal,
+                                      .output_noise = output.noise};
+        TP_TRY(make_note(job, &job->network.weights[i], choice, &tensor.note, err));
         TP_TRY(tp_quantize_result_add_tensor(result, &tensor, err));
     }
     return 0;

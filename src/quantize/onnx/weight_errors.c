@@ -90,9 +90,11 @@ int tp_onnx_summarize(const tp_onnx_job *job, tp_quantize_result *result, tp_err
         const tp_weight_plan *weight_plan = job->weight_plans.items[i];
         const tp_tensor *source = weight_plan->source;
         tp_error_sums sums = tp_meter_read(&weight_plan->meter);
-        tp_quantized_tensor tensor = {
-            source->name,  source->type,       weight_plan->type, source->shape.rank, source->shape.dims,
-            source->count, weight_plan->bytes, sums.signal,       sums.noise,         weight_plan->note};
+        tp_quantized_tensor tensor = {source->name,       source->type,
+                                      weight_plan->type,  source->shape.rank,
+                                      source->shape.dims, source->count,
+                                      weight_plan->bytes, sums.signal,
+                                      sums.noise,         .note = weight_plan->note};
         TP_TRY(tp_quantize_result_add_tensor(result, &tensor, err));
     }
     return 0;

@@ -157,11 +157,10 @@ int tp_measure_changes(tp_arena *arena, const tp_edit_changes *changes, tp_repor
     for (size_t i = 0; i < changes->count; i++) {
         const tp_circle_tensor *tensor = changes->items[i].after;
         tp_error_sums sums = tp_meter_read(&all[i].error);
-        tp_quantized_tensor entry = {tensor->name,        TP_TYPE_F32,
-                                     tensor->type,        tensor->shape.rank,
-                                     tensor->shape.dims,  changes->items[i].before->count,
-                                     tensor->data->bytes, sums.signal,
-                                     sums.noise,          NULL};
+        tp_quantized_tensor entry = {tensor->name,        TP_TYPE_F32,        tensor->type,
+                                     tensor->shape.rank,  tensor->shape.dims, changes->items[i].before->count,
+                                     tensor->data->bytes, sums.signal,        sums.noise,
+                                     .note = NULL};
         TP_TRY(tp_quantize_result_add_tensor(result, &entry, err));
     }
     return 0;

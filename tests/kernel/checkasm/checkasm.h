@@ -68,6 +68,10 @@ void check_products(void **state);
 void check_cholesky(void **state);
 void print_matrix_digest(void);
 
+void check_rounders(void **state);
+void check_rounding_gain(void **state);
+void print_rounder_digests(void);
+
 /* Times the kernels whose names contain `filter`. */
 void run_benchmarks(const char *filter);
 

@@ -50,4 +50,5 @@ void print_digests(void)
         if (best->decode[type])
             print_decoded(best, type);
     print_matrix_digest();
+    print_rounder_digests();
 }

@@ -21,6 +21,11 @@ int main(int argc, char **argv)
         print_digests();
         return 0;
     }
+#ifdef EMULATED_AVX512
+    level_count = TP_CPU_LEVEL_COUNT;
+    tp_kernels_init(&levels[TP_CPU_AVX512], TP_CPU_AVX512);
+    printf("AVX-512 is emulated\n");
+#endif
     printf("Levels up to %s\n", tp_cpu_level_name(level_count - 1));
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(check_decoders),
@@ -43,6 +48,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(check_clamp_to_half),
         cmocka_unit_test(check_products),
         cmocka_unit_test(check_cholesky),
+        cmocka_unit_test(check_rounders),
+        cmocka_unit_test(check_rounding_gain),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
