@@ -32,26 +32,45 @@ static part_kind kind_of(const char *name)
     return PART_FOREIGN;
 }
 
+/* Whether there is nothing at `path` but folders, and what a killed job left in them. */
+static int is_hollow(tp_arena *arena, const char *path, unsigned depth, bool *hollow, tp_error *err)
+{
+    const char *name = tp_path_name(path);
+    tp_names names;
+    *hollow = tp_is_claim_name(name) || strcmp(name, TP_LOST_AND_FOUND) == 0;
+    if (*hollow || !tp_path_is_folder(path) || tp_path_is_link(path) || depth > DEEPEST_ASSET)
+        return 0;
+    TP_TRY(tp_path_list_all(arena, path, &names, err));
+    *hollow = true;
+    for (size_t i = 0; i < names.count && *hollow; i++) {
+        const char *inner = tp_path_join(arena, path, names.items[i]);
+        TP_TRY(inner ? is_hollow(arena, inner, depth + 1, hollow, err) : tp_fail_memory(err));
+    }
+    return 0;
+}
+
 static int check_replaceable(tp_arena *arena, const char *folder, tp_error *err)
 {
     tp_names names;
     TP_TRY(tp_path_list_all(arena, folder, &names, err));
-    const char *foreign = NULL;
-    bool is_empty = true, has_graphs = false;
+    const char *first = NULL, *foreign = NULL;
+    bool has_graphs = false, hollow;
     for (size_t i = 0; i < names.count; i++) {
-        if (tp_is_claim_name(names.items[i]) || strcmp(names.items[i], TP_LOST_AND_FOUND) == 0)
+        const char *name = names.items[i], *path = tp_path_join(arena, folder, name);
+        TP_TRY(path ? is_hollow(arena, path, 0, &hollow, err) : tp_fail_memory(err));
+        if (hollow)
             continue;
-        is_empty = false;
-        has_graphs |= tp_starts_with(names.items[i], "saved_model.pb");
-        if (!foreign && kind_of(names.items[i]) == PART_FOREIGN)
-            foreign = names.items[i];
+        first = first ? first : name;
+        has_graphs |= tp_starts_with(name, "saved_model.pb");
+        if (!foreign && kind_of(name) == PART_FOREIGN)
+            foreign = name;
     }
-    if (is_empty || (has_graphs && !foreign))
+    if (!first || (has_graphs && !foreign))
         return 0;
     return tp_fail_input(
         err,
         "%s: the output folder holds something other than a SavedModel ('%s'); choose a new or empty folder",
-        folder, foreign ? foreign : names.items[0]);
+        folder, foreign ? foreign : first);
 }
 
 static int clear_leftovers(tp_writer *writer, const char *folder, tp_error *err)
