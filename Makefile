@@ -3,27 +3,34 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BUILD ?= build
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 600
+DEMO_MODEL = hf:HuggingFaceTB/SmolLM2-135M-Instruct
 SUITES = tests $(if $(filter-out Linux,$(shell uname)),--ignore tests/faults)
 export JOBS BUILD CMAKE_FLAGS THOROUGH
 export TENSORPRESS = $(abspath $(BUILD))/tensorpress
 
-.PHONY: all demo test lint format conformance aarch64 fuzz bench install package clean
+.PHONY: all engine demo test lint format conformance aarch64 fuzz bench install package clean
 .NOTPARALLEL:
 
 all:
 	@scripts/setup build
 	@scripts/build --target tensorpress tensorpress_kp
 
-demo: all
-	$(BUILD)/tensorpress quantize hf:HuggingFaceTB/SmolLM2-135M-Instruct $(BUILD)/smol.gguf Q4_K_M
+# llama.cpp, for calibrate and evaluate: the one at LLAMA_PREFIX, or else conda-forge's.
+engine:
+	@scripts/setup build $(if $(LLAMA_PREFIX),,engine)
+	@prefix=$(or $(abspath $(LLAMA_PREFIX)),$$(scripts/env llama)) && scripts/build -DTP_LLAMA_PREFIX=$$prefix --target tensorpress
 
-test:
+demo: all engine
+	$(BUILD)/tensorpress quantize $(DEMO_MODEL) $(BUILD)/smol.gguf Q4_K_M
+	$(BUILD)/tensorpress evaluate $(DEMO_MODEL) $(BUILD)/smol.gguf --text docs/architecture.md --text README.md --tokens 1024 --html $(BUILD)/smol.html
+
+test: engine
 	@scripts/setup build test
 	@scripts/build -DTP_TESTS=ON
 	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure
 	TENSORPRESS_SEEDS=$(abspath $(BUILD))/seeds scripts/env test pytest -n $(JOBS) --dist worksteal $(SUITES)
 
-lint:
+lint: engine
 	@scripts/setup build test lint
 	scripts/lint
 
@@ -31,7 +38,7 @@ format:
 	@scripts/setup test lint
 	scripts/lint --fix
 
-conformance: all
+conformance: all engine
 	@scripts/setup test conformance
 	scripts/conformance '$(ONLY)'
 
@@ -45,7 +52,7 @@ fuzz:
 	@test -d $(BUILD)/seeds || $(MAKE) test
 	scripts/fuzz --seconds $(FUZZ_SECONDS) --only '$(ONLY)'
 
-bench: all
+bench: all engine
 	@scripts/setup test conformance
 	scripts/bench '$(ONLY)'
 

@@ -8,6 +8,7 @@
 #include "tensorpress/core.h"
 #include "tensorpress/edge.h"
 #include "tensorpress/edit.h"
+#include "tensorpress/evaluate.h"
 #include "tensorpress/model.h"
 #include "tensorpress/optimize.h"
 #include "tensorpress/package.h"

@@ -27,11 +27,12 @@ void detokenize(const struct llama_model *model, const char *request, size_t siz
     const llama_token *tokens = (const llama_token *)request;
     char *text = NULL;
     size_t used = 0;
-    /* Piece by piece, since llama_detokenize() tidies away spaces that the model wrote. */
+    /* Piece by piece, since llama_detokenize() tidies away spaces that the model wrote. The first
+     * space is the tokenizer's own. */
     for (size_t i = 0; i < size / sizeof *tokens; i++) {
-        int32_t piece = -llama_token_to_piece(vocabulary, tokens[i], NULL, 0, 0, true);
+        int32_t piece = -llama_token_to_piece(vocabulary, tokens[i], NULL, 0, i == 0, true);
         text = resize(text, used + (size_t)piece);
-        used += (size_t)llama_token_to_piece(vocabulary, tokens[i], text + used, piece, 0, true);
+        used += (size_t)llama_token_to_piece(vocabulary, tokens[i], text + used, piece, i == 0, true);
     }
     send_answer(text, used);
     free(text);

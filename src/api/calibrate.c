@@ -39,11 +39,7 @@ static const tp_option options[] = {
     TP_CALIBRATION_TEXT_OPTIONS(tp_calibrate_call, NULL),
     {"diagonal", TP_OPTION_FLAG, FIELD(options.diagonal), NULL,
      "a plain importance matrix without covariances, for llama-quantize"},
-    {"memory", TP_OPTION_SIZE, FIELD(options.memory), "SIZE",
-     "the most memory beside the mapped weights (default: what fits)"},
-    TP_GPU_LAYERS_OPTION(tp_calibrate_call, NULL),
-    {"pre", TP_OPTION_TEXT, FIELD(options.pre), "NAME",
-     "llama.cpp's name for the pre-tokenizer (default: from tokenizer.json)"},
+    TP_ENGINE_OPTIONS(tp_calibrate_call),
     {0},
 };
 

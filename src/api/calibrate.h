@@ -28,6 +28,12 @@ extern const tp_job tp_job_calibrate;
 #define TP_GPU_LAYERS_OPTION(call, only) \
     {"gpu-layers", TP_OPTION_INTEGER, .field = TP_MEMBER(call, options.gpu_layers), "N", \
      "layers that llama.cpp puts on the GPU (default: 0)", .targets = (only), .most = INT32_MAX}
+#define TP_ENGINE_OPTIONS(call) \
+    {"memory", TP_OPTION_SIZE, .field = TP_MEMBER(call, options.memory), "SIZE", \
+     "the most memory beside the mapped weights (default: what fits)"}, \
+    TP_GPU_LAYERS_OPTION(call, NULL), \
+    {"pre", TP_OPTION_TEXT, .field = TP_MEMBER(call, options.pre), "NAME", \
+     "llama.cpp's name for the pre-tokenizer (default: from tokenizer.json)"}
 /* clang-format on */
 
 #endif

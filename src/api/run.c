@@ -6,6 +6,7 @@
 #include "api/convert.h"
 #include "api/edge.h"
 #include "api/edit.h"
+#include "api/evaluate.h"
 #include "api/inspect.h"
 #include "api/optimize.h"
 #include "api/package.h"
@@ -21,7 +22,7 @@ static const tp_job *const jobs[] = {
     &tp_job_convert,
     &tp_job_dump,
     &tp_job_edit,
-    &tp_job_inspect,
+    &tp_job_evaluate, &tp_job_inspect,
     &tp_job_optimize,
     &tp_job_package,
     &tp_job_package_check,

@@ -9,6 +9,7 @@ extern const cli_command cli_command_compare;
 extern const cli_command cli_command_convert;
 extern const cli_command cli_command_dump;
 extern const cli_command cli_command_edit;
+extern const cli_command cli_command_evaluate;
 extern const cli_command cli_command_generate;
 extern const cli_command cli_command_inspect;
 extern const cli_command cli_command_optimize;
@@ -27,6 +28,7 @@ const cli_command *const cli_commands[] = {
     &cli_command_convert, &cli_command_telechat,
     &cli_command_dump,
     &cli_command_edit,
+    &cli_command_evaluate,
     &cli_command_generate,
     &cli_command_inspect,
     &cli_command_optimize,

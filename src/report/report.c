@@ -3,9 +3,7 @@
 #include <math.h>
 
 #include "base/checked.h"
-#include "base/embedded.h"
-#include "base/path.h"
-#include "codec/json_writer.h"
+#include "report/page.h"
 
 /* A row with its shape cut to size, as there may be very many. */
 typedef struct entry {
@@ -37,20 +35,11 @@ static const char *copy_text(tp_arena *arena, const char *text)
     return tp_arena_strdup(arena, text ? text : "");
 }
 
-/* The page is for sharing, so it keeps the folders above a model to itself. */
-static const char *short_name(tp_arena *arena, const char *location)
-{
-    if (!location || tp_starts_with(location, "hf:"))
-        return copy_text(arena, location);
-    const char *trimmed = tp_path_trim(arena, location);
-    return trimmed ? tp_path_name(trimmed) : NULL;
-}
-
 int tp_report_new(tp_arena *arena, tp_outputs *outputs, const char *path, const tp_report_heading *heading,
                   tp_report **report, tp_error *err)
 {
-    tp_report_heading kept = {copy_text(arena, heading->title), short_name(arena, heading->exact),
-                              short_name(arena, heading->approximate)};
+    tp_report_heading kept = {copy_text(arena, heading->title), tp_page_model_name(arena, heading->exact),
+                              tp_page_model_name(arena, heading->approximate)};
     *report = TP_NEW(arena, tp_report);
     if (!*report || !kept.title || !kept.exact || !kept.approximate)
         return tp_fail_memory(err);
@@ -168,16 +157,10 @@ static void put_texts(tp_json_writer *json, const tp_names *texts)
     tp_json_end_array(json);
 }
 
-static int flush(const tp_report *report, tp_buffer *text, tp_error *err)
+static int put_data(const void *data, tp_page *page, tp_error *err)
 {
-    TP_TRY(tp_buffer_check(text, err));
-    size_t size = text->size;
-    text->size = 0;
-    return tp_output_write(report->output, tp_output_size(report->output), text->data, size, err);
-}
-
-static int put_data(const tp_report *report, tp_json_writer *json, tp_error *err)
-{
+    const tp_report *report = data;
+    tp_json_writer *json = &page->json;
     tp_json_begin_object(json);
     tp_json_put_text(tp_json_put_key(json, "version"), tp_version());
     tp_json_put_text(tp_json_put_key(json, "title"), report->heading.title);
@@ -189,37 +172,14 @@ static int put_data(const tp_report *report, tp_json_writer *json, tp_error *err
     for (size_t i = 0; i < report->entries.count; i++) {
         put_entry(json, report->entries.items[i]);
         if (json->text.size >= FLUSH_BYTES)
-            TP_TRY(flush(report, &json->text, err));
+            TP_TRY(tp_page_flush(page, err));
     }
     tp_json_end_array(json);
     tp_json_end_object(json);
     return 0;
 }
 
-/* In page.html, {{data}} stands for the figures and {{NAME}} for a file beside it. */
-static int fill_template(const tp_report *report, tp_json_writer *json, tp_error *err)
-{
-    const char *rest = tp_embedded_find("src/report/page/page.html")->text;
-    for (const char *mark; (mark = strstr(rest, "{{")); rest = strstr(mark, "}}") + 2) {
-        tp_buffer_add(&json->text, rest, (size_t)(mark - rest));
-        const char *path =
-            tp_arena_printf(report->arena, "src/report/page/%.*s", (int)strcspn(mark + 2, "}"), mark + 2);
-        if (!path)
-            return tp_fail_memory(err);
-        const tp_embedded_file *part = tp_embedded_find(path);
-        if (part)
-            tp_buffer_add(&json->text, part->text, part->size);
-        else
-            TP_TRY(put_data(report, json, err));
-    }
-    tp_buffer_add_text(&json->text, rest);
-    return flush(report, &json->text, err);
-}
-
 int tp_report_write(const tp_report *report, tp_error *err)
 {
-    tp_json_writer json = {.for_html = true};
-    int status = fill_template(report, &json, err);
-    tp_buffer_free(&json.text);
-    return status;
+    return tp_page_write(report->output, "page.html", put_data, report, err);
 }

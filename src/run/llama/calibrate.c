@@ -103,7 +103,7 @@ static int plan_memory(job *self, tp_error *err)
     uint64_t engine = tp_footprint_bytes_to_collect(footprint), limit;
     /* The engine's logits, and ours from the undisturbed run and from this one. */
     uint64_t to_probe =
-        probing->probe_count ? tp_footprint_bytes(footprint, probing->room, 3ULL * probing->outputs) : 0;
+        probing->probe_count ? tp_footprint_bytes(footprint, probing->room, 3ULL * probing->room.batch) : 0;
     uint64_t least = tp_max(engine + tp_collection_least_bytes(&self->survey, self->chunks.length),
                             tp_max(to_probe, tp_own_text_bytes(&self->own_text, footprint)));
     TP_TRY(tp_footprint_limit(self->llama, self->options->memory, least, &limit, err));

@@ -8,10 +8,9 @@
 
 enum {
     MOST_BANDS = 4,
-    SHORT_SEQUENCE = 32,
+    SHORT_SEQUENCE = 32, /* fewer tokens are not handed to a BLAS, and take longer */
     LONG_SEQUENCE = 64,
     MOST_SEQUENCES = 8,
-    UNSCORED_TOKENS = 8, /* at the start of a sequence, where the model has nothing to go by */
     FITTING_ROUNDS = 50,
 };
 
@@ -79,7 +78,6 @@ int tp_probing_plan(tp_arena *arena, const tp_survey *survey, uint32_t chunk_len
     uint32_t length = each < LONG_SEQUENCE ? SHORT_SEQUENCE : LONG_SEQUENCE;
     uint32_t sequences = (uint32_t)tp_min(MOST_SEQUENCES, each / length);
     probing->room = (tp_llama_room){.sequences = sequences, .length = length, .batch = sequences * length};
-    probing->outputs = sequences * (length - UNSCORED_TOKENS);
     return 0;
 }
 
@@ -118,7 +116,7 @@ static int run_and_score(session *job, float *logits, tp_error *err)
 {
     job->batch.outputs = logits;
     TP_TRY(tp_llama_decode(job->llama, &job->batch, err));
-    return tp_parallel_for(job->llama->context, job->probing->outputs, score_row, job, err);
+    return tp_parallel_for(job->llama->context, job->probing->room.batch, score_row, job, err);
 }
 
 static int run_probe(session *job, size_t probe, tp_error *err)
@@ -137,8 +135,8 @@ static int run_probe(session *job, size_t probe, tp_error *err)
     job->batch.decoding.tap_count = count;
     job->batch.decoding.seed = probe;
     TP_TRY(run_and_score(job, job->disturbed, err));
-    for (uint32_t row = 0; row < probing->outputs; row++)
-        job->measured[probe] += job->row_divergences[row] / probing->outputs;
+    for (uint32_t row = 0; row < probing->room.batch; row++)
+        job->measured[probe] += job->row_divergences[row] / probing->room.batch;
     return 0;
 }
 
@@ -160,7 +158,7 @@ static void fit_effects(const session *job)
 /* Noise of variance v on each logit gives a divergence of v (1 - sum of p^2) / 2. */
 static double output_sensitivity(const session *job)
 {
-    size_t vocabulary = job->llama->facts.vocabulary, rows = job->probing->outputs;
+    size_t vocabulary = job->llama->facts.vocabulary, rows = job->probing->room.batch;
     double squares = 0;
     for (size_t i = 0; i < rows * vocabulary; i++)
         squares += expf(2 * job->exact[i]);
@@ -185,13 +183,13 @@ static int begin_session(tp_arena *arena, session *job, const tp_chunks *chunks,
 {
     const tp_probing *probing = job->probing;
     tp_llama_room room = probing->room;
-    size_t logits = (size_t)probing->outputs * job->llama->facts.vocabulary;
+    size_t logits = (size_t)probing->room.batch * job->llama->facts.vocabulary;
     tp_llama_slot *slots = TP_NEW_ARRAY(arena, tp_llama_slot, room.batch);
     job->taps = TP_NEW_ARRAY(arena, tp_llama_tap, probing->weights.count);
     job->tapped = TP_NEW_ARRAY(arena, size_t, probing->weights.count);
     job->exact = TP_NEW_ARRAY(arena, float, logits);
     job->disturbed = TP_NEW_ARRAY(arena, float, logits);
-    job->row_divergences = TP_NEW_ARRAY(arena, double, probing->outputs);
+    job->row_divergences = TP_NEW_ARRAY(arena, double, probing->room.batch);
     job->measured = TP_NEW_ARRAY(arena, double, probing->probe_count);
     job->fitted = TP_NEW_ARRAY(arena, double, probing->probe_count);
     if (!slots || !job->taps || !job->tapped || !job->exact || !job->disturbed || !job->row_divergences ||
@@ -200,7 +198,7 @@ static int begin_session(tp_arena *arena, session *job, const tp_chunks *chunks,
     for (uint32_t i = 0; i < room.sequences; i++)
         tp_llama_fill_slots(slots + (size_t)i * room.length,
                             tp_chunk_at(chunks, (2 * i + 1) * tp_chunks_count(chunks) / (2 * room.sequences)),
-                            room.length, (int32_t)i, UNSCORED_TOKENS);
+                            room.length, (int32_t)i, 0);
     job->batch = (tp_llama_batch){.decoding = {room.batch, 0, TP_LLAMA_PERTURB, .noise = noise},
                                   .slots = slots,
                                   .taps = job->taps,

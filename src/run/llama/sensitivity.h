@@ -23,7 +23,6 @@ typedef struct tp_probing {
     const char *output; /* the weight that gives the logits, or NULL */
     size_t probe_count; /* 0 if there are too few tokens to pay for any */
     tp_llama_room room; /* each probe fills it */
-    uint32_t outputs;   /* rows of logits from each */
 } tp_probing;
 
 /* Plans probes that read at most about `tokens` in all. */

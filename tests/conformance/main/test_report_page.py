@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from support import run, safetensors_file
 from support.synthetic import llama_gguf
+from support.tiny_language import tiny_llama
 
 HOSTILE = '</script><!--<img src=x onerror="window.hacked=true">&amp;{{data}}'
 
@@ -185,3 +186,27 @@ def test_quantize_writes_the_page_that_compare_would(visit, tmp_path):
         seen.append([page.inner_text("#tensors"), page.inner_html("#summary"), page.inner_html("#detail")])
     assert "F16 → Q4_K" in seen[0][0]
     assert seen[0] == seen[1]
+
+
+def test_the_evaluation_plots_divergence_against_size(tmp_path, visit):
+    original = tiny_llama(tmp_path / "original.gguf")
+    names = {
+        "Q4_0": "m-Q4_0.gguf",
+        "Q5_0": "m-<img src=x onerror=window.hacked=true>.gguf",
+        "Q8_0": "m-Q8_0.gguf",
+    }
+    for preset, name in names.items():
+        run("quantize", original, tmp_path / name, preset, "--pure")
+    candidates = [tmp_path / name for name in names.values()]
+    run("evaluate", original, *candidates, original, "--tokens", 256, "--html", tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    assert page.locator("#models tbody td.name").all_inner_texts() == [
+        original.name,
+        *names.values(),
+        original.name,
+    ]
+    places = [dot.bounding_box() for dot in page.locator("#divergence circle").all()]
+    assert len(places) == 3  # a divergence of 0 has no place on the axis
+    assert all(a["x"] < b["x"] and a["y"] < b["y"] for a, b in zip(places, places[1:]))
+    assert "ggml" in page.locator("#facts").inner_text()
+    assert page.evaluate("window.hacked") is None
