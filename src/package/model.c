@@ -256,7 +256,6 @@ static int deliver(packaging *p, tp_error *err)
     for (size_t i = 0; !p->adds_version && i < p->adapted.labels.count; i++)
         TP_TRY(add_text(p, labelled_output(p, i)->label_file, p->adapted.labels.items[i].text, err));
     TP_TRY(tp_delivery_finish(p->delivery, err));
-    tp_onnx_warn_of_damage(&p->quantizer);
     return 0;
 }
 

@@ -141,10 +141,11 @@ def test_nan_is_refused(tmp_path, out, mode, name):
 
 def test_only_fp16_can_hold_infinity(tmp_path, out):
     weight = random(70, 90)
-    weight[3, 3:5] = -np.inf, 1e6
+    weight[3, 3] = -np.inf
     model = network(tmp_path / "m.onnx", up=weight)
     assert_fails("quantize", model, out, "int8", says=["'up'", "infinite"], untouched=tmp_path)
-    assert "up: values beyond 65504 were clamped" in run("quantize", model, out, "fp16").stdout
+    run("quantize", model, out, "fp16")
+    assert types(out)["up"] == "F16"
 
 
 @each_mode
@@ -234,16 +235,18 @@ def test_package_refusals(model, tmp_path):
     assert_fails("package", model, "-o", tmp_path / "r", "--quantize", "int8", says="NaN", untouched=tmp_path)
 
 
-def test_fp16_tells_what_clamping_lost(tmp_path, out):
-    model = network(tmp_path / "m.onnx", up=np.full((70, 90), 2 * 65504, "f4"))
-    said = run("quantize", model, out, "fp16")
-    assert "50.00%" in said.stdout and "weight 'up'" in said.stderr
-    assert "weight 'up'" in run("package", model, "--quantize", "fp16").stderr
+@pytest.mark.parametrize("size", [7e4, -1e6, 1e12])
+def test_fp16_keeps_a_weight_that_is_too_large(tmp_path, out, size):
+    weight = random(70, 90)
+    weight[3, 3:5] = -np.inf, size
+    said = run("quantize", network(tmp_path / "m.onnx", up=weight), out, "fp16")
+    assert "up: stays float: float16 cannot hold its values" in said.stdout and not said.stderr
+    assert types(out) == {"table": "F16", "up": "F32", "down": "F16", "bias": "F16"}
 
 
 @pytest.mark.parametrize(
     ("operator", "factor", "kind"),
-    [("Div", 1e5, "F32"), ("Mul", 1e-9, "F32"), ("Mul", -1e30, "F16"), ("Div", 8, "F16")],
+    [("Div", 1e5, "F32"), ("Mul", 1e-9, "F32"), ("Mul", -1e30, "F32"), ("Div", 8, "F16")],
 )
 def test_fp16_keeps_a_factor_that_it_cannot_hold(tmp_path, out, operator, factor, kind):
     nodes = [node(operator, "xc", "h"), node("MatMul", "hw", "y")]

@@ -2,9 +2,10 @@
  *
  * First each node is given a precision, and each value learns in which types it is read. Then a value that is
  * needed in the other type gets one Cast. Wherever a value exists in float32 it has its old name, so the
- * inputs and outputs of every graph stay as they are. */
+ * inputs and outputs of every graph stay as they are. The exception is a weight of a node that is float32
+ * only for the range of its data: that is stored in float16 under its old name, and widened. */
 #include "quantize/onnx/fp16_constants.h"
-#include "quantize/onnx/fp16_rules.h"
+#include "quantize/onnx/fp16_ranges.h"
 #include "quantize/onnx/job.h"
 
 enum {
@@ -15,7 +16,9 @@ typedef struct value_needs {
     bool is_half; /* as it is made */
     bool wants_half;
     bool wants_single;
+    bool wants_widened; /* a constant that is read in float32, but may be stored in float16 */
     const char *half_name;
+    const char *widened_name; /* if it is so stored */
 } value_needs;
 
 typedef struct converter {
@@ -23,6 +26,7 @@ typedef struct converter {
     tp_dataflow *flow;
     value_needs *needs;
     tp_fp16_origin *origins;
+    tp_fp16_range *ranges;
     bool *is_half_node;
     tp_error *err;
 } converter;
@@ -45,6 +49,8 @@ static int trace_constants(const converter *c)
         }
         c->origins[i] = is_setting ? TP_FP16_SETTING : TP_FP16_DATA;
     }
+    for (size_t i = 0; i < c->flow->nodes.count; i++)
+        tp_fp16_infer_types(c->flow->nodes.items[i]);
     return 0;
 }
 
@@ -54,30 +60,49 @@ static bool takes_any_type(const tp_onnx_node *node)
     return tp_onnx_is(node, " Cast Shape Size ");
 }
 
+typedef enum precision {
+    HALF,
+    WIDENED, /* float32, but with weights that are stored in float16 */
+    SINGLE,
+} precision;
+
+static void note_needs(const converter *c, const tp_onnx_node *node, size_t index, precision chosen)
+{
+    const tp_onnx_value *input = node->inputs.items[index];
+    value_needs *needs = &c->needs[input->index];
+    bool fits = tp_fp16_fits(&c->ranges[input->index]);
+    if (chosen == HALF ? tp_fp16_takes(node, index) : needs->is_half && takes_any_type(node))
+        needs->wants_half = true;
+    else if (chosen == WIDENED && tp_fp16_takes(node, index) && input->tensor && fits &&
+             tp_onnx_values(input->tensor)->count > 1)
+        needs->wants_widened = true;
+    else if (!(input->tensor && tp_onnx_is(node, " Shape Size ")))
+        needs->wants_single = true;
+    if (chosen == WIDENED && !fits)
+        c->job->reasons[input->index] = "stays float: float16 cannot hold its values";
+}
+
 static int choose_precision(const converter *c, const tp_onnx_node *node, bool *is_half)
 {
     bool is_fragile;
-    tp_fp16_infer_types(node);
+    tp_fp16_infer_types(node); /* again, as later nodes may have told the types of its inputs */
     if (tp_onnx_is(node, " Constant "))
         return 0;
     tp_fp16_origin origin = tp_fp16_trace(node, c->origins, &is_fragile);
-    for (size_t i = 0; i < 2; i++)
-        TP_TRY(tp_fp16_is_lost_factor(node, i, &is_fragile, c->err));
+    tp_fp16_ranges_advance(c->ranges, node, origin);
     const char *reason = tp_onnx_patterns_refuse(c->job, node);
-    *is_half = !reason && !is_fragile && tp_fp16_is_allowed(node);
+    precision chosen = tp_fp16_is_out_of_range(c->ranges, node) ? WIDENED : HALF;
+    if (reason || is_fragile || !tp_fp16_is_allowed(node) || tp_fp16_handles_angles(c->ranges, node))
+        chosen = SINGLE;
+    *is_half = chosen == HALF;
     if (!*is_half && !reason && !(reason = tp_onnx_operator_reason(c->job, node)))
         return tp_fail_memory(c->err);
     if (!*is_half)
         tp_onnx_blame_node(c->job, node, reason);
 
-    for (size_t i = 0; i < node->inputs.count; i++) {
-        const tp_onnx_value *input = node->inputs.items[i];
-        value_needs *needs = input ? &c->needs[input->index] : NULL;
-        if (needs && (*is_half ? tp_fp16_takes(node, i) : needs->is_half && takes_any_type(node)))
-            needs->wants_half = true;
-        else if (needs && !(input->tensor && tp_onnx_is(node, " Shape Size ")))
-            needs->wants_single = true;
-    }
+    for (size_t i = 0; i < node->inputs.count; i++)
+        if (node->inputs.items[i])
+            note_needs(c, node, i, chosen);
     for (size_t i = 0; i < node->outputs.count; i++)
         if (node->outputs.items[i]) {
             c->origins[node->outputs.items[i]->index] = origin;
@@ -130,11 +155,30 @@ static int narrow_maker(const converter *c, tp_onnx_value *value, value_needs *n
                : 0;
 }
 
+static tp_builder builder_behind(const converter *c, tp_onnx_value *value)
+{
+    return (tp_builder){.flow = c->flow,
+                        .scope = value->scope,
+                        .nodes = tp_dataflow_behind(value),
+                        .stem = value->name,
+                        .err = c->err};
+}
+
+static int store_narrow_and_widen(const converter *c, tp_onnx_value *value, value_needs *needs)
+{
+    TP_TRY(narrow_maker(c, value, needs));
+    tp_builder b = builder_behind(c, value);
+    needs->widened_name = tp_build_cast(&b, value->name, TP_TYPE_F32);
+    return b.status;
+}
+
 static int provide_types(const converter *c, tp_onnx_value *value)
 {
     value_needs *needs = &c->needs[value->index];
     needs->wants_single |= value->is_output;
     needs->half_name = value->name;
+    if (needs->wants_widened && !needs->wants_single)
+        return store_narrow_and_widen(c, value, needs);
     if (!needs->is_half && needs->wants_half)
         TP_TRY(narrow_maker(c, value, needs));
     if (!(needs->is_half ? needs->wants_single : needs->wants_half))
@@ -143,11 +187,7 @@ static int provide_types(const converter *c, tp_onnx_value *value)
         return tp_fail_memory(c->err);
     if (value->tensor && tp_onnx_values(value->tensor)->count <= LARGEST_COPIED)
         return copy_constant(c, value, needs->half_name);
-    tp_builder b = {.flow = c->flow,
-                    .scope = value->scope,
-                    .nodes = tp_dataflow_behind(value),
-                    .stem = value->name,
-                    .err = c->err};
+    tp_builder b = builder_behind(c, value);
     tp_build_cast(&b, needs->is_half ? needs->half_name : value->name,
                   needs->is_half ? TP_TYPE_F32 : TP_TYPE_F16);
     return tp_build_finish(&b, needs->is_half ? value->name : needs->half_name);
@@ -166,9 +206,11 @@ static void reconnect(const converter *c, tp_onnx_node *node, bool is_half)
             continue;
         const value_needs *needs = &c->needs[value->index];
         bool follows_maker = !is_input || (takes_any_type(node) && !needs->wants_single);
-        if (follows_maker ? needs->is_half : is_half && tp_fp16_takes(node, input - 1)) {
-            field->text = needs->half_name;
-            field->value = strlen(needs->half_name);
+        bool is_read_half = follows_maker ? needs->is_half : is_half && tp_fp16_takes(node, input - 1);
+        const char *name = is_read_half ? needs->half_name : needs->widened_name;
+        if (name) {
+            field->text = name;
+            field->value = strlen(name);
         }
     }
 }
@@ -197,6 +239,7 @@ int tp_onnx_plan_fp16(tp_onnx_job *job, tp_error *err)
                    .is_half_node = TP_NEW_ARRAY(job->arena, bool, flow->nodes.count),
                    .err = err};
     TP_TRY(c.needs && c.origins && c.is_half_node ? trace_constants(&c) : tp_fail_memory(err));
+    TP_TRY(tp_fp16_ranges_find(flow, job->context, &c.ranges, err));
     for (size_t i = 0; i < flow->nodes.count; i++)
         TP_TRY(choose_precision(&c, flow->nodes.items[i], &c.is_half_node[i]));
     for (size_t i = 0; i < flow->values.count; i++)

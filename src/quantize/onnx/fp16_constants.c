@@ -10,8 +10,6 @@ enum {
     ATTRIBUTE_KIND_TENSOR = 4
 };
 
-const char tp_fp16_clamped[] = "values beyond 65504 were clamped; --exclude keeps them";
-
 /* Infinities are at home in masks, so they are left out of the error. */
 static int measure_with_infinities(const tp_weight_plan *weight_plan, float *exact, float *rounded,
                                    size_t count, tp_error_sums *sums, tp_error *err)
@@ -40,26 +38,6 @@ static int measure(const tp_weight_plan *weight_plan, float *exact, const void *
     return measure_with_infinities(weight_plan, exact, rounded, count, sums, err);
 }
 
-static bool is_mask(float value)
-{
-    return fabsf(value) >= 1e9F;
-}
-
-/* Brings back the true values, so that the error counts what was lost. A mask loses nothing. */
-static int undo_clamping(tp_weight_plan *weight_plan, uint64_t first, size_t count, float *values,
-                         tp_worker *worker, tp_error *err)
-{
-    float exact[CHUNK_VALUES];
-    bool has_lost = false;
-    TP_TRY(tp_tensor_read(weight_plan->source, first, count, exact, worker, err));
-    for (size_t i = 0; i < count; i++) {
-        values[i] = is_mask(exact[i]) ? values[i] : exact[i];
-        has_lost |= fabsf(values[i]) > 65504 && !is_mask(values[i]);
-    }
-    weight_plan->note = has_lost ? tp_fp16_clamped : "its mask values became 65504";
-    return 0;
-}
-
 static int read_halves(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
                        tp_error *err)
 {
@@ -75,7 +53,7 @@ static int read_halves(const tp_tensor *tensor, uint64_t first, size_t count, vo
         bool clamped = tp_kernels_get()->clamp_to_half(values + done, tp_round_up(length, TP_STRIP_WIDTH));
         tp_kernels_get()->encode[TP_TYPE_F16](values + done, NULL, halves, length);
         if (weight_plan && clamped)
-            TP_TRY(undo_clamping(weight_plan, first + done, length, values + done, worker, err));
+            weight_plan->note = "its mask values became 65504"; /* which loses nothing, so it is no error */
         if (weight_plan)
             TP_TRY(measure(weight_plan, values + done, halves, length, &sums, err));
     }
@@ -144,18 +122,5 @@ int tp_fp16_is_setting(const tp_tensor *values, bool *is_setting, tp_error *err)
     TP_TRY(tp_tensor_get_floats(values, 0, values->count, numbers, err));
     for (size_t i = 0; i < values->count; i++)
         *is_setting &= numbers[i] == 0 || (fabsf(numbers[i]) >= 0x1p-24F && fabsf(numbers[i]) <= 65504);
-    return 0;
-}
-
-int tp_fp16_is_lost_factor(const tp_onnx_node *node, size_t input, bool *is_lost, tp_error *err)
-{
-    const tp_onnx_value *factor = tp_onnx_input(node, input);
-    const tp_tensor *values = factor && factor->tensor ? tp_onnx_values(factor->tensor) : NULL;
-    float number;
-    if (!values || values->count != 1 || values->type != TP_TYPE_F32 || !tp_onnx_is(node, " Div Mul "))
-        return 0;
-    TP_TRY(tp_tensor_get_floats(values, 0, 1, &number, err));
-    bool makes_mask = is_mask(number) && tp_onnx_is(node, " Mul ");
-    *is_lost |= number != 0 && !makes_mask && (fabsf(number) < 0x1p-14F || fabsf(number) > 65504);
     return 0;
 }

@@ -16,10 +16,4 @@ int tp_fp16_spell_out(tp_arena *arena, tp_onnx_node *node, tp_error *err);
 /* Whether a constant is a few numbers, none of which is out of the range of float16. */
 int tp_fp16_is_setting(const tp_tensor *values, bool *is_setting, tp_error *err);
 
-/* Sets `is_lost` if the node multiplies or divides by a constant input that float16 cannot hold. */
-int tp_fp16_is_lost_factor(const tp_onnx_node *node, size_t input, bool *is_lost, tp_error *err);
-
-/* The note of a weight that was damaged by clamping. */
-extern const char tp_fp16_clamped[];
-
 #endif

@@ -4,13 +4,11 @@
 #define UNIFORM \
     " Add Concat Conv ConvTranspose Div Einsum Gemm LayerNormalization MatMul Mul PRelu Sub Sum Mean "
 
-#define MOVES " Expand Flatten Identity Reshape Squeeze Transpose Unsqueeze "
-#define PRODUCTS " Conv ConvTranspose Einsum Gemm GRU LSTM MatMul RNN "
 #define STATISTICS " Pow ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare "
 
 /* These work in float16 and give the type of their first input. */
 #define PLAIN                                                                                       \
-    UNIFORM MOVES PRODUCTS                                                                          \
+    UNIFORM TP_FP16_MOVES TP_FP16_PRODUCTS                                                          \
         " Abs Acos Acosh Asin Asinh Atan Atanh Attention AveragePool BatchNormalization Ceil Clip " \
         "Compress Cos Cosh DepthToSpace Dropout Elu Erf Floor Gather GatherElements GatherND Gelu " \
         "GlobalAveragePool GlobalMaxPool GroupNormalization HardSigmoid HardSwish Hardmax "         \
@@ -26,9 +24,8 @@
     "Min Mod Range Reciprocal ReduceLogSum ReduceLogSumExp ReverseSequence RoiAlign STFT Scatter " \
     "Sqrt TopK Unique Upsample "
 
-#define TESTS " ArgMax ArgMin Equal Greater GreaterOrEqual IsNaN Less LessOrEqual "
 #define MEASURES " Shape Size "
-#define NEVER_FLOAT TESTS MEASURES " And IsInf NonMaxSuppression NonZero Not Or Xor "
+#define NEVER_FLOAT TP_FP16_TESTS MEASURES " And IsInf NonMaxSuppression NonZero Not Or Xor "
 
 static int64_t element_of(const tp_onnx_value *value)
 {
@@ -94,9 +91,10 @@ bool tp_fp16_takes(const tp_onnx_node *node, size_t input)
 bool tp_fp16_is_allowed(const tp_onnx_node *node)
 {
     /* The other inputs of these are indices and the like, so their types need not be known. */
-    bool first_decides = tp_onnx_is(node, MOVES " Gather GatherElements GatherND Resize Slice Split Tile ");
+    bool first_decides =
+        tp_onnx_is(node, TP_FP16_MOVES " Gather GatherElements GatherND Resize Slice Split Tile ");
     bool is_choice = tp_onnx_is(node, " Where ");
-    if (!is_choice && !tp_onnx_is(node, PLAIN TESTS))
+    if (!is_choice && !tp_onnx_is(node, PLAIN TP_FP16_TESTS))
         return false;
     for (size_t i = is_choice; !first_decides && i < node->inputs.count; i++)
         if (node->inputs.items[i] && !node->inputs.items[i]->element)
@@ -104,7 +102,7 @@ bool tp_fp16_is_allowed(const tp_onnx_node *node)
     return element_of(tp_onnx_input(node, is_choice)) == ONNX_ELEMENT_FLOAT;
 }
 
-static bool is_square(const tp_onnx_node *node)
+bool tp_fp16_is_square(const tp_onnx_node *node)
 {
     return tp_onnx_is(node, " Mul ") && tp_onnx_input(node, 0) == tp_onnx_input(node, 1);
 }
@@ -115,6 +113,13 @@ static bool is_gain_or_bias(const tp_onnx_node *node, const tp_fp16_origin *orig
     return tp_onnx_is(node, " Add Mul ") && a && b &&
            ((origins[a->index] == TP_FP16_NORMALIZED && b->weight) ||
             (origins[b->index] == TP_FP16_NORMALIZED && a->weight));
+}
+
+static bool casts_integers(const tp_onnx_node *node)
+{
+    int64_t element = element_of(tp_onnx_input(node, 0));
+    return tp_onnx_is(node, " Cast ") &&
+           (element == ONNX_ELEMENT_OTHER || tp_type_is_integer(tp_onnx_element_of(element)->type));
 }
 
 tp_fp16_origin tp_fp16_trace(const tp_onnx_node *node, const tp_fp16_origin *origins, bool *is_fragile)
@@ -129,18 +134,18 @@ tp_fp16_origin tp_fp16_trace(const tp_onnx_node *node, const tp_fp16_origin *ori
     *is_fragile = is_gain_or_bias(node, origins);
     if (*is_fragile)
         return tp_onnx_is(node, " Mul ") ? TP_FP16_NORMALIZED : TP_FP16_DATA;
-    if (tp_onnx_is(node, MEASURES))
+    if (tp_onnx_is(node, MEASURES) || casts_integers(node))
         return TP_FP16_SETTING;
-    if (node->body || tp_onnx_is(node, PRODUCTS " ConstantOfShape "))
+    if (node->body || tp_onnx_is(node, TP_FP16_PRODUCTS " ConstantOfShape "))
         return TP_FP16_DATA;
-    *is_fragile = has_statistic || !has_data || is_square(node) || tp_onnx_is(node, FRAGILE);
+    *is_fragile = has_statistic || !has_data || tp_fp16_is_square(node) || tp_onnx_is(node, FRAGILE);
     if (!has_data && !has_statistic)
         return TP_FP16_SETTING;
-    if (is_square(node) || tp_onnx_is(node, STATISTICS " Exp "))
+    if (tp_fp16_is_square(node) || tp_onnx_is(node, STATISTICS " Exp "))
         return TP_FP16_STATISTIC;
     /* Scaling the data by a statistic ends a normalization. */
     bool goes_on =
-        tp_onnx_is(node, MOVES " Add Cast Clip Max Reciprocal Sqrt Sub ") ||
+        tp_onnx_is(node, TP_FP16_MOVES " Add Cast Clip Max Reciprocal Sqrt Sub ") ||
         (!has_data && tp_onnx_is(node, " Mul ")) ||
         (!has_data && tp_onnx_is(node, " Div ") && tp_onnx_input(node, 0) && tp_onnx_input(node, 1) &&
          origins[node->inputs.items[0]->index] != origins[node->inputs.items[1]->index]);

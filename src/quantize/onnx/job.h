@@ -43,9 +43,6 @@ int tp_onnx_job_begin(tp_arena *arena, const tp_quantize_options *options, const
 /* Edits the model's tree. The weights are encoded when it is streamed. */
 int tp_onnx_job_plan(tp_onnx_job *job, tp_model *model, tp_error *err);
 
-/* For after the weights have been written. */
-void tp_onnx_warn_of_damage(const tp_onnx_job *job);
-
 /* Between the files of this folder. */
 
 int tp_onnx_plan_integers(tp_onnx_job *job, tp_error *err);

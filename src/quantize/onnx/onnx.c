@@ -33,7 +33,6 @@ static int plan(tp_quantize_job *job, tp_error *err)
 static int summarize(tp_quantize_job *job, size_t output, tp_error *err)
 {
     (void)output;
-    tp_onnx_warn_of_damage(job->state);
     return tp_onnx_summarize(job->state, job->result, err);
 }
 

@@ -1,5 +1,4 @@
 /* What happened to each weight, for the summary and the page. */
-#include "quantize/onnx/fp16_constants.h"
 #include "quantize/onnx/job.h"
 #include "report/result.h"
 
@@ -98,12 +97,4 @@ int tp_onnx_summarize(const tp_onnx_job *job, tp_quantize_result *result, tp_err
         TP_TRY(tp_quantize_result_add_tensor(result, &tensor, err));
     }
     return 0;
-}
-
-void tp_onnx_warn_of_damage(const tp_onnx_job *job)
-{
-    for (size_t i = 0; i < job->weight_plans.count; i++)
-        if (job->weight_plans.items[i]->note == tp_fp16_clamped)
-            tp_warn(job->context, "weight '%s': %s", job->weight_plans.items[i]->source->name,
-                    tp_fp16_clamped);
 }

@@ -264,12 +264,77 @@ def test_int8_gives_the_same_answer_on_an_older_processor(convert, tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), native, rtol=1e-6)
 
 
-def in_true_float16(convert, nodes, weights, rank=2, x=X, opset=17):
+def in_true_float16(convert, nodes, weights, rank=2, x=X, opset=17, left=()):
     """ONNX Runtime widens float16 on a CPU and so hides overflow; the reference evaluator does not."""
     made = graph([node("MatMul", ["x", "w"], ["h"]), *nodes], {"x": x}, {"y": rank}, {"w": W, **weights})
     exact = ReferenceEvaluator(helper.make_model(made, opset_imports=[helper.make_opsetid("", opset)]))
-    halved = ReferenceEvaluator(convert(made, "fp16", {"x": x}, opset, bound=0.01))
-    assert distance(exact.run(None, {"x": x})[0], halved.run(None, {"x": x})[0]) < 0.01
+    halved = convert(made, "fp16", {"x": x}, opset, left=left, bound=0.01)
+    assert distance(exact.run(None, {"x": x})[0], ReferenceEvaluator(halved).run(None, {"x": x})[0]) < 0.01
+    return halved
+
+
+def computes_in_float16(model):
+    """The operators that do, casts aside."""
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    halves = {item.name for item in graph.value_info if item.type.tensor_type.elem_type == TensorProto.FLOAT16}
+    return [item.op_type for item in graph.node if item.output[0] in halves and item.op_type != "Cast"]
+
+
+@pytest.mark.parametrize("size", [1e5, 1e12])
+@pytest.mark.parametrize("reached", [[], [node("Identity", ["large"], ["same"])]], ids=["directly", "shared"])
+def test_fp16_stays_wide_from_a_large_weight_to_a_normalization(convert, size, reached):
+    nodes = [
+        *reached,
+        node("MatMul", ["h", "same" if reached else "large"], ["a"]),
+        node("Relu", ["a"], ["b"]),
+        node("MatMul", ["b", "v"], ["c"]),
+        node("LayerNormalization", ["c", "gain"], ["n"]),
+        node("MatMul", ["n", "v"], ["y"]),
+    ]
+    weights = {"large": random(37, 40) * np.float32(size), "v": random(40, 40), "gain": random(40)}
+    made = in_true_float16(convert, nodes, weights, left=[(37, 40)])
+    assert computes_in_float16(made) == ["MatMul", "MatMul"]
+
+
+@pytest.mark.parametrize(
+    ("last", "weights"),
+    [
+        (node("BatchNormalization", ["big", "g", "b", "b", "c"], ["y"]), {"c": np.full(40, 1e10, "f4")}),
+        (node("Div", ["big", "c"], ["y"]), {"c": np.full(40, 1e5, "f4")}),
+        (node("Mul", ["big", "c"], ["y"]), {"c": random(40) * np.float32(1e-8)}),
+        (node("MatMul", ["big", "c"], ["y"]), {"c": random(40, 9) * np.float32(1e-8)}),
+    ],
+    ids=lambda given: getattr(given, "op_type", ""),
+)
+def test_fp16_stays_wide_before_a_constant_that_scales_far_down(convert, last, weights):
+    nodes = [node("MatMul", ["h", "v"], ["a"]), node("Relu", ["a"], ["big"]), last]
+    in_true_float16(convert, nodes, {"v": 3000 * random(37, 40), "g": random(40), "b": random(40), **weights})
+
+
+def test_fp16_keeps_a_power_spectrum_wide_until_its_logarithm(convert):
+    nodes = [
+        node("Pow", ["h", "two"], ["power"]),
+        node("MatMul", ["power", "filters"], ["mel"]),
+        node("Clip", ["mel", "floor"], ["clipped"]),
+        node("Log", ["clipped"], ["log"]),
+        node("MatMul", ["log", "filters"], ["y"]),
+    ]
+    weights = {"two": np.float32(2), "floor": np.float32(1e-10), "filters": np.abs(random(37, 37))}
+    made = in_true_float16(convert, nodes, weights, x=X * np.float32([[1e3], [1], [1e-2], [1e-4], [30]]))
+    assert computes_in_float16(made) == ["MatMul", "MatMul"]
+
+
+@pytest.mark.parametrize("product", ["MatMul", "Mul"])
+def test_fp16_keeps_positions_and_their_angles_exact(convert, product):
+    nodes = [
+        node("Cast", ["positions"], ["real"], to=TensorProto.FLOAT),
+        node(product, ["real", "frequencies"], ["angles"]),
+        node("Cos", ["angles"], ["cosines"]),
+        node("Mul", ["h", "cosines"], ["y"]),
+    ]
+    frequencies = 1e4 ** -np.linspace(0.01, 1, 37, dtype="f4")[None]
+    made = in_true_float16(convert, nodes, {"positions": 4001 + np.arange(5)[:, None], "frequencies": frequencies})
+    assert computes_in_float16(made) == ["MatMul", "Mul"]
 
 
 @pytest.mark.parametrize("size", [100, 1e-4])
@@ -313,7 +378,8 @@ def test_fp16_keeps_a_spelled_out_normalization_in_float32(convert, square, scal
 )
 def test_fp16_keeps_a_mask_finite(convert, mask):
     nodes = [*mask, node("IsNaN", ["h"], ["never"]), node("Where", ["never", "h", "mask"], ["masked"])]
-    in_true_float16(convert, [*nodes, node("Softmax", ["masked"], ["y"])], {})
+    made = in_true_float16(convert, [*nodes, node("Softmax", ["masked"], ["y"])], {})
+    assert "Softmax" in computes_in_float16(made)
 
 
 def test_fp16_computes_sizes_in_float32(convert):
