@@ -16,8 +16,9 @@ enum {
 };
 
 typedef struct sample_record {
-    tp_range *ranges; /* by tensor index */
-    float *means;     /* of all nodes, one after another */
+    tp_range *ranges;   /* by tensor index */
+    bool *holds_lowest; /* the same; it stays set from round to round */
+    float *means;       /* of all nodes, one after another */
 } sample_record;
 
 typedef struct calibrator {
@@ -29,6 +30,7 @@ typedef struct calibrator {
     sample_record *records; /* for each sample of a round */
     size_t *mean_offsets;   /* for each node, and one more */
     tp_extremes *extremes;  /* two for each tensor */
+    bool *holds_lowest;
     double *means;
 } calibrator;
 
@@ -49,6 +51,7 @@ static int record_range(const sample_record *r, const tp_net_value *value, const
         return 0;
     tp_range range = value->count ? tp_range_of(data, value->count) : (tp_range){0, 0};
     if (range.min == -FLT_MAX) {
+        r->holds_lowest[value->tensor->index] = true;
         range = (tp_range){INFINITY, -INFINITY};
         for (size_t i = 0; i < value->count; i++)
             if (data[i] != -FLT_MAX)
@@ -118,6 +121,7 @@ static void merge(calibrator *c, const sample_record *r)
         if (is_recorded(&c->net->values[i])) {
             tp_extremes_add(&c->extremes[2 * i], r->ranges[i].min);
             tp_extremes_add(&c->extremes[2 * i + 1], r->ranges[i].max);
+            c->holds_lowest[i] |= r->holds_lowest[i];
         }
     for (size_t i = 0; i < c->mean_offsets[c->net->node_count]; i++)
         c->means[i] += r->means[i] / (double)c->samples->count;
@@ -142,7 +146,8 @@ static int allocate(tp_arena *arena, calibrator *c, const tp_range_rule *rule, b
     c->mean_offsets = TP_NEW_ARRAY(arena, size_t, net->node_count + 1);
     c->records = TP_NEW_ARRAY(arena, sample_record, round);
     c->extremes = TP_NEW_ARRAY(arena, tp_extremes, 2 * tensors);
-    if (!c->mean_offsets || !c->records || !c->extremes)
+    c->holds_lowest = TP_NEW_ARRAY(arena, bool, tensors);
+    if (!c->mean_offsets || !c->records || !c->extremes || !c->holds_lowest)
         return tp_fail_memory(err);
     for (size_t i = 0; wants_means && i < net->node_count; i++)
         c->mean_offsets[i + 1] = c->mean_offsets[i] + input_channels(&net->nodes[i]);
@@ -151,8 +156,9 @@ static int allocate(tp_arena *arena, calibrator *c, const tp_range_rule *rule, b
             TP_TRY(tp_extremes_init(arena, &c->extremes[i], rule, i % 2, c->samples->count, err));
     size_t channels = c->mean_offsets[net->node_count];
     for (sample_record *r = c->records; r < c->records + round; r++) {
-        *r = (sample_record){TP_NEW_ARRAY(arena, tp_range, tensors), TP_NEW_ARRAY(arena, float, channels)};
-        if (!r->ranges || !r->means)
+        *r = (sample_record){TP_NEW_ARRAY(arena, tp_range, tensors), TP_NEW_ARRAY(arena, bool, tensors),
+                             TP_NEW_ARRAY(arena, float, channels)};
+        if (!r->ranges || !r->holds_lowest || !r->means)
             return tp_fail_memory(err);
     }
     c->means = TP_NEW_ARRAY(arena, double, channels);
@@ -162,7 +168,7 @@ static int allocate(tp_arena *arena, calibrator *c, const tp_range_rule *rule, b
 static int conclude(tp_arena *arena, calibrator *c, tp_calibration *result, tp_error *err)
 {
     const tp_net *net = c->net;
-    *result = (tp_calibration){net, TP_NEW_ARRAY(arena, tp_range, net->graph->tensors.count),
+    *result = (tp_calibration){net, TP_NEW_ARRAY(arena, tp_range, net->graph->tensors.count), c->holds_lowest,
                                TP_NEW_ARRAY(arena, double *, net->node_count)};
     if (!result->ranges || !result->means)
         return tp_fail_memory(err);

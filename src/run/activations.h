@@ -7,7 +7,8 @@
 
 typedef struct tp_calibration {
     const tp_net *net;
-    tp_range *ranges; /* by tensor index; min is above max for a tensor that is no float activation */
+    tp_range *ranges;         /* by tensor index; min is above max for a tensor that is no float activation */
+    const bool *holds_lowest; /* by tensor index: it held the lowest float, which its range leaves out */
     /* For each node with weights, the mean of each channel of its data input. NULL unless asked for.
      * Without the whole list, biases are not corrected. */
     double **means;

@@ -31,10 +31,10 @@ enum {
         "Sigmoid Sign Softmax Softsign Tanh "
 
 /* To these, 65504 is as good as infinity. */
-#define DISCARD_MASKS                                                                               \
-    TP_FP16_TESTS                                                                                   \
-        " Attention Clip Exp GlobalMaxPool Hardmax LogSoftmax Max MaxPool Min ReduceMax ReduceMin " \
-        "Relu Shape Sigmoid Size Softmax Tanh TopK "
+#define DISCARD_MASKS                                                                           \
+    TP_FP16_TESTS                                                                               \
+    " Attention Clip Exp GlobalMaxPool Hardmax LogSoftmax Max MaxPool Min ReduceMax ReduceMin " \
+    "Relu Shape Sigmoid Size Softmax Tanh TopK "
 
 #define PASS_MASKS \
     TP_FP16_MOVES " Add Cast Concat Gather Mul Neg Pad ScatterND Slice Split Sub Tile Trilu Where "

@@ -86,7 +86,6 @@ typedef struct loader {
     tp_edge_config *config;
     tp_map producers; /* from the name of an output to its operator */
     tp_map listed;
-    bool *is_set; /* for each operator */
     tp_error *err;
 } loader;
 
@@ -144,9 +143,10 @@ static int assign(loader *l, const char *name, tp_precision precision)
     if (tp_map_find(&l->listed, tp_string_of(name), NULL))
         return tp_fail_input(l->err, "the layer '%s' is listed twice", name);
     tp_precision *layer = &l->config->layers[at];
-    if (l->is_set[at] && (layer->type != precision.type || layer->per_channel != precision.per_channel))
+    if (l->config->is_named[at] &&
+        (layer->type != precision.type || layer->per_channel != precision.per_channel))
         return tp_fail_input(l->err, "'%s' disagrees with another output of the same operator", name);
-    l->is_set[at] = true;
+    l->config->is_named[at] = true;
     *layer = precision;
     return tp_map_put(l->arena, &l->listed, tp_string_of(name), 0, l->err);
 }
@@ -244,11 +244,10 @@ int tp_edge_config_load(tp_arena *arena, const tp_quantize_options *options, tp_
 {
     const tp_circle_graph *graph = circle->graphs;
     const tp_json *root = NULL;
-    loader l = {
-        arena,     scheme.action, graph, config, .is_set = TP_NEW_ARRAY(arena, bool, graph->operators.count),
-        .err = err};
+    loader l = {arena, scheme.action, graph, config, .err = err};
     config->layers = TP_NEW_ARRAY(arena, tp_precision, graph->operators.count);
-    if (!config->layers || !l.is_set)
+    config->is_named = TP_NEW_ARRAY(arena, bool, graph->operators.count);
+    if (!config->layers || !config->is_named)
         return tp_fail_memory(err);
     if (options->config)
         TP_TRY(tp_json_load(arena, options->config, &root, err));

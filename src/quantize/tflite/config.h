@@ -27,6 +27,7 @@ typedef struct tp_precision {
 typedef struct tp_edge_config {
     tp_precision usual;
     tp_precision *layers; /* for each operator of the main graph */
+    bool *is_named;       /* the same: whether the file names it */
     tp_type *inputs;      /* for each input of the main graph */
     tp_type *outputs;
 } tp_edge_config;

@@ -16,6 +16,10 @@ typedef struct tp_affine_grid {
 /* The smallest scale that ONE gives a tensor of this type. */
 double tp_grid_one_floor(tp_type type);
 
+/* Far below ONE's floor, which would erase the faint signals of some networks. Its square is still a normal
+ * float. */
+#define TP_LITERT_SCALE_FLOOR 1e-15
+
 /* The grid that covers `range` and 0. The asymmetric one is for U8 and I8. */
 tp_affine_grid tp_grid_asymmetric(tp_range range, tp_type type, double floor);
 tp_affine_grid tp_grid_symmetric(tp_range range, tp_type type, double floor);

@@ -6,15 +6,12 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "quantize/tflite/joins.h"
+#include "quantize/tflite/masks.h"
 #include "quantize/tflite/weights.h"
 
-/* Far below ONE's floor, which would erase the faint signals of some networks. Its square is still a normal
- * float. */
-#define SCALE_FLOOR 1e-15
-
 enum {
-    MAX_RESCALE = 128,   /* kernels refuse to multiply by 256 or more on the way to the output */
-    UNEQUAL_RANGES = 16, /* a join leaves the narrower input 4 bits or fewer */
+    MAX_RESCALE = 128, /* kernels refuse to multiply by 256 or more on the way to the output */
     INT16_ACCUMULATOR_BITS = 48,
 };
 
@@ -27,7 +24,9 @@ typedef struct quantizer {
     tp_edit *edit;
     const tp_calibration *calibration;
     tp_edge_config *config;
-    tp_range *ranges; /* by tensor index, as is the next */
+    tp_range *ranges; /* by tensor index, as are the next */
+    const tp_join *joins;
+    bool *has_8_bits; /* as it is made */
     copy **copies;
     tp_error *err;
 } quantizer;
@@ -58,15 +57,53 @@ static bool mixes_types(const tp_circle_operator *op, tp_litert_rule rule)
             (!tp_circle_is_float(tp_circle_input(op, 1)) || !tp_circle_is_float(tp_circle_first_output(op))));
 }
 
-static const char *why_float(const tp_circle_operator *op, tp_type type, bool finite)
+/* The join that an operator's tensors hold whose parts differ most. */
+static const tp_join *worst_join(const quantizer *q, const tp_circle_operator *op)
 {
+    static const tp_join none = {0};
+    const tp_join *worst = &none;
+    const tp_circle_tensors *sides[] = {&op->inputs, &op->outputs};
+    for (size_t side = 0; side < TP_COUNT_OF(sides); side++)
+        for (size_t i = 0; i < sides[side]->count; i++)
+            if (sides[side]->items[i] && q->joins[sides[side]->items[i]->index].spread > worst->spread)
+                worst = &q->joins[sides[side]->items[i]->index];
+    return worst;
+}
+
+/* A layer that int8 would not serve takes int16. But LiteRT convolves far faster in float32 than in that. */
+static void widen_for_joins(const quantizer *q)
+{
+    for (size_t i = 0; i < q->edit->graph->operators.count; i++) {
+        const tp_circle_operator *op = q->edit->graph->operators.items[i];
+        const tp_litert_operator *known = tp_litert_find(op->code);
+        const tp_join *join = worst_join(q, op);
+        bool convolves = tp_circle_weighted_of(op) && op->code != TP_OP_FULLY_CONNECTED;
+        if (q->config->layers[i].type != TP_TYPE_I8 || q->config->is_named[i] || convolves || !known ||
+            !known->int16_version || !tp_join_is_crushed(join, TP_TYPE_I8) ||
+            tp_join_is_crushed(join, TP_TYPE_I16))
+            continue;
+        q->config->layers[i].type = TP_TYPE_I16;
+        if (join->op == op)
+            tp_info(q->edit->context,
+                    "%s '%s' and its readers take int16, as int8 would leave '%s' too few levels",
+                    tp_circle_operator_name(op).text, tp_circle_layer_name(op), join->narrowest->name);
+    }
+}
+
+static const char *why_float(const quantizer *q, size_t position, bool finite)
+{
+    const tp_circle_operator *op = q->edit->graph->operators.items[position];
+    tp_type type = q->config->layers[position].type;
     const tp_litert_operator *known = tp_litert_find(op->code);
     if (!known || (type == TP_TYPE_I16 && !known->int16_version) || mixes_types(op, known->rule) ||
         tp_circle_fused_activation(op) == TP_FUSED_TANH)
         return "LiteRT has no such kernel";
     if (tp_circle_weighted_of(op) && !tp_weights_are_constant(op))
         return "its weights or its bias are computed";
-    return finite ? NULL : "its values reach infinity or hold a mask";
+    if (!finite)
+        return "its values reach infinity or hold a mask";
+    bool is_crushed = !q->config->is_named[position] && tp_join_is_crushed(worst_join(q, op), type);
+    return is_crushed ? "its values join very unequal ranges" : NULL;
 }
 
 /* Operators on integers alone get no type. One warning covers all that stay float for the same reason. */
@@ -79,8 +116,7 @@ static int choose_types(const quantizer *q)
         bool finite = true, reads = has_floats(q, &op->inputs, &finite),
              writes = has_floats(q, &op->outputs, &finite);
         *type = reads || writes ? *type : TP_TYPE_NONE;
-        const char *reason =
-            *type == TP_TYPE_I8 || *type == TP_TYPE_I16 ? why_float(op, *type, finite) : NULL;
+        const char *reason = *type == TP_TYPE_I8 || *type == TP_TYPE_I16 ? why_float(q, i, finite) : NULL;
         if (!reason)
             continue;
         const char *text =
@@ -95,28 +131,23 @@ static int choose_types(const quantizer *q)
     return 0;
 }
 
-static double width_of(tp_range range)
+static void note_8_bit_tensors(const quantizer *q)
 {
-    return (double)fmaxf(range.max, 0) - fminf(range.min, 0);
-}
-
-static void warn_if_unequal(const quantizer *q, const tp_circle_operator *op)
-{
-    double whole = width_of(q->calibration->ranges[op->outputs.items[0]->index]);
-    for (size_t i = 0; i < op->inputs.count; i++) {
-        const tp_circle_tensor *input = op->inputs.items[i];
-        double part = is_activation(input) ? width_of(q->calibration->ranges[input->index]) : 0;
-        if (part > 0 && whole >= UNEQUAL_RANGES * part) {
-            tp_warn(q->edit->context,
-                    "CONCATENATION '%s' joins very unequal ranges: '%s' is left with %.0f of the 256 levels",
-                    tp_circle_layer_name(op), input->name, ceil(256 * part / whole));
-            return;
-        }
+    const tp_circle_graph *graph = q->edit->graph;
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        q->has_8_bits[graph->inputs.items[i]->index] =
+            q->config->inputs[i] == TP_TYPE_I8 || q->config->inputs[i] == TP_TYPE_U8;
+    for (size_t i = 0; i < graph->operators.count; i++) {
+        const tp_circle_tensors *outputs = &graph->operators.items[i]->outputs;
+        for (size_t k = 0; k < outputs->count; k++)
+            if (outputs->items[k])
+                q->has_8_bits[outputs->items[k]->index] = q->config->layers[i].type == TP_TYPE_I8;
     }
 }
 
-/* An input that only a join or a move reads is made on the output's grid in the first place. */
-static void share_range(const quantizer *q, const tp_circle_operator *op)
+/* An input that only a join or a move reads is made on the output's grid in the first place, unless it is
+ * made with fewer bits. */
+static void share_range(const quantizer *q, const tp_circle_operator *op, tp_type type)
 {
     tp_litert_rule rule = tp_litert_find(op->code)->rule;
     if ((rule != TP_LITERT_MOVES && rule != TP_LITERT_JOINS) || op->outputs.count != 1 ||
@@ -126,14 +157,17 @@ static void share_range(const quantizer *q, const tp_circle_operator *op)
     for (size_t i = 0; i < op->inputs.count; i++)
         if (is_activation(op->inputs.items[i]))
             *shared = tp_range_join(*shared, q->ranges[op->inputs.items[i]->index]);
-    for (size_t i = 0; i < op->inputs.count; i++)
-        if (is_activation(op->inputs.items[i]) && q->edit->links[op->inputs.items[i]->index].readers == 1)
-            q->ranges[op->inputs.items[i]->index] = *shared;
+    for (size_t i = 0; i < op->inputs.count; i++) {
+        const tp_circle_tensor *input = op->inputs.items[i];
+        if (is_activation(input) && q->edit->links[input->index].readers == 1 &&
+            !(type == TP_TYPE_I16 && q->has_8_bits[input->index]))
+            q->ranges[input->index] = *shared;
+    }
 }
 
 static tp_affine_grid grid_for(tp_range range, tp_type type, double floor)
 {
-    floor = fmax(floor, SCALE_FLOOR);
+    floor = fmax(floor, TP_LITERT_SCALE_FLOOR);
     return type == TP_TYPE_I16 ? tp_grid_symmetric(range, type, floor)
                                : tp_grid_asymmetric(range, type, floor);
 }
@@ -237,8 +271,8 @@ static int quantize_weights(const quantizer *q, tp_circle_operator *op, size_t p
     tp_precision precision = q->config->layers[position];
     bool is_wide = precision.type == TP_TYPE_I16;
     tp_affine_grids grids;
-    TP_TRY(tp_weights_fit(q->edit, op, (tp_precision){TP_TYPE_I8, precision.per_channel}, SCALE_FLOOR, &grids,
-                          q->err));
+    TP_TRY(tp_weights_fit(q->edit, op, (tp_precision){TP_TYPE_I8, precision.per_channel},
+                          TP_LITERT_SCALE_FLOOR, &grids, q->err));
     TP_TRY(tp_weights_make_room(q->edit, op, is_wide ? INT16_ACCUMULATOR_BITS : 32, grids, q->err));
     TP_TRY(tp_edit_encode_input(q->edit, op, TP_CIRCLE_WEIGHTS, TP_TYPE_I8, grids, TP_ENCODE_OWN, q->err));
     if (q->calibration->means && q->calibration->means[position])
@@ -288,10 +322,15 @@ static int quantize_operator(const quantizer *q, tp_circle_operator *op, size_t 
 
 static int check_edge(const quantizer *q, const tp_circle_tensor *edge, tp_type type)
 {
-    if (type == TP_TYPE_F32 || tp_range_is_finite(q->ranges[edge->index]))
+    if (type != TP_TYPE_F32 && !tp_range_is_finite(q->ranges[edge->index]))
+        return tp_fail_input(q->err, "tensor '%s' reaches infinity or holds a mask, so it cannot be %s",
+                             edge->name, tp_circle_type_name(type));
+    const tp_join *join = &q->joins[edge->index];
+    if (!tp_join_is_crushed(join, type))
         return 0;
-    return tp_fail_input(q->err, "tensor '%s' reaches infinity, so it cannot be %s", edge->name,
-                         tp_circle_type_name(type));
+    return tp_join_refuse(
+        join, type, "give the output another --output_type, or export its parts as outputs of their own",
+        q->edit->context, q->err);
 }
 
 static int type_inputs(const quantizer *q)
@@ -342,22 +381,22 @@ int tp_litert_quantize(tp_edit *edit, const tp_calibration *calibration, tp_edge
 {
     tp_circle_operators layers = edit->graph->operators;
     size_t count = edit->graph->tensors.count;
-    const quantizer q = {edit,
-                         calibration,
-                         config,
-                         tp_arena_copy(edit->arena, calibration->ranges, count * sizeof(tp_range)),
-                         TP_NEW_ARRAY(edit->arena, copy *, count),
-                         err};
-    if (!q.ranges || !q.copies)
+    quantizer q = {edit,
+                   calibration,
+                   config,
+                   tp_masks_fit_ranges(edit, calibration),
+                   NULL,
+                   TP_NEW_ARRAY(edit->arena, bool, count),
+                   TP_NEW_ARRAY(edit->arena, copy *, count),
+                   err};
+    if (!q.ranges || !q.has_8_bits || !q.copies || !(q.joins = tp_joins_trace(edit, q.ranges, config)))
         return tp_fail_memory(err);
-    tp_litert_fit_masks(edit, q.ranges);
+    widen_for_joins(&q);
     TP_TRY(choose_types(&q));
-    for (size_t i = layers.count; i-- > 0;) {
-        if (config->layers[i].type == TP_TYPE_I8 && layers.items[i]->code == TP_OP_CONCATENATION)
-            warn_if_unequal(&q, layers.items[i]);
+    note_8_bit_tensors(&q);
+    for (size_t i = layers.count; i-- > 0;)
         if (is_integer(config->layers[i].type))
-            share_range(&q, layers.items[i]);
-    }
+            share_range(&q, layers.items[i], config->layers[i].type);
     TP_TRY(type_inputs(&q));
     edit->graph->operators = (tp_circle_operators){0};
     for (size_t i = 0; i < layers.count; i++) {

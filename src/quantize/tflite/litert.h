@@ -9,10 +9,6 @@
 int tp_litert_quantize(tp_edit *edit, const tp_calibration *calibration, tp_edge_config *config,
                        tp_error *err);
 
-/* Narrows the range of each masked input of a softmax to what matters, so that the mask saturates. Where that
- * cannot be done the range becomes infinite, which keeps the masking and the softmax float. */
-void tp_litert_fit_masks(const tp_edit *edit, tp_range *ranges);
-
 /* Kernels count the steps up to an activation's limit, 6 at most, in an int32. */
 #define TP_LITERT_CLAMP_FLOOR (6.0 / (1 << 30))
 

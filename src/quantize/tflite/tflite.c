@@ -8,7 +8,9 @@
 #include "base/path.h"
 #include "format/tflite/open.h"
 #include "quantize/target.h"
+#include "quantize/tflite/joins.h"
 #include "quantize/tflite/litert.h"
+#include "quantize/tflite/masks.h"
 #include "quantize/tflite/noise.h"
 #include "quantize/tflite/one.h"
 #include "quantize/tflite/output_error.h"
@@ -196,10 +198,32 @@ static int quantize_with_ranges(edge_job *j)
     return finish_graph(j, tp_one_quantize(&j->edit, &j->config, j->options->tf_style_maxpool, j->err));
 }
 
+/* ONE's rules cannot keep a layer float, so what they would ruin is refused. */
+static int check_ranges_for_one(const edge_job *j, const tp_calibration *calibration)
+{
+    TP_TRY(tp_masks_refuse(&j->edit, calibration, j->err));
+    const tp_join *joins = tp_joins_trace(&j->edit, calibration->ranges, &j->config);
+    if (!joins)
+        return tp_fail_memory(j->err);
+    const tp_circle_operators *layers = &j->edit.graph->operators;
+    for (size_t i = 0; i < layers->count; i++) {
+        const tp_circle_tensor *output = tp_circle_first_output(layers->items[i]);
+        tp_type type = j->config.layers[i].type;
+        if (output && tp_range_is_finite(calibration->ranges[output->index]) &&
+            tp_join_is_crushed(&joins[output->index], type))
+            return tp_join_refuse(&joins[output->index], type,
+                                  "ask for int16, or scale the parts alike in the model", j->context, j->err);
+    }
+    return 0;
+}
+
 static int quantize_for_one(edge_job *j)
 {
+    tp_calibration calibration;
     TP_TRY(blame_model(j, edit_weights(j)));
-    TP_TRY(record_ranges(j));
+    TP_TRY(calibrate(j, j->circle, &calibration));
+    TP_TRY(blame_model(j, check_ranges_for_one(j, &calibration)));
+    TP_TRY(tp_edit_set_ranges(&j->edit, &calibration, j->err));
     TP_TRY(quantize_with_ranges(j));
     return build_net(j, j->exact);
 }
@@ -236,7 +260,8 @@ static int judge_bias_correction(edge_job *j, tp_calibration *calibration)
 {
     if (!corrects_biases(j) || !tp_output_error_is_cheap(j->net) || j->context->dry_run)
         return 0;
-    tp_calibration without = {calibration->net, calibration->ranges, NULL};
+    tp_calibration without = *calibration;
+    without.means = NULL;
     tp_circle_operators plain, corrected;
     bool helps;
     TP_TRY(draft(j, &without, &plain));
@@ -309,6 +334,14 @@ static int prepare(edge_job *j, const tp_circle *opened)
                        "%s: %s follows ONE's rules, which LiteRT does not; ask for int8 or int16x8, "
                        "or write a .circle file",
                        j->out, tp_circle_type_name(j->scheme.type));
+    bool calibrates = j->scheme.action == TP_EDGE_LITERT || j->scheme.action == TP_EDGE_ONE;
+    if (calibrates && !options->calibration.data)
+        TP_TRY(blame_model(
+            j, tp_mismatch(j->context, j->err,
+                           "%s needs samples to find the range of each activation, and random ones give "
+                           "wrong answers; give real inputs with --input_data, or ask for int8 "
+                           "--weights-only, which needs none",
+                           options->type)));
     TP_TRY(tp_edge_config_load(j->arena, options, j->scheme, j->circle, &j->config, j->err));
     const char *inputs[] = {options->config, options->calibration.data};
     for (size_t i = 0; i < TP_COUNT_OF(inputs); i++)

@@ -225,7 +225,8 @@ int tp_weights_quantize_all(tp_edit *edit, const tp_precision *layers, tp_precis
             return tp_fail(err, TP_ERR_UNSUPPORTED,
                            "in a TFLite model weights alone must be int8, not %s; write a .circle file",
                            tp_circle_type_name(type));
-        TP_TRY(tp_weights_fit(edit, op, (tp_precision){type, true}, tp_grid_one_floor(type), &grids, err));
+        double floor = for_litert ? TP_LITERT_SCALE_FLOOR : tp_grid_one_floor(type);
+        TP_TRY(tp_weights_fit(edit, op, (tp_precision){type, true}, floor, &grids, err));
         TP_TRY(tp_edit_encode_input(edit, op, TP_CIRCLE_WEIGHTS, type, grids, TP_ENCODE_OWN, err));
         if (for_litert)
             TP_TRY(mark_hybrid(edit, op, err));
