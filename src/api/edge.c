@@ -87,7 +87,7 @@ static int list_tensors(tp_dump_call *c, tp_error *err)
 {
     const tp_circle *circle;
     tp_writer unused;
-    TP_TRY(tp_edge_open(c->call.arena, c->model, &c->call.context, &circle, &unused, err));
+    TP_TRY(tp_circle_open(c->call.arena, c->model, &c->call.context, &circle, &unused, err));
     c->subgraph_count = circle->graph_count;
     for (size_t g = 0; g < circle->graph_count; g++)
         for (size_t i = 0; i < circle->graphs[g].tensors.count; i++)

@@ -7,7 +7,14 @@ static bool is_batch_axis(const tp_inferred *x, int64_t axis)
         return !x->is_steady && axis == 0;
     axis += axis < 0 ? x->rank : 0;
     return axis >= 0 && axis < x->rank &&
-           (x->dims[axis] == TP_DIM_BATCH || (axis == 0 && x->dims[0] >= TP_DIM_DYNAMIC && x->dims[0] < 0));
+           (tp_dim_holds_batch(x->dims[axis]) ||
+            (axis == 0 && x->dims[0] >= TP_DIM_DYNAMIC && x->dims[0] < 0));
+}
+
+static bool is_axis_with_batch(const tp_inferred *x, int64_t axis)
+{
+    return x->has_rank && is_batch_axis(x, axis) &&
+           tp_dim_holds_batch(x->dims[axis < 0 ? axis + x->rank : axis]);
 }
 
 /* For operators that models also apply to rearranged tensors, only the batch itself counts. */
@@ -29,7 +36,7 @@ static bool reduces_batch(const tp_infer_step *step)
 {
     tp_int_list axes;
     if (!tp_operator_ints(step, "axes", 1, &axes))
-        return false;
+        return !step->x->is_steady;
     if (axes.count == 0)
         return !step->x->is_steady && !tp_onnx_attribute_int(step->node->proto, "noop_with_empty_axes", 0);
     return any_axis(step->x, &axes, is_batch_axis);
@@ -39,8 +46,7 @@ static bool multiplies_rows(const tp_infer_step *step)
 {
     const tp_inferred *a = step->x, *b = tp_operator_input(step, 1);
     bool turns_a = tp_onnx_attribute_int(step->node->proto, "transA", 0) != 0;
-    return is_surely_batch_axis(a, turns_a ? 0 : -1) || is_surely_batch_axis(b, -1) ||
-           is_surely_batch_axis(b, -2);
+    return is_axis_with_batch(a, turns_a ? 0 : -1) || is_axis_with_batch(b, -1) || is_axis_with_batch(b, -2);
 }
 
 static bool has_batch_from(const tp_inferred *x, int64_t first_axis)
@@ -49,6 +55,40 @@ static bool has_batch_from(const tp_inferred *x, int64_t first_axis)
         if (is_surely_batch_axis(x, axis))
             return true;
     return false;
+}
+
+/* The first of the sizes that a Reshape asks for, which may be constant even if the others are not; else 0.
+ */
+static int64_t first_new_size(const tp_infer_step *step)
+{
+    tp_int_list sizes;
+    if (tp_operator_ints(step, "shape", 1, &sizes))
+        return sizes.count ? sizes.items[0] : 1;
+    const tp_onnx_value *shape = tp_onnx_input(step->node, 1);
+    if (!shape || !shape->producer || !tp_onnx_is(shape->producer, " Concat "))
+        return 0;
+    tp_infer_step joining = tp_infer_step_of(step->inference, shape->producer);
+    return tp_known_ints(joining.x, &sizes) && sizes.count ? sizes.items[0] : 0;
+}
+
+/* An exporter that traced the model on one batch may have written down its size. The rows then end up side by
+ * side, or the node fails. */
+static bool fixes_batch(const tp_infer_step *step)
+{
+    const tp_inferred *x = step->x;
+    bool may_hold_batch = !x->has_rank;
+    for (unsigned i = 0; i < x->rank; i++)
+        may_hold_batch |= x->dims[i] < 0;
+    if (x->is_steady || !may_hold_batch)
+        return false;
+    tp_int_list axes;
+    if (tp_onnx_is(step->node, " Squeeze "))
+        return tp_operator_ints(step, "axes", 1, &axes) &&
+               (axes.count ? any_axis(x, &axes, is_surely_batch_axis) : has_batch_from(x, 0));
+    if (tp_onnx_is(step->node, " Flatten "))
+        return tp_onnx_attribute_int(step->node->proto, "axis", 1) == 0;
+    int64_t first = first_new_size(step);
+    return first == 1 || (first > 1 && is_axis_with_batch(x, 0));
 }
 
 static bool scans_batch(const tp_infer_step *step)
@@ -119,6 +159,8 @@ static bool mixes_rows(const tp_infer_step *step)
                          " AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool GroupNormalization "
                          "InstanceNormalization LpPool LRN MaxPool "))
         return has_batch_from(x, 1);
+    if (tp_onnx_is(step->node, " Flatten Reshape Squeeze "))
+        return fixes_batch(step);
     if (tp_onnx_is_named(step->node, " Trilu "))
         return has_batch_from(x, (int64_t)x->rank - 2);
     if (tp_onnx_is_named(step->node, " Scan "))

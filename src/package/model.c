@@ -13,7 +13,7 @@
 #include "package/delivery.h"
 #include "package/repository.h"
 #include "package/rules.h"
-#include "quantize/onnx/job.h"
+#include "quantize/onnx/onnx.h"
 
 typedef struct packaging {
     const tp_package_job *job;
@@ -23,7 +23,7 @@ typedef struct packaging {
     tp_model *model;
     tp_adaptation adapted;
     tp_interface interface;
-    tp_onnx_job quantizer;
+    tp_onnx_quantized quantized;
     tp_string config_text;
     tp_message *config;
     tp_delivery *delivery;
@@ -112,8 +112,11 @@ static int add_given_labels(packaging *p, const char *option, tp_error *err)
     int64_t count = 0, classes = output->port.rank ? output->port.dims[output->port.rank - 1].size : -1;
     TP_TRY(load_labels(p->arena, is_named ? equals + 1 : option, &file.text, &count, err));
     if (classes > 0 && classes != count)
-        tp_note(p->job->remarks, "there are %" PRId64 " labels, but '%s' has %" PRId64 " columns", count,
-                file.output.data, classes);
+        TP_TRY(tp_mismatch(p->job->context, err,
+                           "--labels: there are %" PRId64 " labels, but '%s' has %" PRId64
+                           " columns, so classes "
+                           "would get wrong names; give one line for each column",
+                           count, file.output.data, classes));
     for (size_t i = 0; i < p->adapted.labels.count; i++)
         if (tp_string_equal(p->adapted.labels.items[i].output, file.output)) {
             p->adapted.labels.items[i] = file;
@@ -214,8 +217,8 @@ static int add_quantized(const packaging *p, const char *path, tp_error *err)
     uint64_t before = tp_outputs_bytes(writer->outputs);
     TP_TRY(tp_delivery_part(p->delivery, data_name, &to.data_path, err));
     TP_TRY(tp_onnx_write(writer, p->adapted.onnx, &to, err));
-    tp_note(p->job->remarks, "quantized %zu weight%s to %s: %s -> %s", p->quantizer.changed,
-            tp_plural(p->quantizer.changed), p->quantizer.label,
+    tp_note(p->job->remarks, "quantized %zu weight%s to %s: %s -> %s", p->quantized.weights,
+            tp_plural(p->quantized.weights), p->quantized.label,
             tp_size_text(tp_onnx_file_bytes(p->adapted.onnx)).text,
             tp_size_text(tp_outputs_bytes(writer->outputs) - before).text);
     return 0;
@@ -263,10 +266,9 @@ static int deliver(packaging *p, tp_error *err)
  */
 static int quantize(packaging *p, tp_error *err)
 {
-    TP_TRY(tp_onnx_job_begin(p->arena, p->job->options->quantize, p->job->context, &p->quantizer, err));
-    TP_TRY(tp_onnx_job_plan(&p->quantizer, p->model, err));
+    TP_TRY(tp_onnx_quantize(p->model, p->job->options->quantize, p->job->context, &p->quantized, err));
     TP_TRY(tp_interface_read_defaults(p->adapted.onnx, &p->interface, err));
-    if (!p->interface.mixer && p->quantizer.shares_ranges)
+    if (!p->interface.mixer && p->quantized.mixes_rows)
         p->interface.mixer = "DynamicQuantizeLinear";
     return 0;
 }

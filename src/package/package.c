@@ -2,16 +2,15 @@
 #include "package/adapt.h"
 #include "package/commands.h"
 #include "package/model.h"
-#include "quantize/onnx/job.h"
+#include "quantize/onnx/onnx.h"
 
 static int check_options(tp_arena *arena, const tp_package_options *options, tp_error *err)
 {
     tp_onnx_port ignored;
     for (size_t i = 0; i < options->shape_count; i++)
         TP_TRY(tp_parse_shape_option(arena, options->shapes[i], &ignored, err));
-    tp_onnx_job unused;
     if (options->quantize)
-        TP_TRY(tp_onnx_job_begin(arena, options->quantize, NULL, &unused, err));
+        TP_TRY(tp_onnx_check_options(arena, options->quantize, err));
     if (options->quantize && options->quantize->html)
         return tp_fail(err, TP_ERR_ARGUMENT, "packaging writes no page; quantize first to get one");
     if (options->name && !tp_is_model_name(options->name))

@@ -130,6 +130,55 @@ def test_batching_and_shapes(tmp_path, model, batch, words, reason):
     run("package", "--check", tmp_path)
 
 
+def attention(*first, **constants):
+    """Attention over the tokens that the first nodes make of x."""
+    nodes = [
+        *first,
+        node("Transpose", ["q"], ["k"], perm=[1, 0] if len(constants.get("to", "...")) == 2 else [0, 2, 1]),
+        node("MatMul", "qk", "s"),
+        node("Softmax", "s", "p"),
+        node("MatMul", "pq", "a"),
+        node("Reshape", ["a", "rows"], ["y"]),
+    ]
+    weights = [ox.tensor(name, np.int64(sizes)) for name, sizes in {**constants, "rows": [-1, 4, 8]}.items()]
+    return nodes, [value("x", ["n", 4, 8])], [value("y", ["n", 4, 8])], weights
+
+
+RESHAPE = node("Reshape", ["x", "to"], "q")
+PARTLY_TRACED = [
+    node("Shape", "x", ["sizes"]),
+    node("Gather", ["sizes", "last"], ["width"]),
+    node("Unsqueeze", ["one", "axes"], ["batch"]),
+    node("Concat", ["batch", "open", "width"], ["to"], axis=0),
+    RESHAPE,
+]
+
+
+@pytest.mark.parametrize(
+    ("model", "mixer"),
+    [
+        (attention(RESHAPE, to=[-1, 4, 8]), None),
+        (attention(RESHAPE, to=[0, -1, 8]), None),
+        (attention(RESHAPE, to=[1, -1, 8]), "Reshape"),
+        (attention(RESHAPE, to=[2, -1, 8]), "Reshape"),
+        (attention(*PARTLY_TRACED, one=1, axes=[0], open=[-1], last=[2]), "Reshape"),
+        (attention(RESHAPE, to=[-1, 8]), "MatMul"),
+        (attention(node("Squeeze", ["x", "axes"], "i"), node("Add", "xi", "q"), axes=[0]), "Squeeze"),
+    ],
+)
+def test_a_traced_or_folded_batch_is_not_joined(tmp_path, model, mixer):
+    said = run("package", ox.write(tmp_path / "m.onnx", *model), "--no-sync").stdout
+    assert ("dynamic_batching" in config_of(tmp_path / "m")) == (not mixer)
+    assert not mixer or f"through {mixer}," in said
+
+
+def test_labels_must_match_the_columns(tmp_path):
+    (tmp_path / "classes").write_text("cat\ndog\n")
+    words = ["package", linear(tmp_path / "m.onnx"), "--labels", tmp_path / "classes"]
+    assert_fails(*words, says=["2 labels", "3 columns"], untouched=tmp_path)
+    run(*words, "--allow-mismatch")
+
+
 def test_names_are_escaped_and_initializers_are_no_inputs(tmp_path):
     name = 'a"b\\c\x1bé'
     inputs, weights = [value(name, [2]), value("w", [2])], [ox.tensor("w", np.ones(2, "f4"))]

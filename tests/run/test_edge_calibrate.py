@@ -189,7 +189,7 @@ def test_the_output_is_named_after_the_type_and_must_be_one_that_litert_runs(tmp
     graph.add("ADD", [graph.input("x", [1]), "x"], {"y": [1]})
     model = graph.save(tmp_path / "m.tflite")
     assert_fails("quantize", model, "int16x8", "--output_type", "uint8", says="int8", untouched=tmp_path)
-    run("quantize", model, "int8", 2)
+    run("quantize", model, "int8", 2, "--weights-only")
     assert (tmp_path / "m-int8.tflite").exists()
 
 

@@ -17,9 +17,7 @@ const tp_inferred *tp_inferred_value(const tp_inference *inference, tp_string na
 const tp_inferred *tp_operator_input(const tp_infer_step *step, size_t index)
 {
     const tp_onnx_value *value = tp_onnx_input(step->node, index);
-    if (!value)
-        return &omitted;
-    return value->scope == step->node->scope ? &step->inference->values[value->index] : &unknown;
+    return value ? &step->inference->values[value->index] : &omitted;
 }
 
 tp_infer_step tp_infer_step_of(const tp_inference *inference, const tp_onnx_node *node)

@@ -11,8 +11,14 @@
 enum {
     TP_DIM_UNKNOWN = -1,
     TP_DIM_DYNAMIC = -2,
-    TP_DIM_BATCH = -3, /* the first dimension of the inputs */
+    TP_DIM_MERGED = -3, /* the batch and other dimensions, folded into one */
+    TP_DIM_BATCH = -4,  /* the first dimension of the inputs */
 };
+
+static inline bool tp_dim_holds_batch(int64_t dim)
+{
+    return dim == TP_DIM_BATCH || dim == TP_DIM_MERGED;
+}
 
 enum {
     TP_MOST_INTS = 2 * TP_MAX_RANK /* a Pad has two for each dimension */

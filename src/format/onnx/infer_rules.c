@@ -44,7 +44,9 @@ static int64_t multiply(int64_t a, int64_t b)
         return a == 1 ? b : a;
     if (a >= 0 && b >= 0)
         return __builtin_mul_overflow(a, b, &product) ? TP_DIM_UNKNOWN : product;
-    return a == TP_DIM_UNKNOWN || b == TP_DIM_UNKNOWN || a == 0 || b == 0 ? TP_DIM_UNKNOWN : TP_DIM_DYNAMIC;
+    if (a == TP_DIM_UNKNOWN || b == TP_DIM_UNKNOWN || a == 0 || b == 0)
+        return TP_DIM_UNKNOWN;
+    return tp_dim_holds_batch(a) || tp_dim_holds_batch(b) ? TP_DIM_MERGED : TP_DIM_DYNAMIC;
 }
 
 static int64_t add(int64_t a, int64_t b)
@@ -174,7 +176,9 @@ static int64_t leftover(const tp_inferred *x, const tp_inferred *y, unsigned pos
         return TP_DIM_UNKNOWN;
     if (position == 0 && x->rank && product_of(x, 1, x->rank) == rest)
         return x->dims[0];
-    return whole >= 0 ? whole / rest : whole == TP_DIM_UNKNOWN ? whole : TP_DIM_DYNAMIC;
+    if (whole >= 0 || whole == TP_DIM_UNKNOWN)
+        return whole >= 0 ? whole / rest : whole;
+    return tp_dim_holds_batch(whole) ? TP_DIM_MERGED : TP_DIM_DYNAMIC;
 }
 
 static bool reshape(const tp_infer_step *step, tp_inferred *y)

@@ -91,8 +91,11 @@ bool tp_infer_values(const tp_infer_step *step, tp_inferred *y, tp_int_list *val
         const char *operators;
         bool (*fold)(const tp_infer_step *step, tp_inferred *y, tp_int_list *values);
     } folds[] = {
-        {" Cast Identity Reshape ", copy}, {" ConstantOfShape ", fill}, {" Concat ", join},
-        {" Slice ", reverse_rows},         {" Transpose ", turn},
+        {" Cast Identity Reshape Unsqueeze ", copy},
+        {" ConstantOfShape ", fill},
+        {" Concat ", join},
+        {" Slice ", reverse_rows},
+        {" Transpose ", turn},
     };
     *values = (tp_int_list){0};
     for (size_t i = 0; step->x->is_steady && !*tp_onnx_domain(step->node->proto) && i < TP_COUNT_OF(folds);

@@ -1,7 +1,7 @@
 #include "format/tflite/open.h"
 
-int tp_edge_open(tp_arena *arena, const char *location, const tp_context *context, const tp_circle **circle,
-                 tp_writer *writer, tp_error *err)
+int tp_circle_open(tp_arena *arena, const char *location, const tp_context *context, const tp_circle **circle,
+                   tp_writer *writer, tp_error *err)
 {
     tp_model *model;
     TP_TRY(tp_model_load(arena, location, NULL, context, &model, err));

@@ -1,6 +1,23 @@
 /* The ONNX target. */
+#include "quantize/onnx/onnx.h"
+
 #include "quantize/onnx/job.h"
 #include "quantize/target.h"
+
+int tp_onnx_check_options(tp_arena *arena, const tp_quantize_options *options, tp_error *err)
+{
+    return tp_onnx_job_begin(arena, options, NULL, &(tp_onnx_job){0}, err);
+}
+
+int tp_onnx_quantize(tp_model *model, const tp_quantize_options *options, const tp_context *context,
+                     tp_onnx_quantized *quantized, tp_error *err)
+{
+    tp_onnx_job job;
+    TP_TRY(tp_onnx_job_begin(model->arena, options, context, &job, err));
+    TP_TRY(tp_onnx_job_plan(&job, model, err));
+    *quantized = (tp_onnx_quantized){job.label, job.changed, job.shares_ranges};
+    return 0;
+}
 
 static bool knows_type(const char *word)
 {

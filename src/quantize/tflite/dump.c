@@ -70,7 +70,7 @@ static int write_dump(dump *d, const char *model, const char *out, const tp_cont
 {
     const tp_circle *circle;
     tp_writer writer;
-    TP_TRY(tp_edge_open(&d->arena, model, context, &circle, &writer, d->err));
+    TP_TRY(tp_circle_open(&d->arena, model, context, &circle, &writer, d->err));
     TP_TRY(tp_model_new(&d->arena, &d->model, d->err));
     for (const tp_circle_graph *graph = circle->graphs; graph < circle->graphs + circle->graph_count; graph++)
         for (size_t i = 0; i < graph->tensors.count; i++) {

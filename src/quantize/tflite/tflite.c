@@ -121,7 +121,7 @@ static int run_calibration(edge_job *j, const char *model)
                        j->out);
     if (j->options->calibration.rule)
         TP_TRY(tp_range_rule_check(j->options->calibration.rule, j->err));
-    TP_TRY(tp_edge_open(j->arena, model, j->context, &opened, j->writer, j->err));
+    TP_TRY(tp_circle_open(j->arena, model, j->context, &opened, j->writer, j->err));
     TP_TRY(read_model(j, opened));
     TP_TRY(record_ranges(j));
     TP_TRY(tp_circle_write(j->writer, j->circle, j->to_circle, j->out, j->err));
