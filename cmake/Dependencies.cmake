@@ -19,4 +19,15 @@ endfunction()
 
 tp_optional_dependency(CURL "Download hf: models" libcurl libcrypto)
 
+# Snappy has a pkg-config file only in some distributions.
+option(TP_WITH_SNAPPY "Read the compressed indexes of TensorFlow 1.x" ON)
+target_compile_definitions(tensorpress_dependencies INTERFACE TP_WITH_SNAPPY=$<BOOL:${TP_WITH_SNAPPY}>)
+if(TP_WITH_SNAPPY)
+  find_path(SNAPPY_INCLUDE_DIR snappy-c.h REQUIRED)
+  find_library(SNAPPY_LIBRARY snappy REQUIRED)
+  target_include_directories(tensorpress_dependencies SYSTEM INTERFACE ${SNAPPY_INCLUDE_DIR})
+  target_link_libraries(tensorpress_dependencies INTERFACE ${SNAPPY_LIBRARY})
+  set(TP_OTHER_LIBRARIES -lsnappy)
+endif()
+
 target_link_libraries(tensorpress_dependencies INTERFACE ${CMAKE_DL_LIBS})

@@ -22,7 +22,7 @@ file(RELATIVE_PATH includedir_from_prefix ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTAL
 string(REGEX REPLACE "/$" "" prefix_from_pc ${prefix_from_pc})
 pkg_check_modules(LINKED REQUIRED QUIET ${TP_MODULES})
 list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE loader)
-string(JOIN " " private_libraries ${LINKED_LDFLAGS} ${loader} -pthread -lm)
+string(JOIN " " private_libraries ${LINKED_LDFLAGS} ${TP_OTHER_LIBRARIES} ${loader} -pthread -lm)
 configure_file(cmake/tensorpress.pc.in ${TP_GENERATED}/tensorpress.pc @ONLY)
 install(FILES ${TP_GENERATED}/tensorpress.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 

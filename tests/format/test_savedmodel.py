@@ -77,3 +77,10 @@ def test_a_cut_file_is_refused(tmp_path, part):
     for size in range(1, len(whole), len(whole) // 12):
         (model / part).write_bytes(whole[:size])
         assert_fails("optimize", "-I", model, "-O", tmp_path / "out", says=part, untouched=tmp_path)
+
+
+def test_an_index_compressed_with_snappy(tmp_path):
+    packed = sm.write_bundle(tmp_path / "packed", ARRAYS, compress=sm.snappy)
+    run("compare", packed, sm.write_bundle(tmp_path / "plain", ARRAYS))
+    for damage in (lambda block: sm.snappy(block)[:-1], lambda block: b"\xff\xff\xff\xff\x0f", lambda block: b"\0"):
+        assert_fails("inspect", sm.write_bundle(tmp_path / "bad", ARRAYS, compress=damage), says="damaged")

@@ -173,8 +173,14 @@ def _checksum(data):
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _table(rows):
-    """A sorted table of one data block, in which no key shares a prefix."""
+def snappy(block):
+    """Literals alone, of at most 60 bytes each."""
+    runs = (block[at : at + 60] for at in range(0, len(block), 60))
+    return _varint(len(block)) + b"".join(bytes([len(run) - 1 << 2]) + run for run in runs)
+
+
+def _table(rows, compress=None):
+    """A sorted table in which no key shares a prefix. It has one data block, or if compressed, one a row."""
     content = bytearray()
 
     def add_block(entries):
@@ -184,16 +190,17 @@ def _table(rows):
             block += b"\0" + _varint(len(key)) + _varint(len(value)) + key + value
         starts = starts or [0]
         block += struct.pack(f"<{len(starts) + 1}I", *starts, len(starts))
-        handle = _varint(len(content)) + _varint(len(block))
-        content.extend(block + b"\0" + _checksum(block + b"\0"))
+        block = compress(bytes(block)) + b"\1" if compress else block + b"\0"
+        handle = _varint(len(content)) + _varint(len(block) - 1)
+        content.extend(block + _checksum(block))
         return handle
 
-    data = add_block(rows)
-    handles = add_block([]) + add_block([(rows[-1][0], data)])
+    index = [(part[-1][0], add_block(part)) for part in ([[row] for row in rows] if compress else [rows])]
+    handles = add_block([]) + add_block(index)
     return content + handles.ljust(40, b"\0") + bytes.fromhex("57FB808B247547DB")
 
 
-def write_bundle(prefix, arrays, shards=1):
+def write_bundle(prefix, arrays, shards=1, compress=None):
     """A checkpoint. The arrays go to the shards in turn. Returns the index's path."""
     rows, data = [(b"", message((1, shards), (3, message((1, 1)))))], [bytearray() for _ in range(shards)]
     for number, (name, array) in enumerate(sorted(arrays.items())):
@@ -204,7 +211,7 @@ def write_bundle(prefix, arrays, shards=1):
     for shard, raw in enumerate(data):
         Path(f"{prefix}.data-{shard:05}-of-{shards:05}").write_bytes(raw)
     index = Path(f"{prefix}.index")
-    index.write_bytes(_table(rows))
+    index.write_bytes(_table(rows, compress))
     return index
 
 

@@ -6,10 +6,12 @@
 #include "base/crc.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "codec/snappy.h"
 
 enum {
     FOOTER_BYTES = 48,
-    TRAILER_BYTES = 5
+    TRAILER_BYTES = 5,
+    SNAPPY = 1 /* the one kind of compression */
 };
 
 static const char magic[8] = {0x57, (char)0xFB, (char)0x80, (char)0x8B, 0x24, 0x75, 0x47, (char)0xDB};
@@ -18,6 +20,7 @@ typedef struct table_parser {
     tp_arena *arena;
     const char *bytes;
     tp_reader reader;
+    bool is_compressed; /* any block so far */
     uint64_t key_bytes; /* so far; shared prefixes could make them quadratic */
     tp_error *err;
 } table_parser;
@@ -42,20 +45,21 @@ static uint32_t block_checksum(const char *bytes, tp_pb_span block)
     return tp_table_mask(tp_crc32c(0, bytes + block.begin, block.end - block.begin + 1));
 }
 
-/* Takes a handle off `span`. Its block lies at or after `least`. */
-static int take_block(table_parser *p, tp_pb_span *span, uint64_t least, tp_pb_span *block)
+/* Takes a handle off `span` of the reader. Its block lies at or after `least`. */
+static int take_block(table_parser *p, tp_reader *reader, tp_pb_span *span, uint64_t least, tp_pb_span *block)
 {
     uint64_t offset, size, room = p->reader.source->size - FOOTER_BYTES;
-    if (!tp_pb_next_varint(&p->reader, span, &offset) || !tp_pb_next_varint(&p->reader, span, &size) ||
-        offset < least || size < 4 || size > room || !tp_range_fits(offset, size + TRAILER_BYTES, room))
+    if (!tp_pb_next_varint(reader, span, &offset) || !tp_pb_next_varint(reader, span, &size) ||
+        offset < least || size > room || !tp_range_fits(offset, size + TRAILER_BYTES, room))
         return fail_damaged(p, span->begin, "a block is out of place");
     *block = (tp_pb_span){offset, offset + size};
 #ifndef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION /* no mutation would get past it */
     if (block_checksum(p->bytes, *block) != tp_load_le(p->bytes + block->end + 1, 4))
         return fail_damaged(p, offset, "a block does not match its checksum");
 #endif
-    if (p->bytes[block->end])
-        return tp_fail(p->err, TP_ERR_UNSUPPORTED, "the index is compressed; save it again with TensorFlow");
+    if ((uint8_t)p->bytes[block->end] > SNAPPY)
+        return fail_damaged(p, offset, "a block has an unknown compression");
+    p->is_compressed |= p->bytes[block->end] == SNAPPY;
     return 0;
 }
 
@@ -89,30 +93,118 @@ static int read_rows(table_parser *p, tp_pb_span block, tp_table *table)
     return 0;
 }
 
+static int start_parser(tp_arena *arena, const char *name, tp_string bytes, table_parser *p, tp_error *err)
+{
+    const tp_source *source = tp_source_of_memory(arena, name, bytes.data, bytes.size);
+    *p = (table_parser){.arena = arena, .bytes = bytes.data, .err = err};
+    tp_reader_init(&p->reader, source, 0, err);
+    return source ? 0 : tp_fail_memory(err);
+}
+
+static int content_of(const table_parser *p, tp_pb_span block, tp_string *content)
+{
+    *content = (tp_string){p->bytes + block.begin, block.end - block.begin};
+    if (p->bytes[block.end] == SNAPPY)
+        TP_TRY(tp_snappy_decompress(p->arena, *content, TP_MAX_TEXT_BYTES, content, p->err));
+    return content->size < 4 ? fail_damaged(p, block.begin, "a block is empty") : 0;
+}
+
+/* Gives the rows of the index block, whose keys bound the blocks of data, and notes those blocks. */
+static int find_blocks(table_parser *p, tp_table *index, tp_table *table)
+{
+    uint64_t size = p->reader.source->size;
+    tp_pb_span footer = {size - FOOTER_BYTES, size - sizeof magic}, block;
+    tp_string content;
+    table_parser inner;
+    TP_TRY(take_block(p, &p->reader, &footer, 0, &block)); /* the metaindex, which is empty */
+    TP_TRY(take_block(p, &p->reader, &footer, 0, &block));
+    TP_TRY(content_of(p, block, &content));
+    TP_TRY(start_parser(p->arena, p->reader.source->name, content, &inner, p->err));
+    TP_TRY(read_rows(&inner, (tp_pb_span){0, content.size}, index));
+    block.end = 0;
+    for (size_t i = 0; i < index->rows.count; i++) {
+        TP_TRY(take_block(p, &inner.reader, &index->rows.items[i].value, block.end, &block));
+        TP_TRY(TP_PUSH(p->arena, &table->blocks, p->err, block));
+    }
+    return 0;
+}
+
+/* Appends a block with its trailer to the file, and its handle to `handle`. */
+static void add_block(tp_buffer *file, tp_string content, tp_buffer *handle)
+{
+    tp_pb_add_varint(handle, file->size);
+    tp_pb_add_varint(handle, content.size);
+    tp_buffer_add(file, content.data, content.size);
+    tp_buffer_add_le(file, 0, 1);
+    tp_buffer_add_le(file, tp_table_mask(tp_crc32c(tp_crc32c(0, content.data, content.size), "", 1)), 4);
+}
+
+/* The index block has one restart, at its start, as has a block without entries. */
+static int add_plain_blocks(const table_parser *p, const tp_table *index, const tp_table *table, tp_buffer *file,
+                            tp_buffer *entries, tp_buffer *handles)
+{
+    static const char one_restart[] = {0, 0, 0, 0, 1, 0, 0, 0};
+    for (size_t i = 0; i < table->blocks.count; i++) {
+        tp_string content, key = index->rows.items[i].key;
+        TP_TRY(content_of(p, table->blocks.items[i], &content));
+        if (file->size + content.size > TP_MAX_TEXT_BYTES)
+            return tp_fail(p->err, TP_ERR_UNSUPPORTED, "the index is over the limit of %s", tp_size_text(TP_MAX_TEXT_BYTES).text);
+        tp_pb_add_varint(entries, 0);
+        tp_pb_add_varint(entries, key.size);
+        tp_pb_add_varint(entries, tp_pb_varint_size(file->size) + tp_pb_varint_size(content.size));
+        tp_buffer_add(entries, key.data, key.size);
+        add_block(file, content, entries);
+    }
+    tp_buffer_add(entries, one_restart, sizeof one_restart);
+    add_block(file, (tp_string){one_restart, sizeof one_restart}, handles);
+    add_block(file, (tp_string){entries->data, entries->size}, handles);
+    tp_buffer_pad(handles, FOOTER_BYTES - sizeof magic, 0);
+    tp_buffer_add(file, handles->data, handles->size);
+    tp_buffer_add(file, magic, sizeof magic);
+    TP_TRY(tp_buffer_check(entries, p->err));
+    TP_TRY(tp_buffer_check(handles, p->err));
+    return tp_buffer_check(file, p->err);
+}
+
+static int parse_table(tp_arena *arena, const char *name, char *bytes, size_t size, tp_table *table, tp_error *err);
+
+/* Values are changed in place, so a compressed table is first made into a plain one. */
+static int parse_decompressed(const table_parser *p, const tp_table *index, tp_table *table)
+{
+    tp_buffer file = {0}, entries = {0}, handles = {0};
+    int status = add_plain_blocks(p, index, table, &file, &entries, &handles);
+    size_t size = file.size;
+    char *bytes = status == 0 ? tp_arena_copy(p->arena, file.data, size) : NULL;
+    tp_buffer_free(&file);
+    tp_buffer_free(&entries);
+    tp_buffer_free(&handles);
+    TP_TRY(status);
+    return bytes ? parse_table(p->arena, p->reader.source->name, bytes, size, table, p->err) : tp_fail_memory(p->err);
+}
+
+static int parse_table(tp_arena *arena, const char *name, char *bytes, size_t size, tp_table *table, tp_error *err)
+{
+    table_parser p;
+    tp_table index = {0};
+    TP_TRY(start_parser(arena, name, (tp_string){bytes, size}, &p, err));
+    *table = (tp_table){.source = p.reader.source};
+    table->bytes = bytes;
+    TP_TRY(find_blocks(&p, &index, table));
+    if (p.is_compressed)
+        return parse_decompressed(&p, &index, table);
+    for (size_t i = 0; i < table->blocks.count; i++)
+        TP_TRY(read_rows(&p, table->blocks.items[i], table));
+    return 0;
+}
+
 int tp_table_read(tp_arena *arena, const tp_source *file, tp_table *table, tp_error *err)
 {
+    char *bytes;
     if (!tp_table_has_magic(file))
         return tp_fail_input(err,
                              "the index is truncated, or not a checkpoint's; restore it from a good copy");
-    TP_TRY(tp_source_load(arena, file, 0, file->size, &table->bytes, err));
-    table->source = tp_source_of_memory(arena, file->name, table->bytes, file->size);
-    if (!table->source)
-        return tp_fail_memory(err);
-
-    table_parser p = {.arena = arena, .bytes = table->bytes, .err = err};
-    tp_reader_init(&p.reader, table->source, 0, err);
-    tp_pb_span footer = {file->size - FOOTER_BYTES, file->size - sizeof magic}, block;
-    tp_table handles = {0};
-    TP_TRY(take_block(&p, &footer, 0, &block)); /* the metaindex, which is empty */
-    TP_TRY(take_block(&p, &footer, 0, &block));
-    TP_TRY(read_rows(&p, block, &handles));
-    block.end = 0;
-    for (size_t i = 0; i < handles.rows.count; i++) {
-        TP_TRY(take_block(&p, &handles.rows.items[i].value, block.end, &block));
-        TP_TRY(read_rows(&p, block, table));
-        TP_TRY(TP_PUSH(arena, &table->blocks, err, block));
-    }
-    return 0;
+    TP_TRY(tp_source_load(arena, file, 0, file->size, &bytes, err));
+    return parse_table(arena, file->name, bytes, file->size, table, err);
 }
 
 void tp_table_seal(tp_table *table)

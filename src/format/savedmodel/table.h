@@ -16,7 +16,7 @@ typedef struct tp_table_row {
 } tp_table_row;
 
 typedef struct tp_table {
-    char *bytes;             /* the whole file; values may be changed in place */
+    char *bytes;             /* the whole file, decompressed; values may be changed in place */
     const tp_source *source; /* reads `bytes` */
     TP_VECTOR(tp_table_row) rows;
     TP_VECTOR(tp_pb_span) blocks;
@@ -24,7 +24,7 @@ typedef struct tp_table {
 
 bool tp_table_has_magic(const tp_source *file);
 
-/* Checks every block's checksum. */
+/* Checks every block's checksum. Blocks may be compressed with Snappy, as TensorFlow 1.x often wrote them. */
 int tp_table_read(tp_arena *arena, const tp_source *file, tp_table *table, tp_error *err);
 
 /* Makes the checksums fit the values again. */

@@ -271,3 +271,12 @@ def test_layout_matmul_on_exports(name, exported, loaders, tmp_path):
         folder / "variables", out / "variables", dirs_exist_ok=True, copy_function=shutil.copyfile
     )
     assert_same(serve_v1(out, batches), expected)
+
+
+def test_a_compressed_index_comes_out_as_one_that_tensorflow_reads(tmp_path):
+    model = savedmodel_file.recommender(tmp_path / "m", features=3)
+    arrays = variables_of(model)
+    savedmodel_file.write_bundle(model / "variables/variables", arrays, compress=savedmodel_file.snappy)
+    run("optimize", "-I", model, "-O", tmp_path / "out")
+    for folder in (model, tmp_path / "out"):
+        np.testing.assert_equal(variables_of(folder), arrays)
