@@ -191,7 +191,9 @@ static void circle(tp_string input)
     tp_quantize_options options = PICK(actions, input);
     options.config = tp_path_exists("in/config.json") ? "in/config.json" : NULL;
     options.calibration.data = tp_path_exists("in/samples") ? "in/samples" : NULL;
-    require_readable(tp_quantize("in/m", "out/q", &options, &context, NULL, &err), "out/q");
+    tp_context insisting = context;
+    insisting.allow_mismatch = true; /* so that a graph without samples runs on random ones */
+    require_readable(tp_quantize("in/m", "out/q", &options, &insisting, NULL, &err), "out/q");
 }
 
 static void savedmodel(tp_string input)

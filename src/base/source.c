@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <strings.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,7 +15,7 @@
 
 typedef struct file_source {
     tp_source source;
-    int descriptor;
+    int descriptor; /* -1 if the file is opened for each read */
     tp_stamp stamp; /* when it was opened */
 } file_source;
 
@@ -23,11 +24,19 @@ typedef struct memory_source {
     const char *data;
 } memory_source;
 
-static int read_file(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err)
+/* Non-blocking, so that a named pipe is refused instead of waited for. */
+static int open_for_reading(const char *path, int *descriptor, tp_error *err)
 {
-    const file_source *file = (const file_source *)source;
+    *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return *descriptor < 0 ? tp_fail_errno(err, "%s: cannot open", path) : 0;
+}
+
+static int read_descriptor(const file_source *file, int descriptor, uint64_t offset, void *dst, size_t size,
+                           tp_error *err)
+{
+    const tp_source *source = &file->source;
     for (size_t done = 0; done < size;) {
-        ssize_t got = pread(file->descriptor, (char *)dst + done, size - done, (off_t)(offset + done));
+        ssize_t got = pread(descriptor, (char *)dst + done, size - done, (off_t)(offset + done));
         if (got == 0)
             return tp_fail(err, TP_ERR_IO, "%s: the file shrank while it was being read", source->name);
         if (got < 0 && errno != EINTR)
@@ -36,14 +45,37 @@ static int read_file(const tp_source *source, uint64_t offset, void *dst, size_t
     }
     /* A writer moves the file's time before its bytes, so what we have read is of the file that we opened. */
     tp_stamp now;
-    if (!tp_stamp_of_descriptor(file->descriptor, &now))
+    if (!tp_stamp_of_descriptor(descriptor, &now))
         return tp_fail_errno(err, "%s: cannot read", source->name);
     return tp_stamp_check(&file->stamp, &now, source->name, err);
 }
 
-static void close_file(void *file)
+static int read_file(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err)
 {
-    close(((file_source *)file)->descriptor);
+    const file_source *file = (const file_source *)source;
+    int descriptor = file->descriptor;
+    if (file->descriptor < 0)
+        TP_TRY(open_for_reading(source->name, &descriptor, err));
+    int status = read_descriptor(file, descriptor, offset, dst, size, err);
+    if (file->descriptor < 0)
+        close(descriptor);
+    return status;
+}
+
+static void close_file(void *source)
+{
+    file_source *file = source;
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    file->descriptor = -1;
+}
+
+/* A model may have more files than a process may open, and outputs need descriptors for their locks. The
+ * system gives out the lowest free number, so that tells how many are in use. */
+static bool may_stay_open(int descriptor)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) != 0 || (rlim_t)descriptor < limit.rlim_cur / 4;
 }
 
 int tp_source_open(tp_arena *arena, const char *path, const tp_source **source, tp_error *err)
@@ -52,10 +84,7 @@ int tp_source_open(tp_arena *arena, const char *path, const tp_source **source, 
     const char *name = tp_arena_strdup(arena, path);
     if (!file || !name)
         return tp_fail_memory(err);
-    /* Non-blocking, so that a named pipe is refused instead of waited for. */
-    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file->descriptor < 0)
-        return tp_fail_errno(err, "%s: cannot open", path);
+    TP_TRY(open_for_reading(path, &file->descriptor, err));
     TP_TRY(tp_arena_defer(arena, close_file, file, err));
 
     if (!tp_stamp_of_descriptor(file->descriptor, &file->stamp))
@@ -63,6 +92,8 @@ int tp_source_open(tp_arena *arena, const char *path, const tp_source **source, 
     if (!S_ISREG(file->stamp.mode))
         return tp_fail_input(err, "%s: is %s, not a file", path,
                              S_ISDIR(file->stamp.mode) ? "a folder" : "a pipe or a device");
+    if (!may_stay_open(file->descriptor))
+        close_file(file);
     file->source = (tp_source){name, file->stamp.size, read_file};
     *source = &file->source;
     return 0;

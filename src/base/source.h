@@ -21,7 +21,8 @@ typedef struct tp_extent {
     uint64_t size;
 } tp_extent;
 
-/* Sources live until their arena is freed. */
+/* Sources live until their arena is freed. The file must keep its path until then: when descriptors are
+ * scarce, it is opened anew for each read. */
 int tp_source_open(tp_arena *arena, const char *path, const tp_source **source, tp_error *err);
 
 /* Borrows `name` and `data`. NULL when memory runs out. */

@@ -14,7 +14,7 @@ enum {
     EXIT_USAGE = 2
 };
 
-/* Every shard of an input and of an output is open at once. */
+/* Files that cannot stay open are slower to read and write. */
 static void allow_many_files(void)
 {
     struct rlimit limit;

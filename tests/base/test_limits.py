@@ -120,7 +120,7 @@ def ggml(tokens):
 def activations(count):
     graph = Graph()
     graph.add("NEG", [graph.input("x", [count])], {"y": [count]})
-    return ["quantize", graph.save(Path("m.circle")), "uint8", "--quiet"]
+    return ["quantize", graph.save(Path("m.circle")), "uint8", "--quiet", "--allow-mismatch"]
 
 
 LIMITS = {

@@ -82,5 +82,9 @@ def test_a_cut_file_is_refused(tmp_path, part):
 def test_an_index_compressed_with_snappy(tmp_path):
     packed = sm.write_bundle(tmp_path / "packed", ARRAYS, compress=sm.snappy)
     run("compare", packed, sm.write_bundle(tmp_path / "plain", ARRAYS))
-    for damage in (lambda block: sm.snappy(block)[:-1], lambda block: b"\xff\xff\xff\xff\x0f", lambda block: b"\0"):
+    for damage in (
+        lambda block: sm.snappy(block)[:-1],
+        lambda block: b"\xff\xff\xff\xff\x0f",
+        lambda block: b"\0",
+    ):
         assert_fails("inspect", sm.write_bundle(tmp_path / "bad", ARRAYS, compress=damage), says="damaged")

@@ -17,7 +17,9 @@ from support.circle_file import Graph, dump
 def test_calibrating_needs_samples(tmp_path, name, scheme):
     model = hazards.padded_pool(0.0).save(tmp_path / name)
     for more in [], ["--dry-run"]:
-        assert_fails("quantize", model, scheme, *more, says=["--input_data", "--weights-only"], untouched=tmp_path)
+        assert_fails(
+            "quantize", model, scheme, *more, says=["--input_data", "--weights-only"], untouched=tmp_path
+        )
     assert "RANDOM" in run("quantize", model, scheme, "--allow-mismatch").stderr
 
 
@@ -37,7 +39,8 @@ def test_what_the_rules_of_one_would_ruin(tmp_path, graph, says):
 
 
 @pytest.mark.parametrize(
-    ("graph", "scheme"), [(hazards.padded_pool(hazards.LOWEST), "uint8"), (hazards.unequal_join(640), "int16")]
+    ("graph", "scheme"),
+    [(hazards.padded_pool(hazards.LOWEST), "uint8"), (hazards.unequal_join(640), "int16")],
 )
 def test_what_they_serve(tmp_path, graph, scheme):
     _, (model, *options) = hazards.save(graph, tmp_path / "m.circle")
@@ -57,7 +60,9 @@ def test_a_join_as_an_8_bit_output(tmp_path):
 
 def test_faint_weights_keep_their_levels_for_litert(tmp_path):
     graph, weights = Graph(), np.random.default_rng(0).normal(size=(4, 32)) * 1e-6
-    graph.add("FULLY_CONNECTED", [graph.input("x", [1, 32]), graph.constant("w", weights), None], {"y": [1, 4]})
+    graph.add(
+        "FULLY_CONNECTED", [graph.input("x", [1, 32]), graph.constant("w", weights), None], {"y": [1, 4]}
+    )
     run("quantize", graph.save(tmp_path / "m.tflite"), tmp_path / "out.tflite", "int8", "--weights-only")
     stored = dump(tmp_path / "out.tflite")["w"]
     np.testing.assert_allclose(stored["weights"] * stored["scale"][:, None], weights, atol=2e-8)

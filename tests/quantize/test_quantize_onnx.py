@@ -201,7 +201,13 @@ def test_wrong_requests(model, out, tmp_path, words, says, status):
 
 def test_wrong_outputs(model, tmp_path):
     assert_fails(
-        "quantize", model, tmp_path / "m.gguf", "int8", says="the output is an ONNX model, not gguf", status=2, untouched=tmp_path
+        "quantize",
+        model,
+        tmp_path / "m.gguf",
+        "int8",
+        says="the output is an ONNX model, not gguf",
+        status=2,
+        untouched=tmp_path,
     )
     assert_fails("quantize", model, model, "int8", says="input", status=None, untouched=tmp_path)
 

@@ -56,7 +56,11 @@ def unequal_join(ratio, reader=None):
     if reader == "MUL":
         graph.add(reader, [joined, graph.constant("w", sizes)], {"y": [1, 8, 8, 8]})
     elif reader == "CONV_2D":
-        inputs = [joined, graph.constant("w", np.diag(sizes).reshape(8, 1, 1, 8)), graph.constant("b", np.zeros(8))]
+        inputs = [
+            joined,
+            graph.constant("w", np.diag(sizes).reshape(8, 1, 1, 8)),
+            graph.constant("b", np.zeros(8)),
+        ]
         window = {"stride_w": 1, "stride_h": 1, "dilation_w_factor": 1, "dilation_h_factor": 1}
         graph.add(reader, inputs, {"y": [1, 8, 8, 8]}, **window)
     elif reader == "FULLY_CONNECTED":

@@ -140,15 +140,16 @@ static void add_block(tp_buffer *file, tp_string content, tp_buffer *handle)
 }
 
 /* The index block has one restart, at its start, as has a block without entries. */
-static int add_plain_blocks(const table_parser *p, const tp_table *index, const tp_table *table, tp_buffer *file,
-                            tp_buffer *entries, tp_buffer *handles)
+static int add_plain_blocks(const table_parser *p, const tp_table *index, const tp_table *table,
+                            tp_buffer *file, tp_buffer *entries, tp_buffer *handles)
 {
     static const char one_restart[] = {0, 0, 0, 0, 1, 0, 0, 0};
     for (size_t i = 0; i < table->blocks.count; i++) {
         tp_string content, key = index->rows.items[i].key;
         TP_TRY(content_of(p, table->blocks.items[i], &content));
         if (file->size + content.size > TP_MAX_TEXT_BYTES)
-            return tp_fail(p->err, TP_ERR_UNSUPPORTED, "the index is over the limit of %s", tp_size_text(TP_MAX_TEXT_BYTES).text);
+            return tp_fail(p->err, TP_ERR_UNSUPPORTED, "the index is over the limit of %s",
+                           tp_size_text(TP_MAX_TEXT_BYTES).text);
         tp_pb_add_varint(entries, 0);
         tp_pb_add_varint(entries, key.size);
         tp_pb_add_varint(entries, tp_pb_varint_size(file->size) + tp_pb_varint_size(content.size));
@@ -166,7 +167,8 @@ static int add_plain_blocks(const table_parser *p, const tp_table *index, const 
     return tp_buffer_check(file, p->err);
 }
 
-static int parse_table(tp_arena *arena, const char *name, char *bytes, size_t size, tp_table *table, tp_error *err);
+static int parse_table(tp_arena *arena, const char *name, char *bytes, size_t size, tp_table *table,
+                       tp_error *err);
 
 /* Values are changed in place, so a compressed table is first made into a plain one. */
 static int parse_decompressed(const table_parser *p, const tp_table *index, tp_table *table)
@@ -179,10 +181,12 @@ static int parse_decompressed(const table_parser *p, const tp_table *index, tp_t
     tp_buffer_free(&entries);
     tp_buffer_free(&handles);
     TP_TRY(status);
-    return bytes ? parse_table(p->arena, p->reader.source->name, bytes, size, table, p->err) : tp_fail_memory(p->err);
+    return bytes ? parse_table(p->arena, p->reader.source->name, bytes, size, table, p->err)
+                 : tp_fail_memory(p->err);
 }
 
-static int parse_table(tp_arena *arena, const char *name, char *bytes, size_t size, tp_table *table, tp_error *err)
+static int parse_table(tp_arena *arena, const char *name, char *bytes, size_t size, tp_table *table,
+                       tp_error *err)
 {
     table_parser p;
     tp_table index = {0};

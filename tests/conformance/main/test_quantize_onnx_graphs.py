@@ -276,7 +276,9 @@ def in_true_float16(convert, nodes, weights, rank=2, x=X, opset=17, left=()):
 def computes_in_float16(model):
     """The operators that do, casts aside."""
     graph = onnx.shape_inference.infer_shapes(model).graph
-    halves = {item.name for item in graph.value_info if item.type.tensor_type.elem_type == TensorProto.FLOAT16}
+    halves = {
+        item.name for item in graph.value_info if item.type.tensor_type.elem_type == TensorProto.FLOAT16
+    }
     return [item.op_type for item in graph.node if item.output[0] in halves and item.op_type != "Cast"]
 
 
@@ -333,7 +335,9 @@ def test_fp16_keeps_positions_and_their_angles_exact(convert, product):
         node("Mul", ["h", "cosines"], ["y"]),
     ]
     frequencies = 1e4 ** -np.linspace(0.01, 1, 37, dtype="f4")[None]
-    made = in_true_float16(convert, nodes, {"positions": 4001 + np.arange(5)[:, None], "frequencies": frequencies})
+    made = in_true_float16(
+        convert, nodes, {"positions": 4001 + np.arange(5)[:, None], "frequencies": frequencies}
+    )
     assert computes_in_float16(made) == ["MatMul", "Mul"]
 
 
