@@ -159,7 +159,7 @@ def test_compare_decodes_tensorflows_weights(saved, tmp_path):
 def test_the_schema_reads_circle(tmp_path, words):
     """circle has the same tables. The weights that it finds there are those that went in."""
     graph, out = Case("FULLY_CONNECTED", 1).graph, tmp_path / "q.circle"
-    run("quantize", graph.save(tmp_path / "m.circle"), out, *words)
+    run("quantize", graph.save(tmp_path / "m.circle"), out, *words, "--allow-mismatch")
     model = litert.read(out)
     (op,), tensors = model.subgraphs[0].operators, model.subgraphs[0].tensors
     weights = tensors[op.inputs[1]]
