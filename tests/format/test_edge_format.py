@@ -119,7 +119,7 @@ def test_changed_bytes_give_a_model_or_an_error(tmp_path):
     for place in rng.choice(np.flatnonzero(np.frombuffer(whole, np.uint8)), 100):
         model.write_bytes(whole[:place] + rng.bytes(1) + whole[place + 1 :])
         out.unlink(missing_ok=True)
-        result = run("quantize", model, out, "int8", "--no-sync", status=None)
+        result = run("quantize", model, out, "int8", "--no-sync", "--allow-mismatch", status=None)
         assert out.exists() == (result.returncode == 0) == ("error: " not in result.stderr)
         refusals += not out.exists()
     assert refusals > 30
