@@ -16,7 +16,8 @@ typedef struct tp_calibrate_options {
     const char *save_text; /* where to keep the model's own text, as JSON Lines; may be NULL */
     uint64_t memory;       /* the most bytes, beside the mapped weights; 0: what the machine has room for */
     unsigned gpu_layers;
-    const char *pre; /* llama.cpp's name for the pre-tokenizer of a Hugging Face model */
+    const char *pre;    /* llama.cpp's name for the pre-tokenizer of a Hugging Face model */
+    const char *recipe; /* as in tp_quantize_options */
 } tp_calibrate_options;
 
 /* What was done, or in a dry run would be. This struct never grows. */

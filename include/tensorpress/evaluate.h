@@ -14,7 +14,8 @@ typedef struct tp_evaluate_options {
     const char *html;  /* the path of a page that plots the candidates against their size; may be NULL */
     uint64_t memory;   /* the most bytes, beside the mapped weights; 0: what the machine has room for */
     unsigned gpu_layers;
-    const char *pre; /* llama.cpp's name for the pre-tokenizer of Hugging Face models */
+    const char *pre;    /* llama.cpp's name for the pre-tokenizer of Hugging Face models */
+    const char *recipe; /* as in tp_quantize_options */
 } tp_evaluate_options;
 
 typedef enum tp_evaluation_kind {

@@ -18,6 +18,14 @@ typedef struct tp_quantize_options {
     const char *const *exclude_weights; /* or all but those */
     uint64_t memory; /* the most bytes for rounding with its covariances; 0: what the longest rows need */
 
+    bool calibrate; /* in place of `imatrix`: run the model first. tp_calibrate_options explains the next five
+                     */
+    const char *const *texts;
+    bool only_text;
+    uint64_t tokens;
+    const char *save_text;
+    unsigned gpu_layers;
+
     tp_type output_type;                  /* of output.weight */
     tp_type embedding_type;               /* of token_embd.weight */
     const char *const *tensor_types;      /* "REGEX=TYPE"; the first that matches a name wins */

@@ -33,7 +33,9 @@ extern const tp_job tp_job_calibrate;
      "the most memory beside the mapped weights (default: what fits)"}, \
     TP_GPU_LAYERS_OPTION(call, NULL), \
     {"pre", TP_OPTION_TEXT, .field = TP_MEMBER(call, options.pre), "NAME", \
-     "llama.cpp's name for the pre-tokenizer (default: from tokenizer.json)"}
+     "llama.cpp's name for the pre-tokenizer (default: from tokenizer.json)"}, \
+    {"recipe", TP_OPTION_TEXT, .field = TP_MEMBER(call, options.recipe), "FILE", \
+     "your own mapping of a Hugging Face architecture"}
 /* clang-format on */
 
 #endif

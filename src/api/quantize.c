@@ -1,5 +1,6 @@
 #include "api/quantize.h"
 
+#include "api/calibrate.h"
 #include "api/scale.h"
 #include "quantize/driver.h"
 #include "quantize/tflite/config.h"
@@ -46,8 +47,12 @@ static const tp_option rows[] = {
      "a file or a folder (default: beside the model)", .is_operand = true},
     {"type", TP_OPTION_TEXT, FIELD(type), "TYPE", "such as Q4_K_M or int8", .is_operand = true},
 
-    {"imatrix", TP_OPTION_TEXT, FIELD(imatrix), "FILE", "an importance matrix from llama-imatrix",
+    {"imatrix", TP_OPTION_TEXT, FIELD(imatrix), "FILE", "statistics from `calibrate` or llama-imatrix",
      .targets = "gguf", .is_common = true},
+    {"calibrate", TP_OPTION_FLAG, FIELD(calibrate), NULL, "run the model first, to round with its statistics",
+     .targets = "gguf", .is_common = true},
+    TP_CALIBRATION_TEXT_OPTIONS(tp_quantize_call, "gguf"),
+    TP_GPU_LAYERS_OPTION(tp_quantize_call, "gguf"),
     {"target-size", TP_OPTION_SIZE, FIELD(target_size), "SIZE",
      "in place of TYPE: the best mix of types that fits, such as 4.5GB", .targets = "gguf",
      .is_common = true},

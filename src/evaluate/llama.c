@@ -65,7 +65,11 @@ static int make_scratch_folder(judging *self, tp_error *err)
 static int prepare_model(judging *self, size_t index, tp_error *err)
 {
     tp_evaluate_job *job = self->job;
-    tp_checkpoint checkpoint = {job->arena, job->context, job->models[index], .pre = job->options->pre};
+    tp_checkpoint checkpoint = {.arena = job->arena, .context = job->context, .stored = job->models[index]};
+    if (strcmp(tp_model_format(checkpoint.stored), "gguf") != 0) {
+        checkpoint.pre = job->options->pre;
+        checkpoint.recipe = job->options->recipe;
+    }
     tp_model *gguf;
     TP_TRY(tp_checkpoint_to_gguf(&checkpoint, &gguf, err));
     TP_TRY(tp_writer_protect(&job->writer, gguf, err));

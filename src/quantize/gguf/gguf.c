@@ -24,7 +24,8 @@ static int check_options(const tp_quantize_options *options, tp_error *err)
         conflict = "--pure needs a TYPE, and does not go with a target";
     else if (is_given(options->include_weights) && is_given(options->exclude_weights))
         conflict = "--include-weights and --exclude-weights do not go together";
-    else if ((is_given(options->include_weights) || is_given(options->exclude_weights)) && !options->imatrix)
+    else if ((is_given(options->include_weights) || is_given(options->exclude_weights)) &&
+             !options->imatrix && !options->calibrate)
         conflict =
             "--include-weights and --exclude-weights select entries of an --imatrix, and none is given";
     else if (options->keep_split && options->max_shard_size)
@@ -77,6 +78,7 @@ static int begin(tp_quantize_job *job, tp_error *err)
     tp_gguf_job *gguf = job->state;
     *gguf = (tp_gguf_job){.arena = job->arena, .options = options, .context = job->context};
     TP_TRY(check_options(options, err));
+    TP_TRY(tp_calibrated_begin(job, &gguf->calibrated, err));
     TP_TRY(tp_parts_check(job->context, options->max_shard_size || options->keep_split, err));
     if (options->html && tp_context_works_by_shard(job->context))
         return tp_fail(err, TP_ERR_ARGUMENT,
@@ -92,8 +94,10 @@ static int begin(tp_quantize_job *job, tp_error *err)
                            job->context, &gguf->imatrix, err);
 }
 
-static int open_network(tp_gguf_job *job, tp_model *source, tp_error *err)
+static int open_network(tp_quantize_job *driver, tp_error *err)
 {
+    tp_gguf_job *job = driver->state;
+    tp_model *source = driver->source;
     const tp_quantize_options *options = job->options;
     tp_network *network = &job->network;
     tp_model *gguf;
@@ -107,7 +111,9 @@ static int open_network(tp_gguf_job *job, tp_model *source, tp_error *err)
     if (gguf->tensors.count == 0)
         return tp_fail_input(err, "%s: holds no tensors to quantize", source->location);
     TP_TRY(tp_network_open(job->arena, gguf, network, err));
-    if (options->imatrix)
+    if (options->calibrate)
+        TP_TRY(tp_calibrated_measure(driver, &job->calibrated, gguf, &job->imatrix, err));
+    if (job->imatrix.entries)
         TP_TRY(tp_imatrix_attach(&job->imatrix, network, job->context, err));
     if (options->prune_layers)
         TP_TRY(tp_network_prune(network, options->prune_layers, err));
@@ -165,7 +171,7 @@ static int plan(tp_quantize_job *job, tp_error *err)
 {
     tp_gguf_job *gguf = job->state;
     gguf->page = job->page;
-    TP_TRY(open_network(gguf, job->source, err));
+    TP_TRY(open_network(job, err));
     for (size_t i = 0; i < gguf->variants.count; i++)
         TP_TRY(build_variant(gguf, &gguf->variants.items[i], job->outputs.items[i].path, err));
     TP_TRY(protect_inputs(gguf, &job->writer, err));

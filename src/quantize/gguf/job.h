@@ -4,6 +4,7 @@
 
 #include "format/gguf/gguf.h"
 #include "quantize/feedback/feedback.h"
+#include "quantize/gguf/calibrated.h"
 #include "quantize/gguf/imatrix.h"
 #include "quantize/gguf/overrides.h"
 #include "quantize/gguf/preset.h"
@@ -34,6 +35,7 @@ typedef struct tp_gguf_job {
     TP_VECTOR(tp_variant) variants;
     const tp_model *source;
     tp_network network;
+    tp_calibrated calibrated;
     tp_imatrix imatrix;
     tp_feedback feedback;
     tp_report *page; /* NULL without options->html */

@@ -269,7 +269,8 @@ int tp_llama_calibration_run(tp_llama_calibration *calibration, const tp_model *
 static int calibrate(tp_arena *arena, const char *model, const char *out, const tp_calibrate_options *options,
                      const tp_context *context, tp_llama_calibration *calibration, tp_error *err)
 {
-    tp_checkpoint checkpoint = {.arena = arena, .context = context, .pre = options->pre};
+    tp_checkpoint checkpoint = {
+        .arena = arena, .context = context, .pre = options->pre, .recipe = options->recipe};
     tp_model *gguf;
     tp_writer writer;
     TP_TRY(tp_llama_calibration_begin(arena, options, calibration, err));
