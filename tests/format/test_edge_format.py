@@ -110,7 +110,7 @@ def test_cut_off_files(tmp_path):
     whole = model.read_bytes()
     for size in range(0, len(whole) - 1, 23):
         model.write_bytes(whole[:size])
-        assert_fails("quantize", model, tmp_path / "q.tflite", "int8", says="m.tflite", untouched=tmp_path)
+        assert_fails("quantize", model, "int8", "--allow-mismatch", says="m.tflite", untouched=tmp_path)
 
 
 def test_changed_bytes_give_a_model_or_an_error(tmp_path):

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "quantize/tflite/litert.h"
+#include "quantize/tflite/litert_operators.h"
 
 enum {
     FEWEST_LEVELS = 16

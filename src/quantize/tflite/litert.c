@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "quantize/tflite/joins.h"
+#include "quantize/tflite/litert_operators.h"
 #include "quantize/tflite/masks.h"
 #include "quantize/tflite/weights.h"
 

@@ -1,5 +1,4 @@
-/* What LiteRT's integer kernels can do, and how a model asks for them. */
-#include "quantize/tflite/litert.h"
+#include "quantize/tflite/litert_operators.h"
 
 #include "base/checked.h"
 
