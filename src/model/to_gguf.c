@@ -6,6 +6,7 @@
 #include "format/gguf/gguf.h"
 #include "model/architecture/map.h"
 #include "model/card.h"
+#include "model/tokenizer/tokenizer.h"
 #include "tensor/cast.h"
 
 /* Matrices that are tiny, or that llama.cpp uses in something other than a matrix product. */
@@ -107,5 +108,8 @@ int tp_checkpoint_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *
     if (checkpoint->recipe)
         return tp_fail(err, TP_ERR_ARGUMENT, "--recipe is for a Hugging Face model, but %s is %s",
                        checkpoint->stored->location, checkpoint->stored->format->name);
-    return pre ? tp_metadata_set_text(&(*gguf)->metadata, "tokenizer.ggml.pre", pre, err) : 0;
+    if (!pre)
+        return 0;
+    TP_TRY(tp_tokenizer_check_pre(pre, err));
+    return tp_metadata_set_text(&(*gguf)->metadata, "tokenizer.ggml.pre", pre, err);
 }

@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from support import SANITIZED, assert_fails, command
+from support import SANITIZED, assert_fails, command, run
 from support.hf_folder import BYTE_LEVEL, converted, edit_json, write_json, write_llama, write_tokenizer
 from support.measure import measure
 
@@ -60,7 +60,7 @@ def bpe(vocab, merges=(), **settings):
     } | settings
 
 
-def sentencepiece_model(algorithm=2):
+def sentencepiece_model(algorithm=2, fallback=1, normalizer=b""):
     def message(number, payload):
         return bytes([number << 3 | 2, len(payload)]) + payload
 
@@ -68,7 +68,8 @@ def sentencepiece_model(algorithm=2):
         message(1, message(1, text.encode()) + struct.pack("<BfBB", 0x15, score, 0x18, kind))
         for text, score, kind in PIECES
     ]
-    return b"".join(pieces) + message(2, bytes([0x18, algorithm, 0x98, 0x02, 1]))
+    trainer = message(2, bytes([0x18, algorithm, 0x98, 0x02, fallback]))
+    return b"".join(pieces) + trainer + (normalizer and message(3, normalizer))
 
 
 def test_byte_level(folder):
@@ -175,13 +176,14 @@ def test_chat_template_of_a_processor(folder):
         (r"\p{Lu}+|\p{N}{1,3}", "gpt-4o"),
     ],
 )
-def test_an_unknown_pattern_gets_the_nearest_and_a_warning(pattern, nearest, folder):
+def test_an_unknown_pattern_is_refused_and_the_nearest_is_named(pattern, nearest, folder):
     steps = [
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"},
         BYTE_LEVEL | {"use_regex": False},
     ]
     write_tokenizer(folder, pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
-    assert keys(folder, warns="--pre")["pre"] == nearest
+    refused(folder, "--pre", f"'{nearest}'")
+    assert keys(folder, "--allow-mismatch", warns="--pre")["pre"] == nearest
     assert keys(folder, "--pre", "tekken")["pre"] == "tekken"
 
 
@@ -208,9 +210,105 @@ def test_sentencepiece(folder):
     }
 
 
-def test_a_unigram_model_is_converted_with_a_warning(folder):
-    (folder / "tokenizer.model").write_bytes(sentencepiece_model(algorithm=1))
-    assert keys(folder, warns="not a BPE model")["model"] == "llama"
+def test_a_unigram_model_is_not_written_as_bpe(folder):
+    (folder / "tokenizer.model").write_bytes(sentencepiece_model(algorithm=1, fallback=0))
+    assert keys(folder)["model"] == "t5"
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"algorithm": 1}, "Unigram model has byte fallback"),
+        ({"fallback": 0}, "no byte fallback"),
+        ({"normalizer": b"\x12\x01x\x20\x00"}, "normalizes characters"),
+        ({"normalizer": b"\x20\x01"}, "extra spaces"),
+    ],
+)
+def test_sentencepiece_models_that_would_give_other_ids(settings, cause, folder):
+    (folder / "tokenizer.model").write_bytes(sentencepiece_model(**settings))
+    refused(folder, "tokenizer.model", cause, "--allow-mismatch")
+
+
+def step(kind, **settings):
+    return {"type": kind} | settings
+
+
+def frame(*items):
+    """A post-processor that puts these tokens around the text, $."""
+    single = [{"Sequence": {"id": "A"}} if item == "$" else {"SpecialToken": {"id": item}} for item in items]
+    return step("TemplateProcessing", single=single)
+
+
+WORDPIECE = step("WordPiece", vocab={"[UNK]": 0, "[CLS]": 1, "[SEP]": 2})
+UNIGRAM = step("Unigram", vocab=[["<unk>", 0], ["a", -1]], unk_id=0)
+FALLBACK = bpe(["a", "11"], byte_fallback=True)
+
+
+@pytest.mark.parametrize(
+    ("description", "cause"),
+    [
+        ({"normalizer": step("Lowercase")}, "normalizer Lowercase"),
+        ({"normalizer": step("Sequence", normalizers=[step("NFC"), step("NFKC")])}, "normalizer NFKC"),
+        ({"pre_tokenizer": BYTE_LEVEL | {"add_prefix_space": True}}, "add_prefix_space"),
+        ({"model": bpe("ab", end_of_word_suffix="</w>")}, "ends"),
+        ({"model": FALLBACK, "pre_tokenizer": None, "normalizer": step("Strip")}, "normalizer Strip"),
+        ({"model": FALLBACK, "pre_tokenizer": step("Digits")}, "pre_tokenizer Digits"),
+        ({"model": UNIGRAM, "pre_tokenizer": step("Metaspace"), "normalizer": step("NFKD")}, "NFKD"),
+        ({"model": UNIGRAM, "pre_tokenizer": step("WhitespaceSplit")}, "puts none before"),
+        ({"model": UNIGRAM | {"byte_fallback": True}, "pre_tokenizer": None}, "byte fallback"),
+        ({"model": WORDPIECE, "pre_tokenizer": None, "normalizer": step("Lowercase")}, "keeps accents"),
+        ({"added_tokens": []}, "no file names an EOS"),
+        ({"post_processor": frame("a", "b", "$")}, "adds 'b' to every text"),
+    ],
+)
+def test_tokenizers_that_would_give_other_ids(description, cause, folder):
+    write_tokenizer(folder, **description)
+    refused(folder, cause, "--allow-mismatch")
+    keys(folder, "--allow-mismatch", warns=cause)
+
+
+def test_nfc_is_no_reason_to_refuse(folder):
+    write_tokenizer(folder, normalizer=step("NFC"))
+    assert keys(folder)["pre"] == "gpt-2"
+
+
+def test_stop_tokens_fill_the_spare_keys_and_no_more(folder):
+    names = ["<|endoftext|>", "<|im_end|>", "<|over|>", "<|out|>"]
+    write_tokenizer(folder, added_tokens=[{"id": 4 + i, "content": name} for i, name in enumerate(names)])
+    write_json(folder / "generation_config.json", {"eos_token_id": [4, 5, 6, 7]})
+    found = keys(folder)
+    assert [found[f"{key}_token_id"] for key in ("eos", "eot", "eom")] == [4, 6, 7]
+    write_json(folder / "generation_config.json", {"eos_token_id": [4, 5, 6, 7, 3]})
+    refused(folder, "more stop tokens", "'ab'")
+
+
+def test_bos_that_only_the_tokenizer_config_asks_for(folder):
+    write_tokenizer(folder)
+    write_json(folder / "tokenizer_config.json", {"add_bos_token": True, "bos_token": "<|endoftext|>"})
+    assert keys(folder)["add_bos_token"]
+    assert "BOS is added" in run("quantize", folder, folder.parent / "out.gguf", "F32").stderr
+
+
+@pytest.mark.parametrize(("saved_class", "appends"), [("LlamaForCausalLM", False), ("LlamaModel", True)])
+def test_only_a_model_that_does_not_generate_appends_eos(saved_class, appends, folder):
+    write_tokenizer(folder, post_processor=frame("$", "<|endoftext|>"))
+    edit_json(folder / "config.json", architectures=[saved_class])
+    assert keys(folder)["add_eos_token"] == appends
+
+
+def test_a_token_that_alone_strips_a_blank_of_the_chat_template(folder):
+    names = ["<unk>", "<s>", "</s>", "<|endoftext|>", "<|user|>", "<|end|>"]
+    added = [{"id": 2 + i, "content": name, "rstrip": name == "<|user|>"} for i, name in enumerate(names)]
+    write_tokenizer(folder, model=bpe("ab"), added_tokens=added)
+    (folder / "chat_template.jinja").write_text("<|user|>\n{{ text }}<|end|>")
+    assert "phi3" in converted(folder).metadata["general.name"]
+    (folder / "chat_template.jinja").write_text("<|user|>\n{{ text + '<|end|>' + '\\n' }}")
+    refused(folder, "'<|user|>'", "rstrip")
+
+
+def test_of_two_lines_with_one_text_the_last_keeps_it(folder):
+    (folder / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\na\na\n")
+    assert keys(folder, warns="whose text another has")["tokens"][3:5] == ["[PAD3]", "▁a"]
 
 
 def test_a_stale_sentencepiece_model_yields_to_tokenizer_json(folder):
@@ -234,7 +332,8 @@ def test_every_cut_of_a_sentencepiece_model_is_refused(folder):
 def test_cased_wordpiece(folder):
     (folder / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\nThe\n##s\n##\n")
     write_json(folder / "tokenizer_config.json", {"do_lower_case": False})
-    found = keys(folder, warns="letter case")
+    refused(folder, "vocab.txt", "letter case", "--allow-mismatch")
+    found = keys(folder, "--allow-mismatch", warns="letter case")
     assert found["tokens"][:7] == ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "▁The", "s", "▁##"]
     assert (found["bos_token_id"], found["seperator_token_id"], found["add_bos_token"]) == (2, 3, True)
 
@@ -254,6 +353,10 @@ def test_no_tokenizer(folder):
         ("tokenizer_config.json", "{,}", "JSON"),
         ("vocab.json", '{"a": 0}', "merges.txt"),
         ("vocab.txt", "", "empty"),
+        ("tiktoken.model", "IQ==\n", "line 1"),
+        ("tiktoken.model", "I! 0\n", "base64"),
+        ("tekken.json", "{}", "special tokens"),
+        ("spiece.model", "", "T5Tokenizer"),
     ],
 )
 def test_broken_file(name, content, cause, folder):

@@ -12,7 +12,6 @@ typedef struct added_tokens {
     const char *file;
     tp_string lost; /* one that has no row in the embedding */
     uint64_t lost_id;
-    bool strips_right;
 } added_tokens;
 
 static bool is_framed(const char *text, const char *opening, const char *closing)
@@ -30,6 +29,23 @@ static bool looks_special(const char *text)
     return is_framed(text, "<|", "|>") || is_framed(text, "<｜", "｜>") || is_framed(text, "<unused", ">");
 }
 
+/* llama.cpp leaves control tokens out of an answer, but needs these to find its thoughts and tool calls. */
+static bool is_read_by_chat_parser(tp_string text)
+{
+    static const char *const markers[] = {"<|channel>",   "<channel|>",       "<|tool_call>",
+                                          "<tool_call|>", "<|tool_response>", "<tool_response|>",
+                                          "<|\"|>"};
+    for (size_t i = 0; i < TP_COUNT_OF(markers); i++)
+        if (tp_string_is(text, markers[i]))
+            return true;
+    return false;
+}
+
+static bool marks_spaces(const tp_vocabulary *vocabulary)
+{
+    return vocabulary->kind != TP_VOCABULARY_BYTE_LEVEL && vocabulary->kind != TP_VOCABULARY_WORDPIECE;
+}
+
 static int unmark_spaces(tp_arena *arena, tp_string *text, tp_error *err)
 {
     char *plain = tp_arena_alloc(arena, text->size + 1, 1);
@@ -45,6 +61,19 @@ static int unmark_spaces(tp_arena *arena, tp_string *text, tp_error *err)
     return 0;
 }
 
+/* llama.cpp puts the dummy prefix after each token that it matches in the raw text. A single character needs
+ * no such match, and a run of spaces is reached by merging. */
+int tp_keep_token_whole(tp_vocabulary *vocabulary, size_t id, tp_error *err)
+{
+    tp_string *text = &vocabulary->texts[id];
+    uint32_t character;
+    if (vocabulary->types[id] != TP_TOKEN_NORMAL || tp_utf8_decode(*text, &character) == text->size ||
+        (vocabulary->has_dummy_prefix && strstr(text->data, TP_SPACE_MARK)))
+        return 0;
+    vocabulary->types[id] = TP_TOKEN_USER_DEFINED;
+    return unmark_spaces(vocabulary->scratch, text, err);
+}
+
 /* `flags` is the token's object, or NULL in a file that has none. */
 static int add(added_tokens *added, bool has_id, uint64_t id, tp_string text, const tp_json *flags,
                tp_error *err)
@@ -58,15 +87,18 @@ static int add(added_tokens *added, bool has_id, uint64_t id, tp_string text, co
         added->lost_id = id;
         return 0;
     }
-    added->strips_right |= tp_json_bool(tp_json_get(flags, "rstrip"), false);
+    vocabulary->strips_right[id] = tp_json_bool(tp_json_get(flags, "rstrip"), vocabulary->strips_right[id]);
     TP_TRY(tp_map_put(vocabulary->scratch, &vocabulary->ids, text, id, err));
     /* What a SentencePiece model says of its own pieces stands. */
-    if (!vocabulary->is_added[id] && vocabulary->types[id] != TP_TOKEN_NORMAL &&
-        vocabulary->types[id] != TP_TOKEN_UNUSED && tp_string_equal(text, vocabulary->texts[id]))
+    int32_t type = vocabulary->types[id];
+    bool is_reserved = type == TP_TOKEN_UNKNOWN || type == TP_TOKEN_CONTROL || type == TP_TOKEN_BYTE;
+    if (!vocabulary->is_added[id] && is_reserved && tp_string_equal(text, vocabulary->texts[id]))
         return 0;
 
     bool is_control = tp_json_bool(tp_json_get(flags, "special"), false) || looks_special(text.data);
-    if (!is_control && vocabulary->kind == TP_VOCABULARY_SENTENCEPIECE)
+    if (vocabulary->kind == TP_VOCABULARY_GEMMA4 && is_read_by_chat_parser(text))
+        is_control = false;
+    if (!is_control && marks_spaces(vocabulary))
         TP_TRY(unmark_spaces(vocabulary->scratch, &text, err));
     if (!tp_string_equal(text, vocabulary->texts[id]))
         vocabulary->scores[id] = ADDED_SCORE;
@@ -105,16 +137,6 @@ static int add_objects(added_tokens *added, const char *file, const tp_json *lis
     return 0;
 }
 
-/* llama.cpp's rule for Phi-3 looks these up, and fails to load without them. */
-static bool has_phi3_tokens(const tp_vocabulary *vocabulary)
-{
-    static const char *const needed[] = {"<unk>", "<s>", "</s>", "<|endoftext|>"};
-    for (size_t i = 0; i < TP_COUNT_OF(needed); i++)
-        if (!tp_map_find(&vocabulary->ids, tp_string_of(needed[i]), NULL))
-            return false;
-    return true;
-}
-
 int tp_read_added_tokens(tp_vocabulary *vocabulary, tp_error *err)
 {
     added_tokens added = {.vocabulary = vocabulary};
@@ -127,6 +149,5 @@ int tp_read_added_tokens(tp_vocabulary *vocabulary, tp_error *err)
                 "%s: added tokens past the embedding's %" PRIu64 " rows are left out, such as '%s' (%" PRIu64
                 ")",
                 vocabulary->run->source->location, vocabulary->run->rows, added.lost.data, added.lost_id);
-    vocabulary->run->strips_like_phi3 = added.strips_right && has_phi3_tokens(vocabulary);
     return 0;
 }

@@ -8,6 +8,10 @@
 /* The score of a token that no merge makes. */
 static const float UNREACHABLE = -1e9F;
 
+enum {
+    LONGEST_JOINED = 2048
+};
+
 typedef struct merge {
     tp_string left;
     tp_string right;
@@ -110,6 +114,40 @@ int tp_read_byte_level(tp_vocabulary *vocabulary, tp_error *err)
     return store_merges(vocabulary, &texts, err);
 }
 
+int tp_derive_merges(tp_vocabulary *vocabulary, tp_error *err)
+{
+    tp_buffer *text;
+    merge_texts texts = {0};
+    TP_TRY(new_buffer(vocabulary->scratch, &text, err));
+    for (size_t id = 0; id < tp_min(vocabulary->size, vocabulary->run->rows); id++) {
+        tp_string whole = vocabulary->texts[id];
+        if (whole.size > LONGEST_JOINED)
+            return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: token %zu is over the limit of %d bytes",
+                           vocabulary->path, id, LONGEST_JOINED);
+        for (size_t cut = 1; vocabulary->types[id] == TP_TOKEN_NORMAL && cut < whole.size; cut++) {
+            merge pair = {{whole.data, cut}, {whole.data + cut, whole.size - cut}};
+            if (tp_map_find(&vocabulary->ids, pair.left, NULL) &&
+                tp_map_find(&vocabulary->ids, pair.right, NULL))
+                TP_TRY(add_merge(vocabulary, pair, text, &texts, err));
+        }
+    }
+    return store_merges(vocabulary, &texts, err);
+}
+
+/* Without a tokenizer.json the pattern is in the code of the tokenizer's class. NULL for one that we lack. */
+static const char *pre_of_class(const tp_vocabulary *vocabulary)
+{
+    static const char *const like_gpt2[] = {"GPT", "Roberta", "Bart", "CodeGen"};
+    const char *class = tp_vocabulary_class(vocabulary);
+    const char *model_type = tp_json_string(tp_json_get(vocabulary->run->config, "model_type")).data;
+    if (!*class)
+        return tp_starts_with(model_type, "qwen") ? "qwen2" : "gpt-2";
+    for (size_t i = 0; i < TP_COUNT_OF(like_gpt2); i++)
+        if (tp_starts_with(class, like_gpt2[i]))
+            return "gpt-2";
+    return tp_starts_with(class, "Qwen2") ? "qwen2" : NULL;
+}
+
 int tp_read_byte_level_files(tp_vocabulary *vocabulary, const char *vocab_json, tp_error *err)
 {
     const tp_json *tokens;
@@ -117,6 +155,7 @@ int tp_read_byte_level_files(tp_vocabulary *vocabulary, const char *vocab_json, 
     tp_buffer *text;
     merge_texts texts = {0};
     vocabulary->path = vocab_json;
+    vocabulary->implied_pre = pre_of_class(vocabulary);
     TP_TRY(tp_json_load(vocabulary->scratch, vocab_json, &tokens, err));
     TP_TRY(tp_vocabulary_put_all(vocabulary, tokens, err));
     TP_TRY(tp_vocabulary_load_text(vocabulary, "merges.txt", &rest, err));
@@ -142,6 +181,21 @@ static bool is_byte_token(tp_string text)
            strspn(text.data + 3, "0123456789ABCDEF") == 2 && text.data[5] == '>';
 }
 
+static void mark_byte_tokens(tp_vocabulary *vocabulary)
+{
+    for (size_t id = 0; id < tp_min(vocabulary->size, vocabulary->run->rows); id++)
+        if (is_byte_token(vocabulary->texts[id]))
+            vocabulary->types[id] = TP_TOKEN_BYTE;
+}
+
+int tp_read_gemma4(tp_vocabulary *vocabulary, tp_error *err)
+{
+    TP_TRY(tp_read_byte_level(vocabulary, err));
+    vocabulary->kind = TP_VOCABULARY_GEMMA4;
+    mark_byte_tokens(vocabulary);
+    return 0;
+}
+
 /* llama.cpp joins the pair whose result scores highest, so a token's score is minus its first merge's rank.
  */
 int tp_read_byte_fallback(tp_vocabulary *vocabulary, tp_error *err)
@@ -151,11 +205,9 @@ int tp_read_byte_fallback(tp_vocabulary *vocabulary, tp_error *err)
     vocabulary->kind = TP_VOCABULARY_SENTENCEPIECE;
     TP_TRY(read_model(vocabulary, &merges, err));
     TP_TRY(new_buffer(vocabulary->scratch, &joined, err));
-    for (size_t id = 0; id < tp_min(vocabulary->size, vocabulary->run->rows); id++) {
+    mark_byte_tokens(vocabulary);
+    for (size_t id = 0; id < tp_min(vocabulary->size, vocabulary->run->rows); id++)
         vocabulary->scores[id] = UNREACHABLE;
-        if (is_byte_token(vocabulary->texts[id]))
-            vocabulary->types[id] = TP_TOKEN_BYTE;
-    }
     for (size_t rank = tp_json_count(merges); rank-- > 0;) {
         merge pair;
         size_t id;

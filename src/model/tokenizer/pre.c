@@ -15,46 +15,70 @@
 
 #define GPT2 "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 #define GPT4(digits) CONTRACTION "|" LEAD "\\p{L}+|" digits "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" BLANKS
-#define GPT4_POSSESSIVE(digits)                      \
-    "'(?i:[sdmt]|ll|ve|re)|" LEAD "+\\p{L}+|" digits \
-    "| ?[^\\s\\p{L}\\p{N}]++[\\r\\n]*|\\s*[\\r\\n]|\\s+(?!\\S)|\\s+"
 #define BY_CASE(ending, digits)                                                    \
     LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits \
                "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" BLANKS
 #define WITH_MARKS CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" BLANKS
-#define SEED_CODER CONTRACTION "|" LEAD "\\p{L}+|\\p{N}{1}| ?[^\\s\\p{L}\\p{N}\\r\\n]+|" BLANKS
+#define SEED_CODER CONTRACTION "|" LEAD "\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}\\r\\n]+|" BLANKS
 #define DEEPSEEK_V3                                                                                     \
     "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+" \
     "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" BLANKS
 #define BLOOM " ?[^(\\s|[.,!?…。，、।۔،])]+"
-#define ANY_STEP ""
+#define JAIS2                                    \
+    CONTRACTION "|" LEAD "\\p{L}+|" THREE_DIGITS \
+                "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s{512}(?!\\S)|" AND_SO_ON
+#define PHRASES          \
+    CONTRACTION "|" LEAD \
+                "(?:\\p{L}\\p{M}*(?: \\p{L}\\p{M}*)*)+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]?|" BLANKS
+#define PUNCTUATION_RUNS "\\p{P}+"
+#define CJK "[一-龥" AND_SO_ON
+#define KIMI "[\\p{Han}]+|" LEAD "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]*" AND_SO_ON
+
+/* Ends a pattern of which the start is enough to know it by: the rest is a long list of characters. */
+#define AND_SO_ON "\a"
 
 enum {
-    MAX_STEPS = 5
+    MAX_STEPS = 6
 };
 
 typedef struct splitter {
     const char *name;
     const char *name_ignoring_merges; /* where a word that is a token stays whole; NULL if the same */
     const char *steps[MAX_STEPS + 1];
+    bool needs_lone_digits; /* llama.cpp groups digits otherwise, which shows only if tokens can hold several
+                             */
 } splitter;
 
 static const splitter splitters[] = {
-    {"gpt-2", NULL, {GPT2}},
-    {"smollm", NULL, {DIGIT, GPT2}},
-    {"dbrx", "llama-bpe", {GPT4(THREE_DIGITS)}},
-    {"dbrx", "llama-bpe", {GPT4_POSSESSIVE(THREE_DIGITS)}},
-    {"qwen2", NULL, {GPT4(DIGIT)}},
-    {"qwen2", NULL, {GPT4_POSSESSIVE(DIGIT)}},
-    {"qwen35", NULL, {WITH_MARKS}},
-    {"seed-coder", NULL, {SEED_CODER}},
-    {"tekken", NULL, {BY_CASE("", DIGIT)}},
-    {"gpt-4o", NULL, {BY_CASE(CONTRACTION "?", THREE_DIGITS)}},
-    {"deepseek-v3", NULL, {THREE_DIGITS, "[一-龥\u3040-ゟ゠-ヿ]+", DEEPSEEK_V3}},
-    {"deepseek-coder", NULL, {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", ANY_STEP, DIGIT}},
-    {"bloom", NULL, {BLOOM}},
-    {"viking", NULL, {BLOOM, DIGIT}},
-    {"falcon", NULL, {"Punctuation", GPT2, "Digits", "[0-9][0-9][0-9]"}},
+    {"gpt-2", .steps = {GPT2}},
+    {"smollm", .steps = {DIGIT, GPT2}},
+    {"dbrx", .name_ignoring_merges = "llama-bpe", .steps = {GPT4(THREE_DIGITS)}},
+    {"qwen2", .steps = {GPT4(DIGIT)}},
+    {"qwen2", .steps = {GPT4(THREE_DIGITS), DIGIT}},
+    {"qwen35", .steps = {WITH_MARKS}},
+    {"seed-coder", .steps = {SEED_CODER}},
+    {"tekken", .steps = {BY_CASE("", DIGIT)}},
+    {"gpt-4o", .steps = {BY_CASE(CONTRACTION "?", THREE_DIGITS)}},
+    {"deepseek-v3", .steps = {THREE_DIGITS, "[一-龥\u3040-ゟ゠-ヿ]+", DEEPSEEK_V3}},
+    {"deepseek-coder", .steps = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", CJK, DIGIT}},
+    {"deepseek-llm",
+     .steps = {"[\\r\\n]", "\\s?[A-Za-zµ" AND_SO_ON, "\\s?[!-/:-~" AND_SO_ON, "\\s+$", CJK, DIGIT},
+     .needs_lone_digits = true},
+    {"jais-2", .steps = {JAIS2}},
+    {"exaone-moe", .steps = {PHRASES}},
+    {"kimi-k2", .steps = {KIMI}},
+    {"gpt-4o", .steps = {BY_CASE(CONTRACTION "?", DIGIT)}, .needs_lone_digits = true},
+    {"youtu", .steps = {"\\p{Hangul}+|" AND_SO_ON, BY_CASE(CONTRACTION "?", DIGIT)}},
+    {"tiny_aya", .steps = {"\\d{1,3}(?=(?:\\d{3})*\\b)", BY_CASE(CONTRACTION "?", THREE_DIGITS)}},
+    {"superbpe", .steps = {"Digits", "(?=(\\d{3})+(?!\\d))"}},
+    {"afmoe", .steps = {"\\p{Nd}{1,510}" AND_SO_ON, "\\A\\p{Nd}{1,2}(?=\\p{Nd}{3}+\\z)",
+                        "\\A\\p{Nd}{3}|\\G\\p{Nd}{3}", "(?:[\\u4E00" AND_SO_ON, DEEPSEEK_V3}},
+    {"chameleon",
+     .steps = {"<sentinel:[0-9]+>", "(IMGIMG)" AND_SO_ON, "([\\t\\n]|    |  )", DIGIT, "Punctuation", GPT2}},
+    {"falcon", .steps = {PUNCTUATION_RUNS, GPT2, DIGIT}, .needs_lone_digits = true},
+    {"bloom", .steps = {BLOOM}},
+    {"viking", .steps = {BLOOM, DIGIT}},
+    {"falcon", .steps = {PUNCTUATION_RUNS, GPT2, "Digits", "[0-9][0-9][0-9]"}},
 };
 
 /* Every name that llama.cpp b9222 loads. */
@@ -88,16 +112,37 @@ int tp_tokenizer_check_pre(const char *name, tp_error *err)
     return TP_ERR_ARGUMENT;
 }
 
-/* Some files hold a real CR or LF where others hold its escape. NULL when memory runs out. */
-static const char *escape_line_ends(tp_arena *arena, const char *pattern)
+/* Other ways to write the same pattern, and ours. None grows by more than twice. */
+static const char *const spellings[][2] = {
+    {"\r", "\\r"},
+    {"\n", "\\n"},
+    {"\t", "\\t"},
+    {"'(?i:[sdmt]|ll|ve|re)", CONTRACTION},
+    {"(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])", CONTRACTION},
+    {"'(?:[sdmt]|ll|ve|re)", "'s|'t|'re|'ve|'m|'ll|'d"},
+    {"\\p{N}{1}", DIGIT},
+    {"]?+\\p{L}", "]?\\p{L}"},
+    {"]++[", "]+["},
+    {"\\s*[\\r\\n]|", "\\s*[\\r\\n]+|"},
+    {"\\s*[\r\n]|", "\\s*[\\r\\n]+|"},
+};
+
+/* NULL when memory runs out. */
+static const char *respell(tp_arena *arena, const char *pattern)
 {
-    char *escaped = tp_arena_alloc(arena, strlen(pattern) + 1, 2), *out = escaped;
-    for (; out && *pattern; pattern++)
-        if (*pattern == '\r' || *pattern == '\n')
-            out = stpcpy(out, *pattern == '\r' ? "\\r" : "\\n");
-        else
-            *out++ = *pattern;
-    return escaped;
+    char *usual = tp_arena_alloc(arena, strlen(pattern) + 1, 2), *out = usual;
+    while (out && *pattern) {
+        size_t i = 0;
+        while (i < TP_COUNT_OF(spellings) && !tp_starts_with(pattern, spellings[i][0]))
+            i++;
+        if (i < TP_COUNT_OF(spellings)) {
+            out = stpcpy(out, spellings[i][1]);
+            pattern += strlen(spellings[i][0]);
+        } else {
+            *out++ = *pattern++;
+        }
+    }
+    return usual;
 }
 
 /* The pattern that a step splits by, or else its type. NULL if it does not split. */
@@ -108,8 +153,11 @@ static const char *pattern_of(const tp_json *step)
         return tp_json_bool(tp_json_get(step, "use_regex"), true) ? GPT2 : NULL;
     if (tp_step_is(step, "Digits") && tp_json_bool(tp_json_get(step, "individual_digits"), false))
         return DIGIT;
-    bool keeps_matches = tp_string_is(tp_json_string(tp_json_get(step, "behavior")), "Isolated") ||
-                         tp_json_bool(tp_json_get(step, "invert"), false);
+    tp_string behavior = tp_json_string(tp_json_get(step, "behavior"));
+    if (tp_step_is(step, "Punctuation") && tp_string_is(behavior, "Contiguous"))
+        return PUNCTUATION_RUNS;
+    bool keeps_matches =
+        tp_string_is(behavior, "Isolated") || tp_json_bool(tp_json_get(step, "invert"), false);
     return regex && keeps_matches ? regex : tp_json_string(tp_json_get(step, "type")).data;
 }
 
@@ -119,23 +167,24 @@ static int list_patterns(tp_vocabulary *vocabulary, tp_names *patterns, tp_error
     TP_TRY(tp_vocabulary_steps(vocabulary, "pre_tokenizer", &steps, err));
     for (size_t i = 0; i < steps.count; i++) {
         const char *pattern = pattern_of(steps.items[i]);
-        if (tp_json_bool(tp_json_get(steps.items[i], "add_prefix_space"), false))
-            tp_warn(vocabulary->run->context,
-                    "%s: the tokenizer puts a space before the text, which llama.cpp will not do",
-                    vocabulary->path);
         if (!pattern)
             continue;
-        pattern = escape_line_ends(vocabulary->scratch, pattern);
+        pattern = respell(vocabulary->scratch, pattern);
         TP_TRY(pattern ? TP_PUSH(vocabulary->scratch, patterns, err, pattern) : tp_fail_memory(err));
     }
     return 0;
 }
 
+static bool is_step(const char *known, const char *pattern)
+{
+    size_t length = strcspn(known, AND_SO_ON);
+    return known[length] ? strncmp(known, pattern, length) == 0 : strcmp(known, pattern) == 0;
+}
+
 static bool matches(const splitter *known, const tp_names *patterns)
 {
     size_t i = 0;
-    while (i < patterns->count && known->steps[i] &&
-           (!*known->steps[i] || strcmp(known->steps[i], patterns->items[i]) == 0))
+    while (i < patterns->count && known->steps[i] && is_step(known->steps[i], patterns->items[i]))
         i++;
     return i == patterns->count && !known->steps[i];
 }
@@ -151,7 +200,7 @@ static bool any_holds(const tp_names *patterns, const char *part)
 /* By how words and digits are split. */
 static const char *nearest(const tp_names *patterns, bool ignores_merges)
 {
-    bool single_digits = any_holds(patterns, "|" DIGIT "|") || any_holds(patterns, "|" DIGIT "{1}|");
+    bool single_digits = any_holds(patterns, "|" DIGIT "|");
     for (size_t i = 0; i < patterns->count; i++)
         single_digits |= strcmp(patterns->items[i], DIGIT) == 0;
     if (any_holds(patterns, "\\p{Lu}"))
@@ -163,33 +212,30 @@ static const char *nearest(const tp_names *patterns, bool ignores_merges)
     return ignores_merges ? "llama-bpe" : "dbrx";
 }
 
-/* Without a tokenizer.json the pattern is in the code of the tokenizer's class. */
-static const char *by_class(const tp_vocabulary *vocabulary)
+static int refuse_unknown(const tp_vocabulary *vocabulary, const char *nearest_name, tp_error *err)
 {
-    const char *class = tp_json_text(tp_json_get(vocabulary->settings, "tokenizer_class"));
-    const char *model_type = tp_json_string(tp_json_get(vocabulary->run->config, "model_type")).data;
-    return (class ? tp_starts_with(class, "Qwen2") : tp_starts_with(model_type, "qwen")) ? "qwen2" : "gpt-2";
+    return tp_mismatch(vocabulary->run->context, err,
+                       "%s: the pre-tokenizer is none that llama.cpp has, so a text may get other token ids; "
+                       "name one with --pre, of which '%s' is the nearest",
+                       vocabulary->path, nearest_name);
 }
 
 int tp_choose_pre(tp_vocabulary *vocabulary, const char **name, tp_error *err)
 {
     if (!vocabulary->description) {
-        *name = by_class(vocabulary);
-        return 0;
+        *name = vocabulary->implied_pre ? vocabulary->implied_pre : "gpt-2";
+        return vocabulary->implied_pre ? 0 : refuse_unknown(vocabulary, *name, err);
     }
     const tp_json *model = tp_json_get(vocabulary->description, "model");
     bool ignores_merges = tp_json_bool(tp_json_get(model, "ignore_merges"), false);
     tp_names patterns = {0};
     TP_TRY(list_patterns(vocabulary, &patterns, err));
     for (const splitter *known = splitters; known < splitters + TP_COUNT_OF(splitters); known++)
-        if (matches(known, &patterns)) {
+        if (matches(known, &patterns) &&
+            (!known->needs_lone_digits || tp_vocabulary_has_lone_digits(vocabulary))) {
             *name = ignores_merges && known->name_ignoring_merges ? known->name_ignoring_merges : known->name;
             return 0;
         }
     *name = nearest(&patterns, ignores_merges);
-    tp_warn(vocabulary->run->context,
-            "%s: the pre-tokenizer is none that we know; using the nearest, '%s', which may split some text "
-            "differently; --pre chooses another",
-            vocabulary->path, *name);
-    return 0;
+    return refuse_unknown(vocabulary, *name, err);
 }

@@ -2,7 +2,7 @@
  *
  *   1 piece, repeated, in the order of the ids: 1 text, 2 score, 3 type
  *   2 trainer: 3 algorithm, 35 byte fallback, 40 unknown id, 41 BOS id, 42 EOS id
- *   3 normalizer: 3 whether a space is put before the text
+ *   3 normalizer: 2 charsmap, 3 whether a space is put before the text, 4 whether extra ones are removed
  */
 #include "model/tokenizer/vocabulary.h"
 
@@ -18,7 +18,7 @@ enum {
 };
 
 typedef struct specification {
-    uint64_t algorithm, byte_fallback, unknown_id, bos_id, eos_id, dummy_prefix;
+    uint64_t algorithm, byte_fallback, unknown_id, bos_id, eos_id;
     bool has_trainer;
 } specification;
 
@@ -39,9 +39,7 @@ static int read_piece(tp_vocabulary *vocabulary, tp_reader *reader, tp_pb_span m
         return tp_fail_input(err, "piece %zu has no valid text, type or score", (size_t)id);
     if (id < vocabulary->run->rows)
         vocabulary->scores[id] = score;
-    /* transformers reaches a user-defined piece by merging, unless it is an added token too. */
-    return tp_vocabulary_put(vocabulary, id, text,
-                             type == TP_TOKEN_USER_DEFINED ? TP_TOKEN_NORMAL : (tp_token_type)type, err);
+    return tp_vocabulary_put(vocabulary, id, text, (tp_token_type)type, err);
 }
 
 static void read_trainer(tp_reader *reader, tp_pb_span message, specification *spec)
@@ -60,11 +58,16 @@ static void read_trainer(tp_reader *reader, tp_pb_span message, specification *s
             spec->eos_id = field.value;
 }
 
-static void read_normalizer(tp_reader *reader, tp_pb_span message, specification *spec)
+static void read_normalizer(tp_vocabulary *vocabulary, tp_reader *reader, tp_pb_span message)
 {
+    vocabulary->merges_blanks = true;
     for (tp_pb_field field; tp_pb_next(reader, &message, &field);)
-        if (field.number == 3)
-            spec->dummy_prefix = field.value;
+        if (field.number == 2 && field.wire_type == TP_WIRE_BYTES)
+            vocabulary->charsmap = tp_pb_string(reader, vocabulary->scratch, &field);
+        else if (field.number == 3)
+            vocabulary->has_dummy_prefix = field.value != 0;
+        else if (field.number == 4)
+            vocabulary->merges_blanks = field.value != 0;
 }
 
 static int read_message(tp_vocabulary *vocabulary, const tp_source *source, specification *spec,
@@ -79,7 +82,7 @@ static int read_message(tp_vocabulary *vocabulary, const tp_source *source, spec
         else if (field.number == 2)
             read_trainer(&reader, field.payload, spec);
         else if (field.number == 3)
-            read_normalizer(&reader, field.payload, spec);
+            read_normalizer(vocabulary, &reader, field.payload);
     TP_TRY(reader.status);
     /* The trainer comes after the pieces, so this also finds a file that was cut between two of them. */
     return spec->has_trainer && vocabulary->size ? 0 : tp_fail_input(err, "it ends early, as if truncated");
@@ -104,23 +107,48 @@ static const char *text_of(const tp_vocabulary *vocabulary, uint64_t id)
     return id < tp_min(vocabulary->size, vocabulary->run->rows) ? vocabulary->texts[id].data : NULL;
 }
 
+/* Where there is a tokenizer.json, it says which pieces stay whole. */
+static int settle_user_defined(tp_vocabulary *vocabulary, tp_error *err)
+{
+    for (size_t id = 0; id < tp_min(vocabulary->size, vocabulary->run->rows); id++) {
+        if (vocabulary->types[id] != TP_TOKEN_USER_DEFINED)
+            continue;
+        vocabulary->types[id] = TP_TOKEN_NORMAL;
+        if (!vocabulary->description)
+            TP_TRY(tp_keep_token_whole(vocabulary, id, err));
+    }
+    return 0;
+}
+
+static int check_algorithm(tp_vocabulary *vocabulary, const specification *spec, tp_error *err)
+{
+    if (spec->algorithm == ALGORITHM_UNIGRAM) {
+        vocabulary->kind = TP_VOCABULARY_UNIGRAM;
+        return spec->byte_fallback ? tp_lose_byte_fallback(vocabulary, err) : 0;
+    }
+    vocabulary->kind = TP_VOCABULARY_SENTENCEPIECE;
+    if (spec->algorithm != ALGORITHM_BPE)
+        return tp_fail(err, TP_ERR_UNSUPPORTED,
+                       "%s: this is a model of whole words or characters; BPE and Unigram are supported",
+                       vocabulary->path);
+    if (spec->byte_fallback)
+        return 0;
+    return tp_mismatch(
+        vocabulary->run->context, err,
+        "%s: there is no byte fallback, so llama.cpp would fail on characters outside the vocabulary",
+        vocabulary->path);
+}
+
 int tp_read_sentencepiece(tp_vocabulary *vocabulary, const char *path, tp_error *err)
 {
-    specification spec = {.algorithm = ALGORITHM_UNIGRAM, .bos_id = 1, .eos_id = 2, .dummy_prefix = 1};
-    vocabulary->kind = TP_VOCABULARY_SENTENCEPIECE;
+    specification spec = {.algorithm = ALGORITHM_UNIGRAM, .bos_id = 1, .eos_id = 2};
+    vocabulary->has_dummy_prefix = vocabulary->adds_bos = true;
     vocabulary->path = path;
     int status = read_file(vocabulary, &spec, err);
     TP_TRY(tp_error_at(err, status, "%s", path));
-    if (spec.algorithm != ALGORITHM_BPE)
-        tp_warn(vocabulary->run->context,
-                "%s: this is not a BPE model, so llama.cpp will split some words differently", path);
-    if (!spec.byte_fallback)
-        tp_warn(vocabulary->run->context,
-                "%s: there is no byte fallback, so llama.cpp will fail on characters outside the vocabulary",
-                path);
-    vocabulary->has_dummy_prefix = spec.dummy_prefix != 0;
+    TP_TRY(check_algorithm(vocabulary, &spec, err));
     vocabulary->trained_unknown = text_of(vocabulary, spec.unknown_id);
     vocabulary->trained_bos = text_of(vocabulary, spec.bos_id);
     vocabulary->trained_eos = text_of(vocabulary, spec.eos_id);
-    return 0;
+    return settle_user_defined(vocabulary, err);
 }

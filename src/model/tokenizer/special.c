@@ -34,6 +34,7 @@ typedef struct special_tokens {
     const tp_json *generation;       /* generation_config.json */
     const char *implied[ROLE_COUNT]; /* by the vocabulary's own file */
     const char *opening, *closing;   /* what the post-processor puts around a text */
+    const char *separator;           /* and between two, after `closing` */
 } special_tokens;
 
 /* A string, or an object with "content". */
@@ -47,6 +48,15 @@ static const char *template_token(const tp_json *item)
     return tp_json_text(tp_json_get(tp_json_get(item, "SpecialToken"), "id"));
 }
 
+/* "<s> A </s> </s> B </s>" has one, and "[CLS] A [SEP] B [SEP]" none beside the token that closes A. */
+static const char *second_separator(const tp_json *pair)
+{
+    size_t a = 0;
+    while (a < tp_json_count(pair) && template_token(tp_json_at(pair, a)))
+        a++;
+    return template_token(tp_json_at(pair, a + 1)) ? template_token(tp_json_at(pair, a + 2)) : NULL;
+}
+
 static int read_post_processor(special_tokens *special, tp_error *err)
 {
     tp_steps steps;
@@ -56,17 +66,14 @@ static int read_post_processor(special_tokens *special, tp_error *err)
         if (tp_step_is(step, "TemplateProcessing") && tp_json_count(single) > 1) {
             special->opening = template_token(tp_json_at(single, 0));
             special->closing = template_token(tp_json_at(single, tp_json_count(single) - 1));
+            special->separator = second_separator(tp_json_get(step, "pair"));
         } else if (tp_step_is(step, "BertProcessing") || tp_step_is(step, "RobertaProcessing")) {
             special->opening = tp_json_text(tp_json_at(tp_json_get(step, "cls"), 0));
             special->closing = tp_json_text(tp_json_at(tp_json_get(step, "sep"), 0));
+            special->separator = tp_step_is(step, "RobertaProcessing") ? special->closing : NULL;
         }
     }
     return 0;
-}
-
-static bool find_text(const tp_vocabulary *vocabulary, const char *text, size_t *id)
-{
-    return text && tp_map_find(&vocabulary->ids, tp_string_of(text), id);
 }
 
 /* Of a list, the first counts. */
@@ -88,15 +95,18 @@ static bool find_role(const special_tokens *special, role_index index, size_t *i
     const tp_json *config = vocabulary->run->config;
     bool is_wordpiece = vocabulary->kind == TP_VOCABULARY_WORDPIECE;
     const char *setting = is_wordpiece ? role->wordpiece_setting : role->text_setting;
-    return find_text(vocabulary, index == BOS ? special->opening : NULL, id) ||
-           find_text(vocabulary, index == EOS ? special->closing : NULL, id) ||
-           find_text(vocabulary, token_text(tp_json_get(vocabulary->settings, setting)), id) ||
-           find_text(vocabulary, token_text(tp_json_get(special->token_map, setting)), id) ||
-           find_text(vocabulary, is_wordpiece ? role->wordpiece_default : NULL, id) ||
+    return tp_vocabulary_find(vocabulary, index == BOS ? special->opening : NULL, id) ||
+           tp_vocabulary_find(vocabulary, index == EOS && !vocabulary->generates ? special->closing : NULL,
+                              id) ||
+           tp_vocabulary_find(vocabulary, index == SEPARATOR ? special->separator : NULL, id) ||
+           tp_vocabulary_find(vocabulary, token_text(tp_json_get(vocabulary->settings, setting)), id) ||
+           tp_vocabulary_find(vocabulary, token_text(tp_json_get(special->token_map, setting)), id) ||
+           tp_vocabulary_find(vocabulary, is_wordpiece ? role->wordpiece_default : NULL, id) ||
            find_number(vocabulary, tp_json_get(config, "text_config"), role->id_setting, id) ||
            find_number(vocabulary, config, role->id_setting, id) ||
            find_number(vocabulary, special->generation, role->id_setting, id) ||
-           find_text(vocabulary, special->implied[index], id);
+           tp_vocabulary_find(vocabulary, special->implied[index], id) ||
+           tp_vocabulary_find(vocabulary, index == EOS ? special->closing : NULL, id);
 }
 
 /* "<s>" or "[CLS]". vocab.json and vocab.txt have no way to say that these are special, while an ordinary
@@ -112,11 +122,13 @@ static int store_ids(const special_tokens *special, tp_error *err)
     for (role_index index = BOS; index < ROLE_COUNT; index++) {
         size_t id;
         /* Left to itself, llama.cpp takes token 11 of a byte-level vocabulary, a comma, for BOS and EOS. */
-        if (!find_role(special, index, &id) && !(index == BOS && find_role(special, EOS, &id))) {
-            if (index == EOS)
-                tp_warn(vocabulary->run->context,
-                        "%s: no file names an eos_token, so llama.cpp will guess one",
-                        vocabulary->run->source->location);
+        bool borrows_eos = index == BOS && vocabulary->kind != TP_VOCABULARY_UNIGRAM;
+        if (!find_role(special, index, &id) && !(borrows_eos && find_role(special, EOS, &id))) {
+            if (index == EOS && vocabulary->generates)
+                TP_TRY(tp_mismatch(vocabulary->run->context, err,
+                                   "%s: no file names an EOS token, so llama.cpp would stop at an arbitrary "
+                                   "one; set eos_token in tokenizer_config.json",
+                                   vocabulary->run->source->location));
             continue;
         }
         TP_TRY(tp_metadata_set_u32(vocabulary->metadata, roles[index].key, (uint32_t)id, err));
@@ -126,19 +138,50 @@ static int store_ids(const special_tokens *special, tp_error *err)
     return 0;
 }
 
-/* Always written, because llama.cpp's defaults depend on the pre-tokenizer's name. */
-static int store_flags(const special_tokens *special, tp_error *err)
+static bool adds_bos(const special_tokens *special)
 {
     const tp_vocabulary *vocabulary = special->vocabulary;
-    bool adds_bos = special->opening != NULL, adds_eos = special->closing != NULL;
-    if (!vocabulary->description) {
-        adds_bos = tp_json_bool(tp_json_get(vocabulary->settings, "add_bos_token"),
-                                vocabulary->kind != TP_VOCABULARY_BYTE_LEVEL);
-        adds_eos = tp_json_bool(tp_json_get(vocabulary->settings, "add_eos_token"),
-                                vocabulary->kind == TP_VOCABULARY_WORDPIECE);
-    }
-    TP_TRY(tp_metadata_set_bool(vocabulary->metadata, "tokenizer.ggml.add_bos_token", adds_bos, err));
-    return tp_metadata_set_bool(vocabulary->metadata, "tokenizer.ggml.add_eos_token", adds_eos, err);
+    const tp_json *stated = tp_json_get(vocabulary->settings, "add_bos_token");
+    if (vocabulary->kind == TP_VOCABULARY_GEMMA4) /* llama.cpp insists */
+        return true;
+    if (!vocabulary->description)
+        return tp_json_bool(stated, vocabulary->adds_bos);
+    bool is_named =
+        tp_json_get(vocabulary->settings, "bos_token") || tp_json_get(special->token_map, "bos_token");
+    if (special->opening || !tp_json_bool(stated, false) || !is_named)
+        return special->opening != NULL;
+    tp_info(vocabulary->run->context,
+            "%s: BOS is added to prompts, as add_bos_token in tokenizer_config.json asks; transformers 4 "
+            "does so, and 5 does not",
+            vocabulary->run->source->location);
+    return true;
+}
+
+static bool adds_eos(const special_tokens *special)
+{
+    const tp_vocabulary *vocabulary = special->vocabulary;
+    bool adds = special->closing || tp_json_bool(tp_json_get(vocabulary->settings, "add_eos_token"),
+                                                 !vocabulary->description && vocabulary->adds_eos);
+    if (adds && vocabulary->generates)
+        tp_info(vocabulary->run->context,
+                "%s: the tokenizer appends EOS, as for training; the GGUF does not, so that a prompt can be "
+                "continued",
+                vocabulary->run->source->location);
+    return adds && !vocabulary->generates;
+}
+
+/* Always written, because llama.cpp's defaults depend on the pre-tokenizer's name. It aborts if it is to add
+ * a token that has no id. */
+static int store_flags(const special_tokens *special, tp_error *err)
+{
+    tp_metadata *keys = special->vocabulary->metadata;
+    bool bos = tp_metadata_find(keys, roles[BOS].key) && adds_bos(special);
+    bool eos = tp_metadata_find(keys, roles[EOS].key) && adds_eos(special);
+    TP_TRY(tp_metadata_set_bool(keys, "tokenizer.ggml.add_bos_token", bos, err));
+    TP_TRY(tp_metadata_set_bool(keys, "tokenizer.ggml.add_eos_token", eos, err));
+    /* A reranker is given BOS, the query, EOS, this separator if any, the document and EOS. */
+    bool separator = special->separator && tp_metadata_find(keys, roles[SEPARATOR].key);
+    return eos ? tp_metadata_set_bool(keys, "tokenizer.ggml.add_sep_token", separator, err) : 0;
 }
 
 int tp_store_special_tokens(tp_vocabulary *vocabulary, tp_error *err)
@@ -146,7 +189,7 @@ int tp_store_special_tokens(tp_vocabulary *vocabulary, tp_error *err)
     tp_model *source = vocabulary->run->source;
     const char *unknown =
         tp_json_text(tp_json_get(tp_json_get(vocabulary->description, "model"), "unk_token"));
-    special_tokens special = {.vocabulary = vocabulary};
+    special_tokens special = {.vocabulary = vocabulary, .separator = vocabulary->trained_separator};
     special.implied[BOS] = vocabulary->trained_bos;
     special.implied[EOS] = vocabulary->trained_eos ? vocabulary->trained_eos : "<|endoftext|>";
     special.implied[UNKNOWN] = unknown ? unknown : vocabulary->trained_unknown;
@@ -156,5 +199,30 @@ int tp_store_special_tokens(tp_vocabulary *vocabulary, tp_error *err)
         tp_model_side_json(source, vocabulary->scratch, "generation_config.json", &special.generation, err));
     TP_TRY(read_post_processor(&special, err));
     TP_TRY(store_ids(&special, err));
+    if (vocabulary->generates)
+        TP_TRY(tp_store_stop_tokens(vocabulary, special.generation, err));
     return store_flags(&special, err);
+}
+
+/* GLM starts a text with "[gMASK]<sop>". Its chat template spells both out, so only a bare prompt lacks one.
+ */
+int tp_check_added_frame(tp_vocabulary *vocabulary, tp_error *err)
+{
+    const tp_json *processor;
+    TP_TRY(tp_vocabulary_find_step(vocabulary, "post_processor", "TemplateProcessing", &processor, err));
+    const tp_json *single = tp_json_get(processor, "single");
+    const char *location = vocabulary->run->source->location;
+    tp_string template = tp_value_string(tp_metadata_find(vocabulary->metadata, "tokenizer.chat_template"));
+    for (size_t i = 1; i + 1 < tp_json_count(single); i++) {
+        const char *token = template_token(tp_json_at(single, i));
+        if (token && vocabulary->generates && strstr(template.data, token))
+            tp_info(vocabulary->run->context, "%s: a prompt that is not a chat needs '%s' typed in", location,
+                    token);
+        else if (token)
+            return tp_mismatch(
+                vocabulary->run->context, err,
+                "%s: the tokenizer adds '%s' to every text, and llama.cpp can add only one token at each end",
+                location, token);
+    }
+    return 0;
 }

@@ -7,7 +7,7 @@
 #define TP_MAX_TOKENS 2000000
 
 typedef struct tp_tokenizer_run {
-    tp_model *source;      /* the tokenizer's files lie beside its weights */
+    tp_model *source;      /* under GGUF's names and keys; the tokenizer's files lie beside its weights */
     const tp_json *config; /* config.json, for the ids that the tokenizer does not name */
     uint64_t rows;         /* of the embedding: llama.cpp wants exactly one token for each */
     const char *pre;       /* NULL: chosen from the tokenizer's structure */

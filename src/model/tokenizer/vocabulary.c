@@ -19,9 +19,11 @@ int tp_vocabulary_init(tp_vocabulary *vocabulary, tp_error *err)
     vocabulary->types = TP_NEW_ARRAY(arena, int32_t, rows);
     vocabulary->scores = TP_NEW_ARRAY(arena, float, rows);
     vocabulary->is_added = TP_NEW_ARRAY(vocabulary->scratch, bool, rows);
+    vocabulary->strips_right = TP_NEW_ARRAY(vocabulary->scratch, bool, rows);
     vocabulary->ids = (tp_map){0};
     vocabulary->size = 0;
-    bool complete = vocabulary->texts && vocabulary->types && vocabulary->scores && vocabulary->is_added;
+    bool complete = vocabulary->texts && vocabulary->types && vocabulary->scores && vocabulary->is_added &&
+                    vocabulary->strips_right;
     return complete ? 0 : tp_fail_memory(err);
 }
 
@@ -51,13 +53,37 @@ int tp_vocabulary_put_all(tp_vocabulary *vocabulary, const tp_json *tokens, tp_e
     return 0;
 }
 
-/* llama.cpp aborts on two tokens with one text. An added token keeps it, as it would be matched first. */
+bool tp_vocabulary_find(const tp_vocabulary *vocabulary, const char *text, size_t *id)
+{
+    return text && tp_map_find(&vocabulary->ids, tp_string_of(text), id);
+}
+
+bool tp_vocabulary_has_lone_digits(const tp_vocabulary *vocabulary)
+{
+    for (size_t id = 0; id < vocabulary->run->rows; id++) {
+        tp_string text = vocabulary->texts[id];
+        if (vocabulary->types[id] != TP_TOKEN_NORMAL || text.size < 2)
+            continue;
+        for (size_t i = 0; i < text.size; i++)
+            if (tp_is_digit(text.data[i]))
+                return false;
+    }
+    return true;
+}
+
+const char *tp_vocabulary_class(const tp_vocabulary *vocabulary)
+{
+    return tp_json_string(tp_json_get(vocabulary->settings, "tokenizer_class")).data;
+}
+
+/* llama.cpp aborts on two tokens with one text. The one that the tokenizer gives keeps it: an added token, as
+ * it is matched first, and else the last. */
 static int drop_repeats(tp_vocabulary *vocabulary, tp_map *taken, tp_error *err)
 {
     size_t repeats = 0;
     tp_string example = {"", 0};
     for (int added = 1; added >= 0; added--)
-        for (size_t id = 0; id < vocabulary->run->rows; id++) {
+        for (size_t id = vocabulary->run->rows; id-- > 0;) {
             tp_string text = vocabulary->texts[id];
             if (vocabulary->types[id] == TP_TOKEN_ABSENT || vocabulary->is_added[id] != added)
                 continue;
@@ -105,7 +131,7 @@ int tp_vocabulary_store(tp_vocabulary *vocabulary, tp_error *err)
     }
     TP_TRY(tp_metadata_set(metadata, "tokenizer.ggml.tokens",
                            (tp_value){TP_VALUE_STRING, true, rows, vocabulary->texts}, err));
-    if (vocabulary->kind == TP_VOCABULARY_SENTENCEPIECE)
+    if (vocabulary->kind == TP_VOCABULARY_SENTENCEPIECE || vocabulary->kind == TP_VOCABULARY_UNIGRAM)
         TP_TRY(tp_metadata_set(metadata, "tokenizer.ggml.scores",
                                (tp_value){TP_VALUE_F32, true, rows, vocabulary->scores}, err));
     return tp_metadata_set(metadata, "tokenizer.ggml.token_type",

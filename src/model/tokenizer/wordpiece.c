@@ -3,24 +3,27 @@
 
 #include "base/text_file.h"
 
-static void warn_if_cased(const tp_vocabulary *vocabulary, bool lowercases, const tp_json *strips_accents)
+static int refuse_cased(const tp_vocabulary *vocabulary, bool lowercases, bool strips_accents, tp_error *err)
 {
-    if (!lowercases || !tp_json_bool(strips_accents, true))
-        tp_warn(vocabulary->run->context,
-                "%s: this tokenizer keeps letter case or accents, but llama.cpp removes both from its input",
-                vocabulary->path);
+    if (lowercases && strips_accents)
+        return 0;
+    return tp_mismatch(vocabulary->run->context, err,
+                       "%s: this WordPiece tokenizer keeps %s, but llama.cpp removes both case and accents "
+                       "from its input, so a text would get other token ids; use an uncased model",
+                       vocabulary->path, lowercases ? "accents" : "letter case");
 }
 
 int tp_read_wordpiece(tp_vocabulary *vocabulary, tp_error *err)
 {
-    const tp_json *model = tp_json_get(vocabulary->description, "model"), *bert, *lowercase;
+    const tp_json *model = tp_json_get(vocabulary->description, "model"), *bert, *lowercase, *accents;
     vocabulary->kind = TP_VOCABULARY_WORDPIECE;
     TP_TRY(tp_vocabulary_put_all(vocabulary, tp_json_get(model, "vocab"), err));
     TP_TRY(tp_vocabulary_find_step(vocabulary, "normalizer", "BertNormalizer", &bert, err));
     TP_TRY(tp_vocabulary_find_step(vocabulary, "normalizer", "Lowercase", &lowercase, err));
-    warn_if_cased(vocabulary, lowercase || tp_json_bool(tp_json_get(bert, "lowercase"), false),
-                  tp_json_get(bert, "strip_accents"));
-    return 0;
+    TP_TRY(tp_vocabulary_find_step(vocabulary, "normalizer", "StripAccents", &accents, err));
+    bool bert_lowercases = tp_json_bool(tp_json_get(bert, "lowercase"), false);
+    return refuse_cased(vocabulary, lowercase || bert_lowercases,
+                        accents || tp_json_bool(tp_json_get(bert, "strip_accents"), bert_lowercases), err);
 }
 
 int tp_read_wordpiece_file(tp_vocabulary *vocabulary, const char *vocab_txt, tp_error *err)
@@ -31,9 +34,9 @@ int tp_read_wordpiece_file(tp_vocabulary *vocabulary, const char *vocab_txt, tp_
     TP_TRY(tp_vocabulary_load_text(vocabulary, "vocab.txt", &rest, err));
     for (const char *line; (line = tp_text_take_line(&rest));)
         TP_TRY(tp_vocabulary_put(vocabulary, vocabulary->size, tp_string_of(line), TP_TOKEN_NORMAL, err));
-    warn_if_cased(vocabulary, tp_json_bool(tp_json_get(vocabulary->settings, "do_lower_case"), true),
-                  tp_json_get(vocabulary->settings, "strip_accents"));
-    return 0;
+    vocabulary->adds_bos = vocabulary->adds_eos = true;
+    return refuse_cased(vocabulary, tp_json_bool(tp_json_get(vocabulary->settings, "do_lower_case"), true),
+                        tp_json_bool(tp_json_get(vocabulary->settings, "strip_accents"), true), err);
 }
 
 int tp_respell_wordpiece(tp_vocabulary *vocabulary, tp_error *err)

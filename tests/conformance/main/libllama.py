@@ -37,6 +37,7 @@ SIGNATURES = {
     "model_get_vocab": (pointer, pointer),
     "model_n_embd": (i32, pointer),
     "vocab_n_tokens": (i32, pointer),
+    "vocab_is_eog": (c.c_bool, pointer, i32),
     "tokenize": (i32, pointer, c.c_char_p, i32, pointer, i32, c.c_bool, c.c_bool),
     "init_from_model": (pointer, pointer, ContextParameters),
     "free": (None, pointer),

@@ -18,10 +18,13 @@ def encoder(tokenizer):
 
 
 @functools.cache
-def _merged_across_every_boundary():
+def _merged_across_every_boundary(lone_digits):
     """Trained on unsplit text, so that a split in the wrong place gives other tokens."""
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Digits(True)] * lone_digits + [as_bytes]
+    )
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY,
@@ -34,9 +37,9 @@ def _merged_across_every_boundary():
     return tokenizer.to_str()
 
 
-def byte_level(*steps):
+def byte_level(*steps, lone_digits=False):
     """With the pre-tokenizer of GPT-2, or with `steps`."""
-    tokenizer = Tokenizer.from_str(_merged_across_every_boundary())
+    tokenizer = Tokenizer.from_str(_merged_across_every_boundary(lone_digits))
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         list(steps) or [pre_tokenizers.ByteLevel(add_prefix_space=False)]
     )
@@ -54,19 +57,19 @@ def train_byte_level(folder):
 
 
 @functools.cache
-def _sentencepiece_model(dummy_prefix):
+def _sentencepiece_model(dummy_prefix, user_defined):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(MIXED[:-2]),  # the other texts need the byte fallback
         model_writer=model, model_type="bpe", vocab_size=600, byte_fallback=True, character_coverage=1.0,
         normalization_rule_name="identity", remove_extra_whitespaces=False, add_dummy_prefix=dummy_prefix,
-        allow_whitespace_only_pieces=True, num_threads=1, minloglevel=2,
+        allow_whitespace_only_pieces=True, num_threads=1, minloglevel=2, user_defined_symbols=list(user_defined),
     )  # fmt: skip
     return model.getvalue()
 
 
-def train_sentencepiece(folder, dummy_prefix=True):
-    model = _sentencepiece_model(dummy_prefix)
+def train_sentencepiece(folder, dummy_prefix=True, user_defined=()):
+    model = _sentencepiece_model(dummy_prefix, user_defined)
     (folder / "tokenizer.model").write_bytes(model)
     return sentencepiece.SentencePieceProcessor(model_proto=model, add_bos=True).encode
 

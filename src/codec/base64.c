@@ -1,0 +1,28 @@
+#include "codec/base64.h"
+
+#include <string.h>
+
+int tp_base64_decode(tp_arena *arena, tp_string text, tp_string *bytes, tp_error *err)
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    while (text.size && text.data[text.size - 1] == '=')
+        text.size--;
+    uint8_t *decoded = tp_arena_alloc(arena, text.size / 4 + 1, 3);
+    if (!decoded)
+        return tp_fail_memory(err);
+    size_t size = 0;
+    uint32_t pending = 0, pending_bits = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        const char *digit = memchr(digits, text.data[i], sizeof digits - 1);
+        if (!digit)
+            return tp_fail_input(err, "this is not base64");
+        pending = pending << 6 | (uint32_t)(digit - digits);
+        pending_bits += 6;
+        if (pending_bits >= 8) {
+            pending_bits -= 8;
+            decoded[size++] = (uint8_t)(pending >> pending_bits);
+        }
+    }
+    *bytes = (tp_string){(const char *)decoded, size};
+    return 0;
+}
