@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "format/format.h"
-#include "tensor/fp8.h"
+#include "model/fp8.h"
 
 #define USE_THE_ORIGINAL "start from the original F16 or BF16 checkpoint"
 

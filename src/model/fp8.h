@@ -1,6 +1,6 @@
 /* FP8 checkpoints, whose weights mean nothing without the scales stored beside them. */
-#ifndef TP_TENSOR_FP8_H
-#define TP_TENSOR_FP8_H
+#ifndef TP_MODEL_FP8_H
+#define TP_MODEL_FP8_H
 
 #include "tensor/model.h"
 

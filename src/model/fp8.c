@@ -1,4 +1,4 @@
-#include "tensor/fp8.h"
+#include "model/fp8.h"
 
 #include "base/checked.h"
 #include "tensor/scaled.h"
