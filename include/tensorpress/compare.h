@@ -30,7 +30,7 @@ typedef enum tp_relation {
     TP_RELATION_RESHAPED,    /* B holds the values of A in the same order */
     TP_RELATION_OTHER_SHAPE, /* no figures */
     TP_RELATION_ENCODED,     /* a type that cannot be decoded: figures only if the bytes are the same */
-    TP_RELATION_NOT_NUMBERS, /* text, which is not compared */
+    TP_RELATION_NOT_NUMBERS, /* text: equal only if one format stores it alike on both sides */
 } tp_relation;
 
 /* Two tensors and how they differ. If the shapes differ, the figures are of the values once aligned. A figure

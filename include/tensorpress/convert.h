@@ -29,7 +29,8 @@ typedef struct tp_convert_summary {
     uint64_t source_bytes; /* of the tensors */
     size_t files;          /* written, with an index and a folder's side files */
     uint64_t file_bytes;
-    uint64_t overflows; /* values too large for the new type; the context's log names their tensors */
+    uint64_t
+        overflows; /* values too large for the new type, under allow_mismatch; the log names their tensors */
 } tp_convert_summary;
 
 /* If both are folders, the config and tokenizer files go along. `summary` may be NULL. */

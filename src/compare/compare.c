@@ -113,21 +113,16 @@ static int reach_verdict(tp_compare_job *job, tp_error *err)
 {
     tp_comparison *result = &job->result;
     tp_tally whole = {0};
-    size_t texts = 0;
     result->equal = !job->unpaired[0].count && !job->unpaired[1].count &&
                     !(job->options->strict && result->metadata_count);
     for (size_t i = 0; i < job->pairs.count; i++) {
         tp_pair *pair = job->pairs.items[i];
         pair->result.equal &= !job->options->strict || pair->result.type_a == pair->result.type_b;
         result->equal &= pair->result.equal;
-        texts += pair->result.relation == TP_RELATION_NOT_NUMBERS;
         /* An untouched step counter would otherwise outweigh every weight. */
         if (pair->tally && pair->result.changed && pair->result.relation != TP_RELATION_ENCODED)
             tp_tally_merge(&whole, pair->tally);
     }
-    if (texts)
-        tp_warn(job->context, "the contents of %zu tensor%s of text were not compared", texts,
-                tp_plural(texts));
     if (job->pairs.count)
         qsort((void *)job->pairs.items, job->pairs.count, sizeof(tp_pair *), worst_first);
     result->snr_db = tp_tally_snr(&whole);

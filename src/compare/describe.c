@@ -27,7 +27,7 @@ tp_label tp_describe_relation(const tp_difference *difference)
                                         [TP_RELATION_RESHAPED] = "reshaped",
                                         [TP_RELATION_OTHER_SHAPE] = "shape differs",
                                         [TP_RELATION_ENCODED] = "cannot be decoded",
-                                        [TP_RELATION_NOT_NUMBERS] = "text, not compared"};
+                                        [TP_RELATION_NOT_NUMBERS] = "text"};
     const tp_tensor *a = difference->a, *b = difference->b;
     tp_label label = {""};
     append(&label, "%s", words[difference->relation]);
@@ -35,6 +35,8 @@ tp_label tp_describe_relation(const tp_difference *difference)
         append(&label, ": %s -> %s", tp_shape_text(&a->shape).text, tp_shape_text(&b->shape).text);
     if (difference->relation == TP_RELATION_ENCODED && a->type == b->type)
         append(&label, "; the bytes %s", difference->changed ? "differ" : "are the same");
+    if (difference->relation == TP_RELATION_NOT_NUMBERS && !difference->equal)
+        append(&label, " that %s", difference->changed ? "differs" : "cannot be compared");
     return label;
 }
 

@@ -61,12 +61,27 @@ static int split_complex(tp_arena *arena, const tp_tensor **tensor, tp_error *er
     return 0;
 }
 
+/* Text is compared as it is stored, which only one format does alike. What cannot be compared is not equal.
+ */
+static void set_text_sides(const tp_compare_job *job, tp_pair *pair, const tp_tensor *a, const tp_tensor *b)
+{
+    const tp_tensor *these = tp_tensor_stored_text(a), *those = tp_tensor_stored_text(b);
+    pair->result.relation = TP_RELATION_NOT_NUMBERS;
+    pair->result.equal = a->type == b->type && a->count == 0;
+    bool is_comparable = these && those && job->stored[0]->format == job->stored[1]->format;
+    if (is_comparable && these->count == those->count) {
+        pair->sides[0] = these;
+        pair->sides[1] = those;
+    } else if (is_comparable || a->type != b->type) {
+        pair->result.changed = a->count;
+    }
+}
+
 int tp_pair_set_sides(tp_compare_job *job, tp_pair *pair, const tp_tensor *a, tp_error *err)
 {
     const tp_tensor *b = pair->result.b;
     if (a->type == TP_TYPE_STRING || b->type == TP_TYPE_STRING) {
-        pair->result.relation = TP_RELATION_NOT_NUMBERS;
-        pair->result.equal = a->type == b->type && !job->options->strict;
+        set_text_sides(job, pair, a, b);
         return 0;
     }
     if (a->problem || b->problem)
@@ -138,7 +153,7 @@ static int visit_tile(void *state, const tp_tile *tile, tp_worker *worker, tp_er
         return tp_fail_memory(err);
     tp_tally_shapes shapes = {0};
     tp_tally part = {.shapes = pair->tally->shapes ? &shapes : NULL};
-    if (pair->result.relation == TP_RELATION_ENCODED)
+    if (pair->result.relation == TP_RELATION_ENCODED || pair->result.relation == TP_RELATION_NOT_NUMBERS)
         tally_bytes(&part, pair->sides[0]->type, stored[0], stored[1], tile->count);
     else
         tally_values(&part, pair, stored, tile, job->tolerance, scratch);
@@ -173,6 +188,11 @@ static int conclude(tp_compare_job *job, tp_pair *pair, tp_worker *worker, tp_er
 {
     const tp_tally *tally = pair->tally;
     tp_difference *result = &pair->result;
+    if (result->relation == TP_RELATION_NOT_NUMBERS) {
+        result->equal = !tally->changed;
+        result->changed = result->equal ? 0 : result->a->count;
+        return 0;
+    }
     result->changed = tally->changed;
     result->outside = tally->outside;
     if (result->relation == TP_RELATION_ENCODED && tally->changed)

@@ -27,6 +27,14 @@ static int add_relation(tp_compare_job *job, const tp_pair *pair, tp_error *err)
     return 0;
 }
 
+/* The page is for sharing, and a training checkpoint's values may be tokens and paths. */
+static const char *whereabouts(const tp_metadata_difference *difference)
+{
+    if (difference->a && difference->b)
+        return "differs";
+    return difference->a ? "only in A" : "only in B";
+}
+
 int tp_compare_write_report(tp_compare_job *job, tp_error *err)
 {
     const tp_comparison *result = &job->result;
@@ -45,6 +53,6 @@ int tp_compare_write_report(tp_compare_job *job, tp_error *err)
         TP_TRY(tp_report_add_note(report, "Only in B", result->only_in_b[i], NULL, err));
     for (size_t i = 0; i < result->metadata_count; i++)
         TP_TRY(tp_report_add_note(report, "Metadata", result->metadata[i].key,
-                                  tp_describe_metadata(&result->metadata[i]).text, err));
+                                  whereabouts(&result->metadata[i]), err));
     return tp_report_write(report, err);
 }

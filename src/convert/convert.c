@@ -1,10 +1,9 @@
 /* Open, apply the recipe, change the type, save. Each stage that has work to do derives a lazy model. */
 #include "tensorpress/convert.h"
 
-#include <inttypes.h>
-
 #include "base/checked.h"
 #include "base/path.h"
+#include "convert/types.h"
 #include "format/ggml/ggml.h"
 #include "format/gguf/gguf.h"
 #include "format/shard_name.h"
@@ -12,11 +11,6 @@
 #include "model/side_files.h"
 #include "model/to_gguf.h"
 #include "recipe/recipe.h"
-#include "tensor/cast.h"
-
-enum {
-    OVERFLOWS_NAMED = 20
-};
 
 typedef struct conversion {
     tp_arena arena;
@@ -24,9 +18,11 @@ typedef struct conversion {
     const tp_context *context;
     tp_destination to;
     tp_checkpoint source;
-    tp_model *model;             /* after the stages so far */
-    tp_recipe_steps steps;       /* empty without a recipe */
-    _Atomic uint64_t *overflows; /* for each tensor of `model`; NULL if no type changes */
+    tp_model *model;       /* after the stages so far */
+    tp_recipe_steps steps; /* empty without a recipe */
+    tp_retyping retyping;
+    uint64_t overflows;
+    tp_arena attempt; /* holds the writer, and abandons its files when it is freed */
     tp_writer writer;
 } conversion;
 
@@ -75,18 +71,36 @@ static void warn_if_not_runnable(const conversion *c)
         tp_warn(c->context, "llama.cpp does not compute in F64, and will not run this GGUF");
 }
 
-static int warn_if_shadowed(conversion *c, tp_error *err)
+/* Whether the output only repeats these weights of the source in another format. */
+static bool is_plain_copy_of(const conversion *c, const char *path)
+{
+    const tp_names *inputs = c->source.stored->inputs;
+    for (size_t i = 0; c->model == c->source.stored && i < inputs->count; i++)
+        if (tp_path_same_file(inputs->items[i], path))
+            return true;
+    return false;
+}
+
+/* Loaders take safetensors before anything else in a folder. */
+static int refuse_if_shadowed(conversion *c, tp_error *err)
 {
     static const char *const endings[] = {"", TP_INDEX_SUFFIX};
-    const tp_format *preferred = tp_format_for_extension("safetensors");
-    for (size_t i = 0; i < TP_COUNT_OF(endings) && c->to.format != preferred; i++) {
+    const tp_format *preferred = tp_format_for_extension("safetensors"), *format = c->to.format;
+    bool is_for_loaders =
+        c->to.folder || (format->folder_file && strcmp(tp_path_name(c->to.file), format->folder_file) == 0);
+    const char *folder = tp_path_parent(&c->arena, c->to.file);
+    for (size_t i = 0;
+         i < TP_COUNT_OF(endings) && is_for_loaders && format != preferred && format != &tp_format_gguf;
+         i++) {
         const char *name = tp_arena_printf(&c->arena, "%s%s", preferred->folder_file, endings[i]);
-        const char *path = name ? tp_path_join(&c->arena, c->to.folder, name) : NULL;
+        const char *path = name && folder ? tp_path_join(&c->arena, folder, name) : NULL;
         if (!path)
             return tp_fail_memory(err);
-        if (tp_path_exists(path))
-            tp_warn(c->context, "%s is still there, and loaders will take it in place of the new weights",
-                    path);
+        if (tp_path_exists(path) && !is_plain_copy_of(c, path))
+            return tp_mismatch(c->context, err,
+                               "%s is there, and loaders would take it in place of the new weights; remove "
+                               "it, or write to another folder",
+                               path);
     }
     return 0;
 }
@@ -103,41 +117,6 @@ static int read_values(conversion *c, tp_error *err)
             "--dtype, or give a wider one",
             c->source.stored->location);
     return 0;
-}
-
-static tp_type target_type(const conversion *c, const tp_tensor *tensor)
-{
-    tp_type wanted = c->options->type;
-    if (is_for_llama_cpp(c) && !tp_llm_is_matrix(tensor))
-        return tensor->type;
-    if (tp_type_is_quantized(tensor->type) && wanted == TP_TYPE_NONE)
-        return c->to.format == &tp_format_gguf || c->to.format == c->source.stored->format ? tensor->type
-                                                                                           : TP_TYPE_F32;
-    /* E8M0 holds the exponents that scale other tensors, and no weights. */
-    bool is_weight = tp_type_is_quantized(tensor->type) ||
-                     (tp_type_is_float(tensor->type) && tensor->type != TP_TYPE_F8_E8M0);
-    return is_weight && wanted != TP_TYPE_NONE ? wanted : tensor->type;
-}
-
-static int change_types(conversion *c, tp_error *err)
-{
-    const tp_model *before = c->model;
-    bool changes = false;
-    for (size_t i = 0; i < before->tensors.count; i++)
-        changes |= target_type(c, before->tensors.items[i]) != before->tensors.items[i]->type;
-    if (!changes)
-        return 0; /* a graph's writer gets the very model that its reader made */
-
-    c->overflows = tp_arena_alloc(&c->arena, before->tensors.count, sizeof *c->overflows);
-    TP_TRY(c->overflows ? tp_model_derive(&c->arena, before, &c->model, err) : tp_fail_memory(err));
-    TP_TRY(tp_metadata_merge(&c->model->metadata, &before->metadata, err));
-    for (size_t i = 0; i < before->tensors.count; i++) {
-        const tp_tensor *tensor = before->tensors.items[i];
-        tp_cast_options options = {.overflows = &c->overflows[i]};
-        TP_TRY(tp_tensor_cast(&c->arena, tensor, target_type(c, tensor), &options, &tensor, err));
-        TP_TRY(tp_model_add(c->model, tensor, err));
-    }
-    return is_for_llama_cpp(c) ? tp_llm_set_file_type(c->model, err) : 0;
 }
 
 static int show_step(conversion *c, const tp_recipe_step *step, tp_error *err)
@@ -162,23 +141,6 @@ static int show_plan(conversion *c, tp_error *err)
     return 0;
 }
 
-static uint64_t report_overflows(const conversion *c)
-{
-    uint64_t total = 0;
-    size_t tensors = 0;
-    for (size_t i = 0; c->overflows && i < c->model->tensors.count; i++) {
-        const tp_tensor *tensor = c->model->tensors.items[i];
-        uint64_t count = c->overflows[i];
-        total += count;
-        if (count && ++tensors <= OVERFLOWS_NAMED)
-            tp_warn(c->context, "tensor '%s': %" PRIu64 " of %" PRIu64 " values overflowed the range of %s",
-                    tensor->name, count, tensor->count, tp_type_name(tensor->type));
-    }
-    if (tensors > OVERFLOWS_NAMED)
-        tp_warn(c->context, "values overflowed in %zu more tensors", tensors - OVERFLOWS_NAMED);
-    return total;
-}
-
 static int describe_result(conversion *c, tp_error *err)
 {
     c->model = c->source.stored;
@@ -190,7 +152,29 @@ static int describe_result(conversion *c, tp_error *err)
         TP_TRY(apply_recipe(c, err));
     if (c->to.format == &tp_format_gguf)
         warn_if_not_runnable(c);
-    return change_types(c, err);
+    c->retyping = (tp_retyping){c->context, c->model, c->options->type, c->to.format,
+                                .for_llama_cpp = is_for_llama_cpp(c)};
+    return 0;
+}
+
+/* All but the commit. */
+static int write_files(conversion *c, const char *destination, tp_error *err)
+{
+    bool is_first = c->retyping.wide_count == 0;
+    tp_arena_free(&c->attempt);
+    TP_TRY(tp_retype(&c->retyping, &c->attempt, &c->model, err));
+    if (is_first)
+        TP_TRY(refuse_if_shadowed(c, err));
+    TP_TRY(tp_writer_init(&c->writer, &c->attempt, c->context, err));
+    tp_writer_allow_parts(&c->writer);
+    TP_TRY(tp_writer_add_model(&c->writer, c->model, destination, c->options->save, err));
+    /* transformers casts to the config's type as it loads, which would undo keeping a tensor wide. */
+    tp_type stated_type = is_first ? c->options->type : TP_TYPE_NONE;
+    if (c->to.folder)
+        TP_TRY(tp_copy_side_files(&c->writer, &c->source, c->to.folder, stated_type, err));
+    if (is_first && c->options->show_step)
+        TP_TRY(show_plan(c, err));
+    return tp_writer_run(&c->writer, err);
 }
 
 static int convert(conversion *c, const char *source, const char *destination, tp_error *err)
@@ -205,16 +189,10 @@ static int convert(conversion *c, const char *source, const char *destination, t
     TP_TRY(tp_parts_check(c->context, is_sharded, err));
     TP_TRY(tp_model_load(&c->arena, source, options->open, c->context, &c->source.stored, err));
     TP_TRY(describe_result(c, err));
-
-    TP_TRY(tp_writer_init(&c->writer, &c->arena, c->context, err));
-    tp_writer_allow_parts(&c->writer);
-    TP_TRY(tp_writer_add_model(&c->writer, c->model, destination, options->save, err));
-    if (c->to.folder) {
-        TP_TRY(tp_copy_side_files(&c->writer, &c->source, c->to.folder, options->type, err));
-        TP_TRY(warn_if_shadowed(c, err));
-    }
-    if (options->show_step)
-        TP_TRY(show_plan(c, err));
+    do
+        TP_TRY(write_files(c, destination, err));
+    while (tp_retype_again(&c->retyping));
+    c->overflows = tp_retype_report(&c->retyping);
     return tp_writer_commit(&c->writer, err);
 }
 
@@ -222,10 +200,9 @@ int tp_convert(const char *source, const char *destination, const tp_convert_opt
                const tp_context *context, tp_convert_summary *summary, tp_error *err)
 {
     static const tp_convert_options defaults = {0};
-    conversion c = {.options = options ? options : &defaults, .context = context};
-    c.source = (tp_checkpoint){&c.arena, context, .keeps_graph_codes = true};
+    conversion c = {.options = options ? options : &defaults, .context = tp_context_or_default(context)};
+    c.source = (tp_checkpoint){&c.arena, c.context, .keeps_graph_codes = true};
     int status = convert(&c, source, destination, err);
-    uint64_t overflows = status == 0 ? report_overflows(&c) : 0;
     if (status == 0 && summary)
         *summary = (tp_convert_summary){.source_format = tp_model_format(c.source.stored),
                                         .target_format = c.to.format->name,
@@ -234,12 +211,13 @@ int tp_convert(const char *source, const char *destination, const tp_convert_opt
                                         .source_bytes = tp_model_bytes(c.source.stored),
                                         .files = tp_outputs_count(c.writer.outputs),
                                         .file_bytes = tp_outputs_bytes(c.writer.outputs),
-                                        .overflows = overflows};
+                                        .overflows = c.overflows};
     if (status == 0 && summary && c.writer.by_shard) {
         summary->target_tensors = c.writer.written.tensors;
         summary->files = c.writer.written.files;
         summary->file_bytes = c.writer.written.bytes;
     }
+    tp_arena_free(&c.attempt);
     tp_arena_free(&c.arena);
     return status;
 }

@@ -59,6 +59,17 @@ static void keep_candidates(tp_names *names, bool *usual)
     names->count = kept;
 }
 
+/* As in transformers, model.safetensors wins over an index and its shards, which saving it may have left. */
+static void keep_single_file_if_any(tp_names *names)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->items[i], "model.safetensors") == 0 ||
+            strcmp(names->items[i], "pytorch_model.bin") == 0) {
+            names->items[0] = names->items[i];
+            names->count = 1;
+        }
+}
+
 static void keep_indexes_if_any(tp_names *names)
 {
     size_t kept = 0;
@@ -131,6 +142,7 @@ int tp_folder_find_model(tp_arena *arena, const tp_remote *remote, const char *f
         return tp_fail_input(err,
                              "%s: %sno model files found, such as model.safetensors or pytorch_model*.bin",
                              folder, empty ? "the folder is empty: " : "");
+    keep_single_file_if_any(paths);
     keep_indexes_if_any(paths);
     TP_TRY(check_one_set(folder, paths, usual, err));
     TP_TRY(check_complete(arena, folder, paths, err));

@@ -6,7 +6,7 @@
 #ifndef TP_MODEL_CHECKPOINT_H
 #define TP_MODEL_CHECKPOINT_H
 
-#include "tensor/model.h"
+#include "model/key_edits.h"
 
 /* The job sets the fields down to the options. Every model that the stage makes is lazy, and in `arena`. */
 typedef struct tp_checkpoint {
@@ -14,9 +14,11 @@ typedef struct tp_checkpoint {
     const tp_context *context;
     tp_model *stored; /* as tp_model_load() gave it */
 
-    const char *pre;        /* llama.cpp's name for the pre-tokenizer; NULL: as the tokenizer's files say */
-    const char *recipe;     /* a file or a built-in name, for the architecture; NULL: by the model type */
-    bool keeps_graph_codes; /* the integers of an ONNX or TFLite graph stay beside their scales */
+    const char *pre;          /* llama.cpp's name for the pre-tokenizer; NULL: as the tokenizer's files say */
+    const char *recipe;       /* a file or a built-in name, for the architecture; NULL: by the model type */
+    bool keeps_graph_codes;   /* the integers of an ONNX or TFLite graph stay beside their scales */
+    const tp_key_edit *edits; /* that the job will make to the GGUF */
+    size_t edit_count;
 
     tp_model *values;        /* `stored` itself if no step had work to do */
     bool dequantized;        /* scales were applied, so a quantization_config no longer holds */

@@ -3,13 +3,20 @@
 #include "base/checked.h"
 #include "tensor/scaled.h"
 
-/* Despite its name, weight_scale_inv multiplies too: it is the inverse of what the weight was scaled by. */
-static const char *const scale_suffixes[] = {"_scale", "_scale_inv"};
+/* How the name of a scale ends, and that of its weight. Despite its name, weight_scale_inv multiplies too: it
+ * is the inverse of what the weight was scaled by. */
+static const struct {
+    const char *scale;
+    const char *weight;
+} endings[] = {{"_scale", ""}, {"_scale_inv", ""}, {".scale_weight", ".weight"}, {".scale", ".weight"}};
+
+/* ComfyUI marks a file with this tensor. A weight without a scale then has the scale 1. */
+#define COMFY_MARK "scaled_fp8"
 
 /* These only matter to an engine that quantizes activations and caches. */
-static const char *const runtime_suffixes[] = {".input_scale",  ".input_scale_ub", "activation_scale",
-                                               ".output_scale", ".q_scale",        ".k_scale",
-                                               ".v_scale",      ".kv_scale",       ".prob_scale"};
+static const char *const runtime_suffixes[] = {
+    ".input_scale", ".input_scale_ub", "activation_scale", ".output_scale", ".q_scale",     ".k_scale",
+    ".v_scale",     ".kv_scale",       ".prob_scale",      ".scale_input",  ".comfy_quant", COMFY_MARK};
 
 static bool is_fp8(tp_type type)
 {
@@ -64,27 +71,6 @@ static int scale_weight(tp_arena *arena, const tp_tensor *weight, const tp_tenso
     return tp_tensor_scaled(arena, &scaled, tensor, err);
 }
 
-/* Gives each FP8 weight's scale, by the weight's index, and notes the names of the scales. */
-static int pair_scales(tp_arena *arena, const tp_model *source, const tp_tensor **scales, tp_map *names,
-                       tp_error *err)
-{
-    for (size_t i = 0; i < source->tensors.count; i++) {
-        const tp_tensor *tensor = source->tensors.items[i];
-        for (size_t s = 0; s < TP_COUNT_OF(scale_suffixes); s++) {
-            size_t weight;
-            if (!tp_ends_with(tensor->name, scale_suffixes[s]))
-                continue;
-            tp_string stem = {tensor->name, strlen(tensor->name) - strlen(scale_suffixes[s])};
-            if (!tp_map_find(&source->tensor_index, stem, &weight) ||
-                !is_fp8(source->tensors.items[weight]->type) || scales[weight])
-                continue;
-            scales[weight] = tensor;
-            TP_TRY(tp_map_put(arena, names, tp_string_of(tensor->name), 0, err));
-        }
-    }
-    return 0;
-}
-
 static bool is_runtime_scale(const char *name)
 {
     for (size_t i = 0; i < TP_COUNT_OF(runtime_suffixes); i++)
@@ -102,35 +88,99 @@ static const tp_json *stated_block_size(const tp_json *config)
     return size ? size : tp_json_get(tp_json_get(group, "weights"), "block_structure");
 }
 
-int tp_model_apply_fp8_scales(tp_arena *arena, tp_model *source, tp_model **scaled, tp_error *err)
+typedef struct pairing {
+    const tp_model *source;
+    const tp_tensor **scales; /* by the index of the weight */
+    tp_map names;             /* of those scales */
+    bool scales_are_optional;
+} pairing;
+
+/* The index of the FP8 tensor whose name is `stem` and then `ending`, or SIZE_MAX. */
+static int find_fp8(tp_arena *scratch, const tp_model *source, tp_string stem, const char *ending,
+                    size_t *index, tp_error *err)
 {
-    const tp_tensor **scales = TP_NEW_ARRAY(arena, const tp_tensor *, source->tensors.count);
-    const tp_json *config;
-    tp_map scale_names = {0};
-    bool has_fp8 = false;
-    for (size_t i = 0; i < source->tensors.count; i++)
-        has_fp8 |= is_fp8(source->tensors.items[i]->type);
-    *scaled = source;
-    if (!has_fp8)
+    const char *name = tp_arena_printf(scratch, "%.*s%s", (int)stem.size, stem.data, ending);
+    if (!name)
+        return tp_fail_memory(err);
+    if (!tp_map_find(&source->tensor_index, tp_string_of(name), index) ||
+        !is_fp8(source->tensors.items[*index]->type))
+        *index = SIZE_MAX;
+    return 0;
+}
+
+static int pair_scale(tp_arena *scratch, pairing *pairs, const tp_tensor *tensor, tp_error *err)
+{
+    pairs->scales_are_optional |= tp_ends_with(tensor->name, COMFY_MARK);
+    for (size_t i = 0; i < TP_COUNT_OF(endings); i++) {
+        size_t weight;
+        if (!tp_ends_with(tensor->name, endings[i].scale))
+            continue;
+        tp_string stem = {tensor->name, strlen(tensor->name) - strlen(endings[i].scale)};
+        TP_TRY(find_fp8(scratch, pairs->source, stem, endings[i].weight, &weight, err));
+        if (weight == SIZE_MAX || pairs->scales[weight])
+            continue;
+        pairs->scales[weight] = tensor;
+        return tp_map_put(scratch, &pairs->names, tp_string_of(tensor->name), 0, err);
+    }
+    return 0;
+}
+
+/* Beside an FP8 weight that has no scale yet, whatever is called a scale is likely to be its own. */
+static int refuse_unknown_scale(tp_arena *scratch, const pairing *pairs, const tp_tensor *tensor,
+                                tp_error *err)
+{
+    const char *dot = strrchr(tensor->name, '.'), *last = dot ? dot + 1 : tensor->name;
+    size_t weight;
+    if (!strcasestr(last, "scale") || is_runtime_scale(tensor->name))
         return 0;
-    TP_TRY(scales ? pair_scales(arena, source, scales, &scale_names, err) : tp_fail_memory(err));
-    TP_TRY(tp_model_side_json(source, arena, "config.json", &config, err));
-    if (scale_names.count == 0 && !tp_json_get(config, "quantization_config"))
+    TP_TRY(find_fp8(scratch, pairs->source, (tp_string){tensor->name, (size_t)(last - tensor->name)},
+                    "weight", &weight, err));
+    if (weight == SIZE_MAX || pairs->scales[weight])
+        return 0;
+    return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
+                          "it seems to scale the FP8 weight beside it, in a way that is not known; if it "
+                          "multiplies, rename it to %s_scale with a recipe first",
+                          pairs->source->tensors.items[weight]->name);
+}
+
+static int apply(tp_arena *arena, tp_arena *scratch, tp_model *source, tp_model **scaled, tp_error *err)
+{
+    pairing pairs = {source, .scales = TP_NEW_ARRAY(scratch, const tp_tensor *, source->tensors.count)};
+    const tp_json *config;
+    if (!pairs.scales)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < source->tensors.count; i++)
+        TP_TRY(pair_scale(scratch, &pairs, source->tensors.items[i], err));
+    for (size_t i = 0; i < source->tensors.count; i++)
+        TP_TRY(refuse_unknown_scale(scratch, &pairs, source->tensors.items[i], err));
+    TP_TRY(tp_model_side_json(source, scratch, "config.json", &config, err));
+    if (pairs.names.count == 0 && !tp_json_get(config, "quantization_config"))
         return 0;
     TP_TRY(tp_model_derive(arena, source, scaled, err));
     TP_TRY(tp_metadata_merge(&(*scaled)->metadata, &source->metadata, err));
-    const tp_json *block_size = stated_block_size(config);
     for (size_t i = 0; i < source->tensors.count; i++) {
         const tp_tensor *tensor = source->tensors.items[i];
-        if (tp_map_find(&scale_names, tp_string_of(tensor->name), NULL) || is_runtime_scale(tensor->name))
+        if (tp_map_find(&pairs.names, tp_string_of(tensor->name), NULL) || is_runtime_scale(tensor->name))
             continue;
-        if (scales[i])
-            TP_TRY(scale_weight(arena, tensor, scales[i], block_size, &tensor, err));
-        else if (is_fp8(tensor->type) && tensor->shape.rank > 1)
+        if (pairs.scales[i])
+            TP_TRY(scale_weight(arena, tensor, pairs.scales[i], stated_block_size(config), &tensor, err));
+        else if (is_fp8(tensor->type) && tensor->shape.rank > 1 && !pairs.scales_are_optional)
             return tp_tensor_fail(tensor, err, TP_ERR_INPUT,
                                   "its FP8 scale is missing: there is no %s_scale or %s_scale_inv",
                                   tensor->name, tensor->name);
         TP_TRY(tp_model_add(*scaled, tensor, err));
     }
     return 0;
+}
+
+int tp_model_apply_fp8_scales(tp_arena *arena, tp_model *source, tp_model **scaled, tp_error *err)
+{
+    bool has_fp8 = false;
+    for (size_t i = 0; i < source->tensors.count; i++)
+        has_fp8 |= is_fp8(source->tensors.items[i]->type);
+    *scaled = source;
+    tp_arena scratch = {0};
+    int status = has_fp8 ? apply(arena, &scratch, source, scaled, err) : 0;
+    tp_arena_free(&scratch);
+    return status;
 }

@@ -4,7 +4,7 @@
 
 #include "tensor/model.h"
 
-/* A lazy model in which each 8-bit float X.weight is multiplied by its X.weight_scale or X.weight_scale_inv,
+/* A lazy model in which each 8-bit float X.weight is multiplied by its X.weight_scale, or the like,
  * giving F32. A scale covers the tensor, a row or a block, whose size is in config.json or else follows from
  * the shapes. The scales, those for activations too, are left out. Gives `source` itself if it has none. */
 int tp_model_apply_fp8_scales(tp_arena *arena, tp_model *source, tp_model **scaled, tp_error *err);

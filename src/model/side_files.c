@@ -1,117 +1,141 @@
 #include "model/side_files.h"
 
+#include <limits.h>
+#include <stdlib.h>
+
 #include "base/checked.h"
 #include "base/path.h"
 #include "format/shard_name.h"
+#include "model/config.h"
+#include "remote/side_files.h"
 
-typedef struct config_changes {
-    tp_type type;
-    bool dequantized;
-} config_changes;
+enum {
+    NAMES_LISTED = 12
+};
 
 typedef struct copier {
     tp_writer *writer;
-    const char *from;
+    const tp_checkpoint *checkpoint;
     const char *to;
-    config_changes changes;
+    tp_config_changes changes;
+    tp_names wanted; /* from the model's folder; grows by what the files name */
+    tp_map seen;
     tp_error *err;
 } copier;
 
-static bool is_side_file(const char *name)
+/* A blob of the hub's cache, or the same file of another model. */
+static bool is_plausible_target(const char *relative, const char *target)
 {
-    static const char *const extensions[] = {"json", "txt", "model", "jinja", "py",    "tiktoken",
-                                             "spm",  "bpe", "codes", "md",    "vocab", "yaml"};
-    for (size_t i = 0; i < TP_COUNT_OF(extensions); i++)
-        if (tp_same_name(tp_path_extension(name), extensions[i]))
-            return !tp_ends_with_nocase(name, TP_INDEX_SUFFIX);
-    return tp_starts_with(name, "LICENSE") || tp_starts_with(name, "NOTICE") ||
-           tp_starts_with(name, "tokenizer.model");
+    const char *name = tp_path_name(target), *blobs = strstr(target, "/blobs/");
+    if (blobs && blobs + strlen("/blobs/") == name)
+        return true;
+    bool is_known = tp_is_side_file(relative) || tp_is_model_document(relative) || tp_ends_with(name, ".py");
+    return is_known && strcmp(name, tp_path_name(relative)) == 0;
 }
 
-/* sentence-transformers keeps its modules in folders such as 1_Pooling. */
-static bool is_side_folder(const char *name)
+/* A link that leads anywhere else would publish whatever is there. `*path` is then NULL. */
+static int find_file(const copier *c, const char *relative, const char **path)
 {
-    return (tp_is_digit(name[0]) && name[1] == '_') || strcmp(name, "additional_chat_templates") == 0;
+    int status = tp_path_inside(c->writer->arena, c->checkpoint->stored->folder, relative, path, c->err);
+    const char *link = *path;
+    char target[PATH_MAX];
+    if (status != TP_ERR_INPUT || !link || !realpath(link, target))
+        return status;
+    if (is_plausible_target(relative, target))
+        return 0;
+    *path = NULL;
+    if (tp_is_model_document(relative))
+        return 0;
+    return tp_mismatch(
+        c->writer->context, c->err,
+        "%s is a link to %s, which is no part of a model and is not copied; put the file itself there", link,
+        target);
 }
 
-static const char *torch_type_name(tp_type type)
+static int copy_file(copier *c, const char *relative)
 {
-    static const char *const names[] = {[TP_TYPE_F64] = "float64",
-                                        [TP_TYPE_F32] = "float32",
-                                        [TP_TYPE_F16] = "float16",
-                                        [TP_TYPE_BF16] = "bfloat16"};
-    return type < TP_COUNT_OF(names) ? names[type] : NULL;
-}
-
-/* transformers casts to the config's type as it loads, also in each nested config. */
-static void put_config(tp_json_writer *json, const tp_json *config, config_changes changes)
-{
-    tp_json_begin_object(json);
-    for (size_t i = 0; i < tp_json_count(config); i++) {
-        tp_string key = tp_json_key(config, i);
-        const tp_json *value = tp_json_at(config, i);
-        if (changes.dequantized && tp_string_is(key, "quantization_config"))
-            continue;
-        tp_json_put_string_key(json, key);
-        if (torch_type_name(changes.type) && (tp_string_is(key, "torch_dtype") || tp_string_is(key, "dtype")))
-            tp_json_put_text(json, torch_type_name(changes.type));
-        else if (tp_json_is(value, TP_JSON_OBJECT) && tp_ends_with(key.data, "_config"))
-            put_config(json, value, changes);
-        else
-            tp_json_put_value(json, value);
-    }
-    tp_json_end_object(json);
-}
-
-static int rewrite_config(const copier *c, const char *from, const char *to)
-{
-    const tp_json *config;
-    TP_TRY(tp_json_load(c->writer->arena, from, &config, c->err));
-    if (!tp_json_is(config, TP_JSON_OBJECT))
-        return tp_fail_input(c->err, "%s: holds %s, not an object", from, tp_json_kind_name(config));
-    tp_json_writer json = {.indented_levels = TP_MAX_NESTING};
-    put_config(&json, config, c->changes);
-    tp_buffer_add_text(&json.text, "\n");
-    size_t size = json.text.size;
-    const char *text = json.text.failed ? NULL : tp_arena_copy(c->writer->arena, json.text.data, size);
-    const tp_source *source = text ? tp_source_of_memory(c->writer->arena, from, text, size) : NULL;
-    tp_buffer_free(&json.text);
-    return source ? tp_writer_add_side_file(c->writer, source, to, c->err) : tp_fail_memory(c->err);
-}
-
-static int copy_file(const copier *c, const char *relative)
-{
-    const char *from, *to = tp_path_join(c->writer->arena, c->to, relative);
+    tp_arena *arena = c->writer->arena;
+    const char *from = NULL, *to = tp_path_join(arena, c->to, relative);
+    const tp_source *contents = NULL;
     if (!to)
         return tp_fail_memory(c->err);
-    int status = tp_path_inside(c->writer->arena, c->from, relative, &from, c->err);
-    if (status == TP_ERR_INPUT) {
-        tp_warn(c->writer->context, "not copied: %s", c->err->message);
+    if (tp_map_find(&c->seen, tp_string_of(relative), NULL))
         return 0;
-    }
-    TP_TRY(status);
-    if (tp_path_is_folder(from) || tp_path_same_file(from, to))
+    TP_TRY(find_file(c, relative, &from));
+    if (!from || !tp_path_exists(from) || tp_path_is_folder(from))
         return 0;
-    if (strcmp(relative, "config.json") == 0 && (torch_type_name(c->changes.type) || c->changes.dequantized))
-        return rewrite_config(c, from, to);
-    const tp_source *s;
-    TP_TRY(tp_source_open(c->writer->arena, from, &s, c->err));
-    return tp_writer_add_side_file(c->writer, s, to, c->err);
+    TP_TRY(tp_map_put(arena, &c->seen, tp_string_of(relative), 0, c->err));
+    TP_TRY(tp_side_file_references(arena, from, relative, &c->wanted, c->err));
+    if (tp_path_same_file(from, to))
+        return 0;
+    if (strcmp(relative, "config.json") == 0)
+        TP_TRY(tp_config_rewrite(arena, from, c->changes, &contents, c->err));
+    else if (tp_ends_with(relative, "_config.json"))
+        TP_TRY(tp_config_rewrite(arena, from, (tp_config_changes){0}, &contents, c->err));
+    if (!contents)
+        TP_TRY(tp_source_open(arena, from, &contents, c->err));
+    return tp_writer_add_side_file(c->writer, contents, to, c->err);
 }
 
-static int copy_subfolder(const copier *c, const char *name)
+/* An adapter's config without its weights would keep transformers from loading the model. */
+static int want_if_known(copier *c, const char *relative)
 {
-    const char *folder = tp_path_join(c->writer->arena, c->from, name);
+    bool is_known = tp_is_side_file(relative) || tp_is_model_document(relative);
+    if (!is_known || strcmp(relative, "adapter_config.json") == 0)
+        return 0;
+    const char *path = tp_path_join(c->writer->arena, c->checkpoint->stored->folder, relative);
+    if (!path)
+        return tp_fail_memory(c->err);
+    if (!tp_path_exists(path) && !tp_is_model_document(relative))
+        return tp_fail_input(c->err, "%s is a link to nothing; download or copy the model again", path);
+    return TP_PUSH(c->writer->arena, &c->wanted, c->err, relative);
+}
+
+static int want_known(copier *c, const char *name)
+{
+    tp_arena *arena = c->writer->arena;
+    const char *folder = tp_path_join(arena, c->checkpoint->stored->folder, name);
+    bool may_hold_any = tp_is_digit(name[0]) || strcmp(name, "additional_chat_templates") == 0;
     tp_names entries = {0};
     if (!folder)
         return tp_fail_memory(c->err);
-    if (tp_path_is_folder(folder))
-        TP_TRY(tp_path_list(c->writer->arena, folder, &entries, c->err));
+    if (may_hold_any && tp_path_is_folder(folder))
+        TP_TRY(tp_path_list(arena, folder, &entries, c->err));
     for (size_t i = 0; i < entries.count; i++) {
-        const char *relative = tp_path_join(c->writer->arena, name, entries.items[i]);
-        TP_TRY(relative ? copy_file(c, relative) : tp_fail_memory(c->err));
+        const char *relative = tp_path_join(arena, name, entries.items[i]);
+        TP_TRY(relative ? want_if_known(c, relative) : tp_fail_memory(c->err));
     }
-    return 0;
+    return want_if_known(c, name);
+}
+
+/* Names what is neither weights nor copied, nor a folder from which something is. */
+static int list_the_rest(copier *c, const tp_names *entries)
+{
+    const tp_model *source = c->checkpoint->stored;
+    tp_map taken = {0};
+    for (size_t i = 0; i < source->inputs->count; i++)
+        if (!tp_is_side_file(tp_path_name(source->inputs->items[i])))
+            TP_TRY(tp_map_put(c->writer->arena, &taken, tp_string_of(tp_path_name(source->inputs->items[i])),
+                              0, c->err));
+    for (size_t i = 0; i < c->wanted.count; i++) {
+        const char *relative = c->wanted.items[i];
+        if (tp_map_find(&c->seen, tp_string_of(relative), NULL))
+            TP_TRY(tp_map_put(c->writer->arena, &taken, (tp_string){relative, strcspn(relative, "/")}, 0,
+                              c->err));
+    }
+    tp_buffer list = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < entries->count; i++)
+        if (!tp_map_find(&taken, tp_string_of(entries->items[i]), NULL) && count++ < NAMES_LISTED)
+            tp_buffer_printf(&list, "%s%s", list.size ? ", " : "", entries->items[i]);
+    if (count > NAMES_LISTED)
+        tp_buffer_printf(&list, " and %zu more", count - NAMES_LISTED);
+    int status = tp_buffer_check(&list, c->err);
+    if (count && status == 0)
+        tp_info(c->writer->context, "%s: not copied, as the model does not need them: %s", source->location,
+                list.data);
+    tp_buffer_free(&list);
+    return status;
 }
 
 int tp_copy_side_files(tp_writer *writer, const tp_checkpoint *checkpoint, const char *folder, tp_type type,
@@ -120,14 +144,12 @@ int tp_copy_side_files(tp_writer *writer, const tp_checkpoint *checkpoint, const
     const tp_model *source = checkpoint->stored;
     if (!tp_path_is_folder(source->path) && !tp_ends_with_nocase(source->path, TP_INDEX_SUFFIX))
         return 0;
-    copier c = {writer, source->folder, folder, {type, checkpoint->dequantized}, err};
+    copier c = {writer, checkpoint, folder, {type, checkpoint->dequantized}, .err = err};
     tp_names entries;
     TP_TRY(tp_path_list(writer->arena, source->folder, &entries, err));
-    for (size_t i = 0; i < entries.count; i++) {
-        if (is_side_file(entries.items[i]))
-            TP_TRY(copy_file(&c, entries.items[i]));
-        else if (is_side_folder(entries.items[i]))
-            TP_TRY(copy_subfolder(&c, entries.items[i]));
-    }
-    return 0;
+    for (size_t i = 0; i < entries.count; i++)
+        TP_TRY(want_known(&c, entries.items[i]));
+    for (size_t i = 0; i < c.wanted.count; i++)
+        TP_TRY(copy_file(&c, c.wanted.items[i]));
+    return tp_path_same_file(source->folder, folder) ? 0 : list_the_rest(&c, &entries);
 }

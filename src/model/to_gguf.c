@@ -6,6 +6,7 @@
 #include "format/gguf/gguf.h"
 #include "model/architecture/map.h"
 #include "model/card.h"
+#include "model/legacy.h"
 #include "model/tokenizer/tokenizer.h"
 #include "tensor/cast.h"
 
@@ -101,10 +102,12 @@ int tp_checkpoint_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *
 {
     const char *pre = checkpoint->pre;
     *gguf = checkpoint->stored;
-    if (tp_ggml_is_legacy(*gguf))
+    if (tp_ggml_is_legacy(*gguf)) {
         TP_TRY(tp_ggml_to_llama(checkpoint->arena, checkpoint->stored, checkpoint->context, gguf, err));
-    else if ((*gguf)->format != &tp_format_gguf)
+        TP_TRY(tp_settle_legacy_keys(checkpoint, *gguf, err));
+    } else if ((*gguf)->format != &tp_format_gguf) {
         return from_hugging_face(checkpoint, gguf, err);
+    }
     if (checkpoint->recipe)
         return tp_fail(err, TP_ERR_ARGUMENT, "--recipe is for a Hugging Face model, but %s is %s",
                        checkpoint->stored->location, checkpoint->stored->format->name);

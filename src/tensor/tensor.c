@@ -131,6 +131,25 @@ int tp_tensor_unreadable(tp_arena *arena, const char *name, tp_type type, const 
     return 0;
 }
 
+int tp_tensor_attach_text(tp_arena *arena, const tp_source *source, tp_extent bytes, const tp_tensor **tensor,
+                          tp_error *err)
+{
+    const tp_tensor *stored;
+    tp_tensor *made = tp_arena_copy(arena, *tensor, sizeof *made);
+    if (!made)
+        return tp_fail_memory(err);
+    TP_TRY(tp_tensor_stored(arena, made->name, TP_TYPE_U8, &(tp_shape){1, {bytes.size}}, source, bytes.offset,
+                            &stored, err));
+    made->state = stored;
+    *tensor = made;
+    return 0;
+}
+
+const tp_tensor *tp_tensor_stored_text(const tp_tensor *tensor)
+{
+    return tensor->type == TP_TYPE_STRING && !tensor->read ? tensor->state : NULL;
+}
+
 int tp_tensor_rename(tp_arena *arena, const tp_tensor *input, const char *name, const tp_tensor **tensor,
                      tp_error *err)
 {

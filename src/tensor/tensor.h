@@ -75,6 +75,12 @@ int tp_tensor_of_memory(tp_arena *arena, const char *name, tp_type type, const t
 int tp_tensor_unreadable(tp_arena *arena, const char *name, tp_type type, const tp_shape *shape,
                          const char *problem, const tp_tensor **tensor, tp_error *err);
 
+/* Gives an unreadable tensor of text the bytes that its format stores it in, so that two can be compared. */
+int tp_tensor_attach_text(tp_arena *arena, const tp_source *source, tp_extent bytes, const tp_tensor **tensor,
+                          tp_error *err);
+/* Those bytes as U8, or NULL. */
+const tp_tensor *tp_tensor_stored_text(const tp_tensor *tensor);
+
 int tp_tensor_rename(tp_arena *arena, const tp_tensor *input, const char *name, const tp_tensor **tensor,
                      tp_error *err);
 int tp_tensor_reshape(tp_arena *arena, const tp_tensor *input, const tp_shape *shape,

@@ -54,7 +54,7 @@ def test_every_kernel_on_awkward_values():
     [(preset, False) for preset in PRESETS + UNWEIGHTED] + [(preset, True) for preset in PRESETS],
 )
 def test_quantize(tmp_path, model, imatrix, preset, weighted):
-    flags = ["--no-sync", *(["--imatrix", imatrix] if weighted else [])]
+    flags = ["--no-sync", "--allow-mismatch", *(["--imatrix", imatrix] if weighted else [])]
     run("quantize", model, tmp_path / "native.gguf", preset, *flags)
     emulate("tensorpress", "quantize", model, tmp_path / "arm.gguf", preset, *flags)
     assert (tmp_path / "arm.gguf").read_bytes() == (tmp_path / "native.gguf").read_bytes()

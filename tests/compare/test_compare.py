@@ -3,10 +3,11 @@
 import json
 import os
 
+import h5py
 import numpy as np
 import pytest
 
-from support import assert_fails, command, gguf_file, inspect, run, safetensors_file
+from support import assert_fails, command, gguf_file, inspect, onnx_file, run, safetensors_file
 from support.checkpoint_files import put, torch_bytes
 from support.checkpoint_files import tensor as view_of
 from support.measure import measure
@@ -270,3 +271,33 @@ def test_the_page_does_not_replace_the_recipe(tmp_path, pair):
     recipe.write_text('{"rules": [{"a": "a", "b": "b"}]}')
     words = ["compare", *files, "--recipe", recipe, "--html", recipe]
     assert_fails(*words, says="overwrite an input", status=2, untouched=tmp_path)
+
+
+def save_text(path, words):
+    if path.suffix == ".npz":
+        np.savez(path, words=np.array(words))
+    elif path.suffix == ".onnx":
+        strings = [(6, word.encode()) for word in words]
+        onnx_file.write(
+            path,
+            [],
+            [],
+            [],
+            [onnx_file.message((1, len(words)), (2, onnx_file.STRING), *strings, (8, b"words"))],
+        )
+    else:
+        with h5py.File(path, "w") as file:
+            file["words"] = words
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["npz", "onnx", "h5"])
+def test_text_is_equal_only_if_it_is_seen_to_be(tmp_path, suffix):
+    a = save_text(tmp_path / f"a.{suffix}", ["cat", "dog"])
+    for words in (["cat", "dot"], ["cut", "dog"], ["cat", "horse"]):
+        assert not by_name(compare(a, save_text(tmp_path / f"b.{suffix}", words)))["words"]["equal"]
+    same = save_text(tmp_path / f"b.{suffix}", ["cat", "dog"])
+    if suffix == "h5":
+        assert "cannot be compared" in run("compare", a, same, status=1).stdout
+    else:
+        compare(a, same, "--strict", status=0)

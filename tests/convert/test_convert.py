@@ -7,6 +7,7 @@ import pytest
 
 from support import assert_fails, gguf_file, inspect, run, safetensors_file
 from support.arrays import assert_identical
+from support.checkpoint_files import put, tensor, torch_bytes
 
 RANDOM = np.random.default_rng(0)
 TENSORS = {f"w{i}": RANDOM.standard_normal((10, 25)).astype(np.float32) for i in range(5)}
@@ -45,14 +46,29 @@ def test_floats_are_cast_and_integers_stay(tmp_path):
         ("f8", "f32", 3e38, 1e39),
     ],
 )
-def test_overflow_is_reported(tmp_path, source_type, target, fits, overflows):
+def test_a_tensor_that_would_overflow_stays_wide(tmp_path, source_type, target, fits, overflows):
     tensors = {"safe": [fits, -np.inf, np.nan], "large": [overflows, 1, -overflows]}
-    source = safetensors_file.write(
-        tmp_path / "in.safetensors", {k: np.array(v, source_type) for k, v in tensors.items()}
-    )
-    said = run("convert", source, tmp_path / "out.safetensors", "--dtype", target, "--quiet").stderr
+    tensors = {name: np.array(values, source_type) for name, values in tensors.items()}
+    source, out = safetensors_file.write(tmp_path / "in.safetensors", tensors), tmp_path / "out.safetensors"
+    said = run("convert", source, out, "--dtype", target, "--strict").stderr
+    assert "'large' is kept as" in said
+    assert np.array_equal(safetensors_file.read(out)["large"], tensors["large"])
+    assert {entry["name"]: entry["type"].lower() for entry in inspect(out)["tensors"]}["safe"] == target
+    assert names(tmp_path) == ["in.safetensors", "out.safetensors"]
+
+    said = run("convert", source, out, "--dtype", target, "--allow-mismatch", "--quiet").stderr
     assert "'large': 2 of 3 values overflowed" in said
     assert "safe" not in said
+
+
+def test_a_wide_tensor_keeps_the_configs_type_and_stops_a_job_in_parts(tmp_path):
+    source = safetensors_file.write_shards(tmp_path / "in", TENSORS | {"big": np.full(9, 1e6, "f4")}, 1)
+    (source / "config.json").write_text('{"dtype": "float32"}')
+    run("convert", source, tmp_path / "out", "--dtype", "f16", "--to", "torch")
+    assert json.loads((tmp_path / "out/config.json").read_text()) == {"dtype": "float32"}
+    assert [entry["type"] for entry in inspect(tmp_path / "out")["tensors"]].count("F32") == 1
+    flags = "--dtype", "f16", "--max-shard-size", "1KB", "--resume"
+    assert_fails("convert", source, tmp_path / "parts", *flags, says=["'big'", "too large"])
 
 
 def test_a_gguf_converts_back_to_floats(tmp_path):
@@ -80,9 +96,42 @@ def test_fp8_weights_are_widened_with_their_scales(tmp_path):
     assert_fails("convert", source, tmp_path / "8", "--dtype", "f8_e5m2", says="scales", untouched=tmp_path)
 
 
-def test_older_weights_that_would_be_loaded_first_get_a_warning(tmp_path, folder):
+@pytest.mark.parametrize("scale", ["weight_scale_inv", "scale_weight", "scale"])
+def test_each_name_of_an_fp8_scale(tmp_path, scale):
+    two = safetensors_file.Raw("F8_E4M3", np.full((2, 4), 0x40, "u1"))
+    tensors = {"l.weight": two, f"l.{scale}": np.array(3, "f4"), "l.scale_input": np.array(5, "f4")}
+    source, out = safetensors_file.write(tmp_path / "in.safetensors", tensors), tmp_path / "out.safetensors"
+    run("convert", source, out, "--dtype", "f16")
+    assert_identical(safetensors_file.read(out), {"l.weight": np.full((2, 4), 6, "f2")})
+
+    safetensors_file.write(source, {"l.weight": two, "l.my_scales": np.array(3, "f4")})
+    assert_fails("convert", source, out, "--dtype", "f16", says="l.my_scales", untouched=tmp_path)
+
+
+@pytest.mark.parametrize("out", ["out", "out/pytorch_model.bin"])
+def test_older_weights_that_would_be_loaded_first_are_refused(tmp_path, folder, out):
     run("convert", folder, tmp_path / "out")
-    assert "loaders will take it" in run("convert", folder, tmp_path / "out", "--to", "torch").stderr
+    says = ["model.safetensors", "in place of the new"]
+    assert_fails("convert", folder, tmp_path / out, "--to", "torch", says=says, untouched=tmp_path)
+    run("convert", tmp_path / "out", tmp_path / out, "--to", "torch")  # the same weights hide nothing
+
+
+def test_a_single_file_wins_over_older_shards(tmp_path, folder):
+    newer = {"w0": np.ones(3, "f4")}
+    safetensors_file.write(folder / "model.safetensors", newer)
+    run("convert", folder, tmp_path / "out.safetensors")
+    assert_identical(safetensors_file.read(tmp_path / "out.safetensors"), newer)
+
+
+def test_a_checkpoints_strings_stay_out_of_a_gguf_and_a_page(tmp_path):
+    weights = {"w": tensor(np.ones((2, 2), "f4"))}
+    source = put(tmp_path / "last.pt", torch_bytes({"state_dict": weights, "hub_token": "hf_secret"}))
+    run("convert", source, tmp_path / "raw.gguf")
+    assert b"hf_secret" not in (tmp_path / "raw.gguf").read_bytes()
+    run("compare", source, tmp_path / "raw.gguf", "--html", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "hub_token" in page
+    assert "hf_secret" not in page
 
 
 def test_a_key_is_only_for_torch(tmp_path, folder):

@@ -159,3 +159,34 @@ def test_cut_anywhere(tmp_path):
 def test_a_later_part_alone(tmp_path):
     second = legacy.part_path(legacy.write(tmp_path, MODEL, parts=2), 1)
     assert_fails("inspect", second, says=[second, "name the first"])
+
+
+def test_llama_2_is_told_from_llama_1_or_refused(tmp_path):
+    def settings(path, *flags):
+        run("quantize", path, tmp_path / "out.gguf", "COPY", "--no-sync", *flags)
+        metadata = gguf_file.read(tmp_path / "out.gguf").metadata
+        return metadata["llama.attention.layer_norm_rms_epsilon"], metadata["llama.context_length"]
+
+    llama_1, llama_2 = (np.float32(1e-6), 2048), (np.float32(1e-5), 4096)
+    like_7b = legacy.tensors(width=64, hidden=32, layers=32)
+    assert settings(legacy.write(tmp_path, like_7b, "ggjt2", heads=32)) == llama_1
+    path = legacy.write(tmp_path, like_7b, "ggjt3", heads=32)
+    assert_fails("convert", path, tmp_path / "bad.gguf", says=["Llama 2", "params.json"], untouched=tmp_path)
+    stated = "--override-kv", "llama.attention.layer_norm_rms_epsilon=float:1e-5"
+    assert settings(path, *stated)[0] == llama_2[0]
+    path = path.rename(tmp_path / "llama-2-7b-chat.ggmlv3.bin")
+    assert settings(path) == llama_2
+    (tmp_path / "config.json").write_text('{"rms_norm_eps": 1e-6}')
+    assert settings(path) == llama_1
+    (tmp_path / "params.json").write_text('{"norm_eps": 1e-5}')
+    assert settings(path) == llama_2
+
+
+def test_blocks_in_the_layout_of_the_first_days_are_refused(tmp_path):
+    path = legacy.write(tmp_path, MODEL, "ggml", "Q4_0")
+    run("inspect", path)
+    stored = legacy.pack(*legacy.quantize(MODEL["tok_embeddings.weight"], "Q4_0"), "Q4_0", "ggml")
+    blocks = np.frombuffer(stored, "u1").reshape(-1, 4, 20)
+    by_row = np.hstack([blocks[..., :4].reshape(-1, 16), blocks[..., 4:].reshape(-1, 64)])
+    path.write_bytes(path.read_bytes().replace(stored, by_row.tobytes()))
+    assert_fails("convert", path, tmp_path / "out.npz", says="first days", untouched=tmp_path)

@@ -243,7 +243,31 @@ def test_both_forms_of_importance_matrix_agree(tmp_path):
     assert weighted[0] == weighted[1] == weighted[2] != plain
     metadata = gguf_file.read(tmp_path / "out.gguf").metadata
     keys = ["file", "dataset", "entries_count", "chunks_count"]
-    assert [metadata[f"quantize.imatrix.{key}"] for key in keys] == [str(old), "text.txt", len(entries), 4]
+    assert [metadata[f"quantize.imatrix.{key}"] for key in keys] == ["old.gguf", "text.txt", len(entries), 4]
+
+
+def test_the_output_holds_no_folder_of_the_importance_matrix_or_its_text(model):
+    imatrix = write_imatrix(model.with_name("imatrix.gguf"), importance_for(model))
+    file = gguf_file.read(imatrix)
+    tensors = {name: tensor.array() for name, tensor in file.tensors.items()}
+    for path in ("/home/me/private/text.txt", "C:\\private\\text.txt"):
+        gguf_file.write(model.with_name("i.gguf"), file.metadata | {"imatrix.datasets": [path]}, tensors)
+        metadata = result_of(model, "Q4_0", "--imatrix", model.with_name("i.gguf")).metadata
+        assert [metadata[f"quantize.imatrix.{key}"] for key in ("file", "dataset")] == ["i.gguf", "text.txt"]
+
+
+@pytest.mark.parametrize("preset", ["TQ1_0", "TQ2_0"])
+def test_ternary_presets_take_only_ternary_weights(tmp_path, preset):
+    weights = np.random.default_rng(0).integers(-1, 2, (8, 256)).astype("f4") / 8
+    model = tmp_path / "m.gguf"
+    gguf_file.write(model, {"general.architecture": "llama"}, {"blk.0.ffn_up.weight": weights})
+    assert result_of(model, preset).tensors["blk.0.ffn_up.weight"].type == preset
+    for row in (0, 7):
+        spoilt = weights.copy()
+        spoilt[row] *= np.linspace(0.1, 1, 256)
+        gguf_file.write(model, {"general.architecture": "llama"}, {"blk.0.ffn_up.weight": spoilt})
+        refuse(model, preset, says=["blk.0.ffn_up.weight", "not ternary", "--allow-mismatch"])
+    quantize(model, preset, "--allow-mismatch")
 
 
 def test_entries_are_selected_by_name(model):

@@ -207,7 +207,7 @@ def test_a_hugging_face_model_is_quantized_and_kept(tmp_path):
     config = {
         "architectures": ["LlamaForCausalLM"], "model_type": "llama", "hidden_size": 32,
         "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 3,
-        "max_position_embeddings": 64, "rms_norm_eps": 1e-5, "tie_word_embeddings": True,
+        "max_position_embeddings": 64, "rms_norm_eps": 1e-5, "tie_word_embeddings": True, "eos_token_id": 2,
     }  # fmt: skip
     tokenizer = {
         "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]},

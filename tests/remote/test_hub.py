@@ -112,6 +112,19 @@ def test_fetches_one_format_with_its_side_files(hub, weights, has_tree):
     assert not list(hub.folder.rglob("*.incomplete"))
 
 
+def test_fetches_the_code_that_the_config_names(hub, weights):
+    needed = {
+        WEIGHTS: weights(),
+        "config.json": b'{"auto_map": {"AutoModel": "modeling.X"}}',
+        "modeling.py": b"from .layers import Layer",
+        "layers.py": b"import torch",
+        "source.spm": b"pieces",
+    }
+    hub.publish(needed | {"train.py": b"unwanted"})
+    assert names() == ["w"]
+    assert hub.downloaded() == set(needed)
+
+
 def test_shards_are_those_of_the_index(hub, weights):
     shards = {"one.safetensors": weights("a"), "twö #2.safetensors": weights("b")}
     listed = {f"{WEIGHTS}.index.json": index(**dict(zip("ab", shards)))}

@@ -136,17 +136,12 @@ static int find_dimensions(mapping *m, tp_error *err)
     return 0;
 }
 
-static int set_keys(const mapping *m, const tp_context *context, tp_error *err)
+static int set_keys(const mapping *m, tp_error *err)
 {
     const tp_ggml_sizes *sizes = &m->header->sizes;
     tp_metadata *metadata = &m->llama->metadata;
-    /* Context and epsilon are not stored. Only Llama 2 has grouped heads, and only ggjt 3 lived to see it. */
+    /* Context and epsilon are not stored. Only Llama 2 has grouped heads; model/legacy.c knows more. */
     bool is_llama_2 = m->dimensions[KV_WIDTH] != sizes->n_embd;
-    if (!is_llama_2 && m->header->version == 3)
-        tp_info(context,
-                "taking %s for LLaMA 1; for Llama 2, quantize with --override-kv "
-                "llama.context_length=int:4096 and llama.attention.layer_norm_rms_epsilon=float:1e-5",
-                m->legacy->location);
     const struct {
         const char *key;
         uint64_t value;
@@ -174,7 +169,7 @@ static int map_model(mapping *m, const tp_context *context, tp_error *err)
 {
     TP_TRY(find_dimensions(m, err));
     TP_TRY(add_tensors(m, err));
-    TP_TRY(set_keys(m, context, err));
+    TP_TRY(set_keys(m, err));
     return tp_ggml_set_vocabulary(&m->llama->metadata, m->header, context, err);
 }
 

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/reader.h"
 #include "format/ggml/ggml.h"
+#include "kernel/half.h"
 #include "tensor/layout.h"
 
 enum {
@@ -232,6 +233,26 @@ static int join_slices(tp_model *model, const tp_ggml_model *legacy, tp_error *e
     return 0;
 }
 
+/* On its first days llama.cpp put the scales of a row before all of its codes, under the same header. Read
+ * block by block, codes then pass for scales, of which half are negative, as no real one is. */
+static int refuse_earliest_blocks(const tp_ggml_model *legacy, tp_error *err)
+{
+    const tp_tensor *tensor = tp_model_find(legacy->parts.items[0].slices, TP_GGML_EMBEDDING);
+    if (legacy->header.version > 0 || !tp_type_is_quantized(tensor->type) || tensor->count == 0)
+        return 0;
+    uint8_t blocks[CHUNK_VALUES * sizeof(float)];
+    size_t count = tp_min(CHUNK_VALUES, tensor->count);
+    TP_TRY(tp_tensor_read(tensor, 0, count, blocks, &(tp_worker){0}, err));
+    bool has_float_scale = tensor->type == TP_TYPE_Q4_0_V1 || tensor->type == TP_TYPE_Q4_1_V1;
+    for (size_t at = 0; has_float_scale && at < tp_type_bytes(tensor->type, count);
+         at += tp_type_block_bytes(tensor->type))
+        if (!(tp_f32_from_bits((uint32_t)tp_load_le(blocks + at, sizeof(float))) >= 0))
+            return tp_fail(err, TP_ERR_UNSUPPORTED,
+                           "its blocks are damaged, or in the layout of llama.cpp's first days; start from "
+                           "the f16 file");
+    return 0;
+}
+
 static int set_metadata(tp_metadata *metadata, const tp_ggml_model *legacy, tp_error *err)
 {
     const tp_ggml_sizes *sizes = &legacy->header.sizes;
@@ -269,6 +290,7 @@ static int read_model(const tp_read_request *request, tp_error *err)
     if (count > 1 && tp_ggml_part_number(request->source->name))
         return tp_fail_input(
             err, "this is a later part of a model in %zu; name the first, which has no number", count);
+    TP_TRY(refuse_earliest_blocks(legacy, err));
     TP_TRY(read_later_parts(model, legacy, count, err));
     TP_TRY(join_slices(model, legacy, err));
     model->native = legacy;

@@ -60,6 +60,15 @@ static int probe(const tp_probe *probe)
 static int write_model(tp_writer *writer, const tp_model *model, const char *path,
                        const tp_save_options *options, tp_error *err)
 {
+    /* Another format's metadata stays behind: a training checkpoint's may hold tokens and paths. */
+    if (model->format && model->format != &tp_format_gguf &&
+        !tp_metadata_find(&model->metadata, "general.architecture")) {
+        tp_model *bare = tp_arena_copy(writer->arena, model, sizeof *model);
+        if (!bare)
+            return tp_fail_memory(err);
+        bare->metadata = (tp_metadata){.arena = writer->arena};
+        model = bare;
+    }
     tp_gguf_split split;
     TP_TRY(tp_gguf_split_by_size(writer->arena, model, options->max_shard_size, &split, err));
     return tp_gguf_write_split(writer, model, path, &split, false, err);

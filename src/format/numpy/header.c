@@ -156,7 +156,8 @@ static int make_tensor(tp_arena *arena, const tp_source *source, const char *nam
     made->origin = source->name;
     made->problem = why_unreadable(arena, h.descr);
     *tensor = made;
-    return made->problem ? 0 : tp_fail_memory(err);
+    return made->problem ? tp_tensor_attach_text(arena, source, (tp_extent){0, source->size}, tensor, err)
+                         : tp_fail_memory(err);
 }
 
 int tp_npy_add_array(tp_model *model, const tp_source *source, const char *name, tp_error *err)

@@ -157,6 +157,22 @@ static int widen(tp_arena *arena, const tp_onnx_element *element, const tp_shape
     return 0;
 }
 
+/* From the first string to the end of the last, with the lengths that lie between them. */
+static int attach_strings(tp_arena *arena, const tp_message *tensor, const tp_tensor **values, tp_error *err)
+{
+    const tp_field *first = NULL, *last = NULL;
+    for (const tp_field *field = tensor->fields.items; field != TP_END(&tensor->fields); field++)
+        if (field->number == ONNX_TENSOR_STRINGS &&
+            (field->form == TP_FORM_STORED || field->form == TP_FORM_RECORDS)) {
+            first = first ? first : field;
+            last = field;
+        }
+    if (!first)
+        return 0;
+    tp_extent bytes = {first->offset, last->offset + last->value - first->offset};
+    return tp_tensor_attach_text(arena, first->source, bytes, values, err);
+}
+
 static int make_data(tp_model *model, tp_onnx *onnx, const tp_message *tensor, const char *name,
                      tp_onnx_data *data, tp_error *err)
 {
@@ -171,6 +187,8 @@ static int make_data(tp_model *model, tp_onnx *onnx, const tp_message *tensor, c
     TP_TRY(tp_onnx_read_dims(tensor, ONNX_TENSOR_DIMS, &shape, err));
     TP_TRY(tp_tensor_unreadable(arena, name, element->type == TP_TYPE_STRING ? TP_TYPE_STRING : TP_TYPE_U8,
                                 &shape, problem, &data->values, err));
+    if (element->type == TP_TYPE_STRING)
+        TP_TRY(attach_strings(arena, tensor, &data->values, err));
     uint64_t count = data->values->count;
     TP_TRY(find_bytes(model, onnx, tensor, readable ? tp_divide_up(count * element->bits, 8) : UNKNOWN_SIZE,
                       &range, err));

@@ -107,9 +107,14 @@ static int make_tensor(tp_arena *arena, const tp_bundle *bundle, const tp_bundle
     if (type == TP_TYPE_STRING || type == TP_TYPE_NONE) {
         const char *problem = tp_arena_printf(
             arena, "values of %s cannot be converted; drop it with a recipe", tp_tf_type_name(entry->dtype));
-        return problem ? tp_tensor_unreadable(arena, entry->name, type == TP_TYPE_NONE ? TP_TYPE_U8 : type,
-                                              &entry->shape, problem, tensor, err)
-                       : tp_fail_memory(err);
+        if (!problem)
+            return tp_fail_memory(err);
+        TP_TRY(tp_tensor_unreadable(arena, entry->name, type == TP_TYPE_NONE ? TP_TYPE_U8 : type,
+                                    &entry->shape, problem, tensor, err));
+        if (type == TP_TYPE_NONE || entry->is_partitioned)
+            return 0;
+        return tp_tensor_attach_text(arena, bundle->shards.items[entry->shard],
+                                     (tp_extent){entry->offset, entry->size}, tensor, err);
     }
     TP_TRY(entry->is_partitioned ? tp_bundle_join_slices(arena, bundle, entry, tensor, err)
                                  : tp_bundle_values(arena, bundle, entry, type, &entry->shape, tensor, err));

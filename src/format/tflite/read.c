@@ -103,13 +103,19 @@ static int read_constant(const tp_circle *circle, tp_circle_tensor *tensor, uint
     const char *problem = why_unreadable(circle, tensor);
     unsigned block = tp_type_block_length(tensor->type);
     if (problem || !bytes)
-        return tp_tensor_unreadable(circle->arena, tensor->name,
+        TP_TRY(tp_tensor_unreadable(circle->arena, tensor->name,
                                     block && count % block == 0 ? tensor->type : TP_TYPE_U8, &tensor->shape,
-                                    problem, &tensor->data, err);
+                                    problem, &tensor->data, err));
+    if (!bytes || (problem && tensor->type != TP_TYPE_STRING))
+        return 0;
 
-    uint64_t size, needed = tp_type_bytes(tensor->type, tp_round_up(count, block));
+    uint64_t size;
     uint64_t offset =
         locate_buffer(tp_fb_get(circle->table, MODEL_BUFFERS, TP_FB_TABLES).tables[index], &size);
+    if (problem)
+        return tp_tensor_attach_text(circle->arena, circle->source, (tp_extent){offset, size}, &tensor->data,
+                                     err);
+    uint64_t needed = tp_type_bytes(tensor->type, tp_round_up(count, block));
     if (size < needed)
         return fail_damaged(err, "%s %s needs %" PRIu64 " bytes, but its buffer has %" PRIu64,
                             tp_type_name(tensor->type), tp_shape_text(&tensor->shape).text, needed, size);

@@ -86,6 +86,7 @@ static int open_zip(tp_torch_file *file, tp_error *err)
     if (!file->folder)
         return tp_fail_memory(err);
     const tp_source *first_constant;
+    file->storage_folder = "data/";
     TP_TRY(read_byte_order(file, err));
     TP_TRY(open_member(file, "constants/", "0", &first_constant, err));
     file->has_constants = first_constant != NULL;
@@ -94,6 +95,19 @@ static int open_zip(tp_torch_file *file, tp_error *err)
     TP_TRY(tp_zip_open_member(file->zip, member, &file->pickle, err));
     TP_TRY(tp_pickle_parse(file->scratch, file->pickle, 0, &parsed, err));
     file->root = parsed.root;
+    return 0;
+}
+
+int tp_torch_open_constants(const tp_torch_file *file, tp_torch_file *constants, tp_error *err)
+{
+    tp_pickle_result parsed;
+    *constants = (tp_torch_file){file->request,    file->scratch,          .big_endian = file->big_endian,
+                                 .zip = file->zip, .folder = file->folder, .storage_folder = "constants/"};
+    TP_TRY(open_member(constants, "", "constants.pkl", &constants->pickle, err));
+    if (!constants->pickle)
+        return tp_fail_input(err, "damaged: it has constants, but no constants.pkl");
+    TP_TRY(tp_pickle_parse(file->scratch, constants->pickle, 0, &parsed, err));
+    constants->root = parsed.root;
     return 0;
 }
 
@@ -203,7 +217,7 @@ static int apply_window(const tp_pickle *window, tp_torch_storage *storage, tp_e
 /* Only a deflated member is worth remembering: all its tensors must share one inflater's progress. */
 static int open_storage(tp_torch_file *file, const char *key, tp_torch_storage *storage, tp_error *err)
 {
-    const char *path = tp_arena_printf(file->scratch, "%sdata/%s", file->folder, key);
+    const char *path = tp_arena_printf(file->scratch, "%s%s%s", file->folder, file->storage_folder, key);
     const tp_zip_member *member = path ? tp_zip_find(file->zip, path) : NULL;
     if (!member)
         return path ? 0 : tp_fail_memory(err);

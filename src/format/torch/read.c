@@ -81,10 +81,23 @@ static int check_contents(const tp_torch_file *file, const tp_torch_tree *root, 
             "constants; save the module's state_dict()");
     if (root->tensor_count == 0 && !is_empty_dict)
         return tp_fail_input(err, "the pickle holds no tensors");
-    if (file->has_constants)
-        tp_warn(file->request->context,
-                "%s: the tensors that are constants of its TorchScript code are left out",
-                file->request->source->name);
+    return 0;
+}
+
+/* Under the names by which TorchScript's code refers to them. */
+static int add_constants(const tp_torch_file *file, walk *w, tp_error *err)
+{
+    tp_torch_file *constants = TP_NEW(file->scratch, tp_torch_file);
+    const tp_torch_tree *list;
+    TP_TRY(constants ? tp_torch_open_constants(file, constants, err) : tp_fail_memory(err));
+    TP_TRY(tp_torch_build_tree(file->scratch, constants->root, &list, err));
+    w->file = constants;
+    w->depth = 1;
+    for (size_t i = 0; i < list->branches.count; i++) {
+        w->name.size = 0;
+        tp_buffer_printf(&w->name, "CONSTANTS.c%s", list->branches.items[i].key);
+        TP_TRY(add_tensors(w, list->branches.items[i].tree, err));
+    }
     return 0;
 }
 
@@ -100,6 +113,8 @@ static int read_file(tp_torch_file *file, walk *w, tp_error *err)
     if (chosen.tree->is_tensor)
         tp_buffer_add_text(&w->name, chosen.key ? chosen.key : TP_LONE_TENSOR_NAME);
     TP_TRY(add_tensors(w, chosen.tree, err));
+    if (file->has_constants && !chosen.key)
+        TP_TRY(add_constants(file, w, err));
     return add_metadata(&file->request->model->metadata, file->root, err);
 }
 

@@ -38,9 +38,10 @@ typedef struct tp_torch_file {
     tp_pickle *root;
     bool big_endian;
 
-    tp_zip *zip;        /* NULL for the legacy stream */
-    const char *folder; /* of every member, with its slash */
-    bool has_constants; /* tensors that TorchScript has folded into its code */
+    tp_zip *zip;                /* NULL for the legacy stream */
+    const char *folder;         /* of every member, with its slash */
+    const char *storage_folder; /* below that: "data/", or "constants/" */
+    bool has_constants;         /* tensors that TorchScript has folded into its code */
 
     TP_VECTOR(tp_torch_storage) storages;
     tp_map storage_index; /* by key */
@@ -53,6 +54,8 @@ const tp_zip_member *tp_torch_find_pickle(const tp_zip *zip);
 
 /* Fills a file of which `request` and `scratch` are set. */
 int tp_torch_open(tp_torch_file *file, tp_error *err);
+/* The list of those constants, as a file of its own. */
+int tp_torch_open_constants(const tp_torch_file *file, tp_torch_file *constants, tp_error *err);
 /* Follows a persistent id. */
 int tp_torch_find_storage(tp_torch_file *file, const tp_pickle *reference, tp_torch_storage *storage,
                           tp_error *err);

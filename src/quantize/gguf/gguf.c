@@ -5,6 +5,7 @@
 #include "format/shard_name.h"
 #include "model/to_gguf.h"
 #include "quantize/gguf/job.h"
+#include "quantize/gguf/ternary.h"
 #include "quantize/target.h"
 
 static bool is_given(const char *const *list)
@@ -102,8 +103,13 @@ static int open_network(tp_quantize_job *driver, tp_error *err)
     tp_network *network = &job->network;
     tp_model *gguf;
     job->source = source;
-    tp_checkpoint checkpoint = {job->arena, job->context, source, .pre = options->pre,
-                                .recipe = options->recipe};
+    tp_checkpoint checkpoint = {job->arena,
+                                job->context,
+                                source,
+                                .pre = options->pre,
+                                .recipe = options->recipe,
+                                .edits = job->overrides.edits.items,
+                                .edit_count = job->overrides.edits.count};
     TP_TRY(tp_checkpoint_to_gguf(&checkpoint, &gguf, err));
     if (tp_string_is(tp_value_string(tp_metadata_find(&gguf->metadata, "general.type")), "imatrix"))
         return tp_fail_input(err, "%s: an importance matrix, not a model; give it with --imatrix",
@@ -139,6 +145,7 @@ static int build_variant(tp_gguf_job *job, tp_variant *variant, const char *path
         tp_warn(job->context, "%s will be a GGUF, whatever its name; quantize-dir keeps the legacy format",
                 path);
     TP_TRY(tp_variant_choose(job, variant, err));
+    TP_TRY(tp_ternary_check_samples(job, variant, err));
     TP_TRY(variant->preset ? tp_variant_build(job, variant, err) : tp_variant_fit_target(job, variant, err));
     return job->page ? tp_variant_watch(job, variant, err) : 0;
 }
@@ -183,6 +190,7 @@ static int plan(tp_quantize_job *job, tp_error *err)
 static int summarize(tp_quantize_job *job, size_t output, tp_error *err)
 {
     const tp_gguf_job *gguf = job->state;
+    TP_TRY(tp_ternary_check_errors(gguf, &gguf->variants.items[output], err));
     return tp_variant_report(gguf, &gguf->variants.items[output], job->result, err);
 }
 

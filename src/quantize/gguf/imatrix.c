@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "base/path.h"
 #include "base/reader.h"
 #include "format/gguf/gguf.h"
 #include "tensor/tiles.h"
@@ -288,11 +289,19 @@ uint64_t tp_longest_covariance(const tp_network *network)
     return longest;
 }
 
+/* The file is for sharing, so it keeps the folders to itself, also those of a path from Windows. */
+static const char *base_name(const char *path)
+{
+    const char *name = tp_path_name(path), *backslash = strrchr(name, '\\');
+    return backslash ? backslash + 1 : name;
+}
+
 int tp_imatrix_record(const tp_imatrix *imatrix, tp_metadata *metadata, tp_error *err)
 {
-    TP_TRY(tp_metadata_set_text(metadata, "quantize.imatrix.file", imatrix->path, err));
+    TP_TRY(tp_metadata_set_text(metadata, "quantize.imatrix.file", base_name(imatrix->path), err));
     if (imatrix->dataset.size)
-        TP_TRY(tp_metadata_set_string(metadata, "quantize.imatrix.dataset", imatrix->dataset, err));
+        TP_TRY(tp_metadata_set_text(metadata, "quantize.imatrix.dataset", base_name(imatrix->dataset.data),
+                                    err));
     TP_TRY(tp_metadata_set_u32(metadata, "quantize.imatrix.entries_count",
                                (uint32_t)imatrix->entries->tensors.count, err));
     if (imatrix->chunk_count == 0)

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "codec/json.h"
 #include "remote/hub/repository.h"
+#include "remote/side_files.h"
 
 /* The first pattern that matches anything decides. In them, * also matches a slash. */
 static const struct {
@@ -43,28 +44,6 @@ static const struct {
 static const char *const not_weights[] = {
     "training_args.bin", "optimizer.*", "scheduler.*",   "rng_state*",
     "scaler.pt",         "*mmproj*",    "*imatrix.gguf", "imatrix*",
-};
-
-/* What goes with a checkpoint: its configuration, tokenizer, chat templates and pooling. */
-static const char *const side_files[] = {
-    "config.json",
-    "*_config.json",
-    "params.json",
-    "tokenizer.json",
-    "*.model",
-    "*.tiktoken",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "normalizer.json",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-    "chat_template.json",
-    "chat_template.jinja",
-    "additional_chat_templates/*.jinja",
-    "modules.json",
-    "config_sentence_transformers.json",
-    "*_Pooling/config.json",
 };
 
 static bool matches_any(const char *const *patterns, size_t count, const char *path)
@@ -141,8 +120,7 @@ static void want_side_files(hub_repository *repository, const hub_file *weights)
     size_t length = (size_t)folder_length(weights->path);
     for (size_t i = 0; i < repository->files.count; i++) {
         hub_file *file = &repository->files.items[i];
-        if (strncmp(file->path, weights->path, length) == 0 &&
-            matches_any(side_files, TP_COUNT_OF(side_files), file->path + length))
+        if (strncmp(file->path, weights->path, length) == 0 && tp_is_side_file(file->path + length))
             file->wanted = file->is_side_file = true;
     }
 }
@@ -182,6 +160,34 @@ static int download(hub_repository *repository)
     return 0;
 }
 
+/* Wants what the side files name, such as code. `*grew` tells whether any of it is new. */
+static int want_references(hub_repository *repository, const hub_file *weights, bool *grew)
+{
+    tp_arena *arena = repository->arena;
+    int length = folder_length(weights->path);
+    tp_names names = {0};
+    for (size_t i = 0; i < repository->files.count; i++) {
+        const hub_file *file = &repository->files.items[i];
+        if (!file->is_side_file)
+            continue;
+        const char *path = tp_path_join(arena, repository->snapshot, file->path);
+        if (!path)
+            return tp_fail_memory(repository->err);
+        if (tp_path_exists(path))
+            TP_TRY(tp_side_file_references(arena, path, file->path + length, &names, repository->err));
+    }
+    *grew = false;
+    for (size_t i = 0; i < names.count; i++) {
+        const char *path = tp_arena_printf(arena, "%.*s%s", length, weights->path, names.items[i]);
+        if (!path)
+            return tp_fail_memory(repository->err);
+        hub_file *file = hub_find_file(repository, path);
+        if (file && !file->is_side_file)
+            *grew = file->wanted = file->is_side_file = true;
+    }
+    return 0;
+}
+
 static int fetch_with_companions(hub_repository *repository, hub_file *file, bool whole_set,
                                  const char **path)
 {
@@ -200,7 +206,11 @@ static int fetch_with_companions(hub_repository *repository, hub_file *file, boo
     if (!*path)
         return tp_fail_memory(repository->err);
     TP_TRY(want_named_files(repository, file, *path));
-    return download(repository);
+    for (bool grew = true; grew;) {
+        TP_TRY(want_references(repository, file, &grew));
+        TP_TRY(download(repository));
+    }
+    return 0;
 }
 
 /* The rest of `path` below the folder that was asked for, or NULL. */

@@ -65,7 +65,7 @@ def samples(folder, gpt2):
 
 def quantize_both(folder, source, preset, *flags):
     ours = folder / "ours.gguf"
-    run("quantize", *flags, source, ours, preset, THREADS, "--no-sync")
+    run("quantize", *flags, source, ours, preset, THREADS, "--no-sync", "--allow-mismatch")
     return ours, llamacpp.quantize(source, folder / "theirs.gguf", preset, *flags)
 
 

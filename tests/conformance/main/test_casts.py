@@ -25,7 +25,16 @@ pytestmark = [
 def assert_casts_as_torch(folder, values, name, dtype, level):
     source, out = folder / "in.safetensors", folder / "out.safetensors"
     save_file({"x": values}, source)
-    run("convert", source, out, "--dtype", name, "--no-sync", env={"TENSORPRESS_CPU": level})
+    run(
+        "convert",
+        source,
+        out,
+        "--dtype",
+        name,
+        "--allow-mismatch",
+        "--no-sync",
+        env={"TENSORPRESS_CPU": level},
+    )
     ours, theirs = load_file(out)["x"], values.to(dtype)
     assert ours.dtype == dtype
     # torch's own scalar and vector code disagree on the bits of a NaN.

@@ -101,7 +101,15 @@ def test_every_preset_chooses_as_llama_quantize_does(tmp_path, kind):
 def test_llama_cpp_runs_every_preset(tmp_path, kind):
     model = MODELS[kind](tmp_path / "m.gguf")
     imatrix = ["--imatrix", write_imatrix(tmp_path / "imatrix.gguf", importance_for(model))]
-    run("quantize", model, tmp_path / "out", ",".join([*PRESETS, "MXFP4"]), *imatrix, "--no-sync")
+    run(
+        "quantize",
+        model,
+        tmp_path / "out",
+        ",".join([*PRESETS, "MXFP4"]),
+        *imatrix,
+        "--no-sync",
+        "--allow-mismatch",
+    )
     run("quantize", model, tmp_path / "out" / "mix.gguf", "--target-bpw", 5, *imatrix, "--no-sync")
     assert types_of(tmp_path / "out" / "m-Q3_K_M.gguf") == planned_by_peer(model, "Q3_K_M", *imatrix)
     for path in (tmp_path / "out").iterdir():

@@ -158,6 +158,18 @@ def test_torchscript(tmp_path):
     assert_fails("convert", path, tmp_path / "out.pt", says=["frozen", "state_dict()"], untouched=tmp_path)
 
 
+def test_torchscript_constants(tmp_path):
+    table = torch.arange(6.0).reshape(2, 3)
+
+    class Shifted(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + table
+
+    module = torch.jit.trace(Shifted(3, 3), torch.ones(2, 3))
+    module.save(tmp_path / "script.pt")
+    assert_same(converted(tmp_path / "script.pt"), module.state_dict() | {"CONSTANTS.c0": table})
+
+
 @pytest.mark.parametrize("protocol", [2, 3, 5])
 def test_numpy_arrays_inside(tmp_path, protocol):
     values = np.random.default_rng(0).standard_normal((30, 40, 50))
