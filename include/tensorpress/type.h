@@ -51,8 +51,6 @@ typedef enum tp_type {
     TP_TYPE_MXFP4,
     TP_TYPE_TQ1_0,
     TP_TYPE_TQ2_0,
-
-    /* ggml's block types that are listed and copied, but never decoded */
     TP_TYPE_IQ1_S,
     TP_TYPE_IQ1_M,
     TP_TYPE_IQ2_XXS,

@@ -10,6 +10,7 @@ typedef struct tp_quantize_call {
     const char *model, *out;
     tp_quantize_options options;
     tp_sample_settings samples;
+    uint64_t max_buffer_size; /* for scripts that were written for llama-quantize: tiles need no such bound */
 
     tp_quantize_result *result;
 } tp_quantize_call;

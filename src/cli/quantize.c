@@ -48,14 +48,16 @@ static int take_operands(cli_line *line, tp_error *err)
     return 0;
 }
 
-#define K_TYPES "Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ4_XS IQ4_NL"
-#define OTHER_TYPES "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 MXFP4 MXFP4_MOE TQ1_0 TQ2_0 F16 BF16 F32 COPY"
+#define K_TYPES "Q2_K Q2_K_S Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K"
+#define IQ_TYPES "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ2_M IQ3_XXS IQ3_XS IQ3_S IQ3_M IQ4_XS IQ4_NL"
+#define WIDE_TYPES "Q2_K_L Q3_K_XL Q4_K_L Q5_K_L Q6_K_L"
+#define OTHER_TYPES "Q1_0 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 MXFP4 MXFP4_MOE NVFP4 TQ1_0 TQ2_0 F16 BF16 F32 COPY"
 
 static const cli_topic topics[] = {
     {"gguf",
      "MODEL is a Hugging Face model, a GGUF or a legacy ggml file. Without OUT, the output is\n"
      "ggml-model-TYPE.gguf beside it. TYPE is one of these, or llama-quantize's number for it:\n"
-     "  " K_TYPES "\n  " OTHER_TYPES,
+     "  " K_TYPES "\n  " WIDE_TYPES " (the embedding and output in Q8_0)\n  " IQ_TYPES "\n  " OTHER_TYPES,
      "tensorpress quantize model-f16.gguf out/ Q4_K_M,Q5_K_M,Q8_0 --imatrix imatrix.gguf\n"
      "tensorpress quantize model-f16.gguf small.gguf --target-size 4.5GB --imatrix imatrix.gguf"},
     {"onnx",
@@ -91,7 +93,7 @@ const cli_command cli_command_quantize = {
                 "tensorpress quantize model.onnx small.onnx int4\n"
                 "tensorpress quantize m.tflite m.int8.tflite int8 --input_data samples.npy",
     .topics = topics,
-    .words = K_TYPES " " OTHER_TYPES " int8 int4 fp16 int16x8 uint8 int16",
+    .words = K_TYPES " " WIDE_TYPES " " IQ_TYPES " " OTHER_TYPES " int8 int4 fp16 int16x8 uint8 int16",
     .take_operands = take_operands,
     .print = cli_print_summary,
 };

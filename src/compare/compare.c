@@ -1,3 +1,4 @@
+#include "compare/describe.h"
 #include "compare/job.h"
 
 #include <math.h>
@@ -113,19 +114,21 @@ static int reach_verdict(tp_compare_job *job, tp_error *err)
 {
     tp_comparison *result = &job->result;
     tp_tally whole = {0};
+    size_t unread = 0;
     result->equal = !job->unpaired[0].count && !job->unpaired[1].count &&
                     !(job->options->strict && result->metadata_count);
     for (size_t i = 0; i < job->pairs.count; i++) {
         tp_pair *pair = job->pairs.items[i];
         pair->result.equal &= !job->options->strict || pair->result.type_a == pair->result.type_b;
         result->equal &= pair->result.equal;
+        unread += tp_difference_is_unread(&pair->result);
         /* An untouched step counter would otherwise outweigh every weight. */
         if (pair->tally && pair->result.changed && pair->result.relation != TP_RELATION_ENCODED)
             tp_tally_merge(&whole, pair->tally);
     }
     if (job->pairs.count)
         qsort((void *)job->pairs.items, job->pairs.count, sizeof(tp_pair *), worst_first);
-    result->snr_db = tp_tally_snr(&whole);
+    result->snr_db = unread ? NAN : tp_tally_snr(&whole);
     result->tensors = list_results(&job->arena, &job->pairs);
     result->tensor_count = job->pairs.count;
     result->renamed = list_results(&job->arena, &job->renamed);

@@ -94,10 +94,11 @@ tp_label tp_describe_metadata(const tp_metadata_difference *difference)
 
 tp_label tp_describe_verdict(const tp_comparison *comparison)
 {
-    size_t count = comparison->tensor_count, differing = 0, changed = 0;
+    size_t count = comparison->tensor_count, differing = 0, changed = 0, unread = 0;
     for (size_t i = 0; i < count; i++) {
         differing += !comparison->tensors[i]->equal;
         changed += comparison->tensors[i]->changed > 0;
+        unread += tp_difference_is_unread(comparison->tensors[i]);
     }
     tp_label label = {""};
     if (differing)
@@ -114,5 +115,7 @@ tp_label tp_describe_verdict(const tp_comparison *comparison)
         append(&label, ", %zu only in B", comparison->only_in_b_count);
     if (comparison->renamed_count)
         append(&label, " (%zu renamed)", comparison->renamed_count);
+    if (unread)
+        append(&label, "; %zu could not be decoded, so there is no overall SNR", unread);
     return label;
 }

@@ -7,6 +7,10 @@
     X(rows, level, tp_kernels *, kernels)                     \
     X(block_encoders, level, tp_encode_fn *, kernels->encode) \
     X(block_rounders, level, tp_kernels *, kernels)           \
+    X(grid_decoders, level, tp_decode_fn *, kernels->decode)  \
+    X(grid_encoders, level, tp_encode_fn *, kernels->encode)  \
+    X(grid_rounders, level, tp_rounder *, kernels->rounders)  \
+    X(nvfp4_q1_0, level, tp_kernels *, kernels)               \
     X(channels, level, tp_kernels *, kernels)                 \
     X(matrix, level, tp_kernels *, kernels)                   \
     X(statistics, level, tp_kernels *, kernels)

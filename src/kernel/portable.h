@@ -40,6 +40,11 @@ INLINE vu v_min_unsigned(vu a, vu b)
     return (vu)v_select((vmask)(a < b), (vf)a, (vf)b);
 }
 
+INLINE vi v_min_signed(vi a, vi b)
+{
+    return (vi)v_select((vmask)(a < b), (vf)a, (vf)b);
+}
+
 static vf fma_by_library(vf a, vf b, vf c)
 {
     UNROLL

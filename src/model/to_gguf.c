@@ -13,7 +13,13 @@
 /* Matrices that are tiny, or that llama.cpp uses in something other than a matrix product. */
 static const char *const kept_parts[] = {
     "_norm.weight",
+    "_norm_exps.weight",
+    ".norm.weight",
+    ".norm1.weight",
+    ".norm2.weight",
     "ffn_gate_inp.weight",
+    "indexer.k_proj.weight",
+    "indexer.q_proj.weight",
     "ssm_conv1d",
     "shortconv.conv.weight",
     "attn_rel_b.weight",

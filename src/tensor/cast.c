@@ -104,6 +104,10 @@ static int cast_chunk(cast_pass *pass, uint64_t first, size_t count, const char 
             !(isfinite(kernels->max_magnitude(values, count)) &&
               isfinite(kernels->max_magnitude(approximate, count))))
             return fail_not_finite(pass, values, first, count, err);
+        /* No scale of NVFP4 is infinite, so its error would not tell. */
+        if (options->require_finite && type == TP_TYPE_NVFP4 &&
+            kernels->max_magnitude(values, count) >= tp_type_overflow_threshold(type))
+            return fail_not_finite(pass, values, first, count, err);
         if (options->watcher.user)
             options->watcher.see_values(options->watcher.user, values, approximate, count);
     }

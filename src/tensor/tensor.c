@@ -233,9 +233,8 @@ int tp_tensor_check_decodable(const tp_tensor *tensor, tp_error *err)
     if (tensor->problem)
         return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED, "%s", tensor->problem);
     if (!tp_kernels_get()->decode[tensor->type])
-        return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED, "decoding the type %s is not supported%s",
-                              tp_type_name(tensor->type),
-                              tp_type_is_quantized(tensor->type) ? "; start from the float model" : "");
+        return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED, "decoding the type %s is not supported",
+                              tp_type_name(tensor->type));
     return 0;
 }
 

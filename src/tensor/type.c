@@ -156,6 +156,8 @@ float tp_type_overflow_threshold(tp_type type)
         return 0x1.d00002p8F; /* 464 itself is a tie, and rounds down to the even 448 */
     case TP_TYPE_F8_E4M3FNUZ:
         return 248.0F;
+    case TP_TYPE_NVFP4:
+        return 7 * 448.0F; /* its largest level is 6, and would be followed by 8 */
     default:
         return INFINITY;
     }

@@ -11,7 +11,8 @@ NATIVE, CROSS = PROGRAM.parent, PROGRAM.parent / "aarch64"
 
 # The first list is run with and without an importance matrix.
 PRESETS = ["Q4_K_M", "Q2_K", "Q5_K_S", "IQ4_NL", "IQ4_XS", "Q4_0", "Q4_1", "Q5_0", "Q5_1"]
-UNWEIGHTED = ["Q8_0", "TQ1_0", "TQ2_0", "BF16"]
+UNWEIGHTED = ["Q8_0", "TQ1_0", "TQ2_0", "BF16", "Q1_0", "NVFP4"]
+WEIGHTED = ["IQ1_M", "IQ3_XXS"]
 
 
 def emulate(program, *arguments):
@@ -51,7 +52,7 @@ def test_every_kernel_on_awkward_values():
 
 @pytest.mark.parametrize(
     ("preset", "weighted"),
-    [(preset, False) for preset in PRESETS + UNWEIGHTED] + [(preset, True) for preset in PRESETS],
+    [(preset, False) for preset in PRESETS + UNWEIGHTED] + [(preset, True) for preset in PRESETS + WEIGHTED],
 )
 def test_quantize(tmp_path, model, imatrix, preset, weighted):
     flags = ["--no-sync", "--allow-mismatch", *(["--imatrix", imatrix] if weighted else [])]

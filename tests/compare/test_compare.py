@@ -67,6 +67,27 @@ def test_figures_match_numpy_whatever_the_threads_and_kernels(pair):
         assert compare(*files, "--threads", threads, env={"TENSORPRESS_CPU": level}) == result
 
 
+def test_there_is_no_total_without_the_tensors_that_cannot_be_decoded(tmp_path):
+    def save(name, six_bits, value):
+        header = {
+            "six": {"dtype": "F6_E2M3", "shape": [4], "data_offsets": [0, 3]},
+            "w": {"dtype": "U8", "shape": [1], "data_offsets": [3, 4]},
+        }
+        text = json.dumps(header).encode()
+        (tmp_path / name).write_bytes(len(text).to_bytes(8, "little") + text + six_bits + bytes([value]))
+        return tmp_path / name
+
+    a, b, c = (
+        save("a.safetensors", b"abc", 100),
+        save("b.safetensors", b"abc", 101),
+        save("c.safetensors", b"abd", 101),
+    )
+    assert compare(a, b)["snr_db"] == pytest.approx(40)
+    assert compare(a, c)["snr_db"] is None
+    verdict = run("compare", a, c, status=1).stdout.splitlines()[-1]
+    assert "1 could not be decoded" in verdict and "dB" not in verdict
+
+
 def test_quantized_tensors_are_decoded(tmp_path):
     original, quantized = llama_gguf(tmp_path / "f16.gguf"), tmp_path / "q8.gguf"
     run("quantize", original, quantized, "Q8_0")

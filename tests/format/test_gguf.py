@@ -9,7 +9,6 @@ from support import assert_fails, gguf_file, inspect, run, safetensors_file
 from support.llama_variants import edit, types_of
 from support.synthetic import llama_gguf
 
-GRID_TYPES = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1000000\n"
 MATRIX = np.arange(64, dtype=np.float32).reshape(2, 32)
 
@@ -52,14 +51,11 @@ def test_another_alignment_is_read_and_not_carried_over(tmp_path):
     assert payloads(tmp_path / "out.gguf") == payloads(source)
 
 
-@pytest.mark.parametrize("kind", GRID_TYPES)
-def test_grid_types_are_copied_but_not_decoded(tmp_path, kind):
-    source = gguf_file.write(tmp_path / "in.gguf", {}, {"blk.0.ffn_up.weight": blocks(kind)})
-    out = tmp_path / "out.gguf"
-    says = [kind, "blk.0.ffn_up.weight", "not supported"]
-    assert_fails("quantize", "--allow-requantize", source, out, "Q8_0", says=says, untouched=tmp_path)
-    run("quantize", source, out, "COPY")
-    assert payloads(out) == payloads(source)
+@pytest.mark.parametrize(("number", "says"), [(42, "upgrade tensorpress"), (31, "retired")])
+def test_a_type_that_we_do_not_know_is_named(tmp_path, monkeypatch, number, says):
+    monkeypatch.setitem(gguf_file.TYPES, "other", (number, 32, 18))
+    source = gguf_file.write(tmp_path / "in.gguf", {}, {"blk.0.ffn_up.weight": blocks("other")})
+    assert_fails("inspect", source, says=["blk.0.ffn_up.weight", f"type number {number}", says])
 
 
 def test_a_file_that_is_cut_anywhere_is_refused(tmp_path):

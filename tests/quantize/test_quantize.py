@@ -48,6 +48,8 @@ def refuse(model, *arguments, **expected):
     [
         (["q4_k_m"], "ggml-model-Q4_K_M.gguf", 15),
         (["15", "2"], "ggml-model-Q4_K.gguf", 15),
+        (["27"], "ggml-model-IQ3_M.gguf", 27),
+        (["q4_k_l", "--max-buffer-size", "8192"], "ggml-model-Q4_K_L.gguf", 15),
         (["Q5_K", "0"], "ggml-model-Q5_K.gguf", 17),
         (["copy", "-1"], "ggml-model-COPY.gguf", 1),
         (["7b.gguf", "2"], "7b.gguf", 2),
@@ -95,10 +97,9 @@ def test_wrong_usage(model, arguments, says):
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
-        (["iq2_xs"], "IQ2_XS is not supported"),
-        (["27"], "IQ3_M is not supported"),
-        (["NVFP4"], "NVFP4 is not supported"),
-        (["Q4_0", "--tensor-type", "attn_v=iq3_s"], "IQ3_S is not supported"),
+        (["iq2_xs"], "IQ2_XS needs an importance matrix"),
+        (["22"], "IQ3_XXS needs an importance matrix"),
+        (["Q4_0", "--tensor-type", "attn_v=iq1_m"], "blk.0.attn_v.weight"),
         (["Q2_K_S"], "--imatrix"),
         (["Q4_0", "--prune-layers", "2"], "layer 2"),
         (["Q4_0", "--prune-layers", "0,1"], "every layer"),

@@ -33,6 +33,11 @@ tp_type tp_gguf_type_of(uint64_t id)
     return id < TP_COUNT_OF(tensor_types) ? tensor_types[id] : TP_TYPE_NONE;
 }
 
+bool tp_gguf_type_is_newer(uint64_t id)
+{
+    return id >= TP_COUNT_OF(tensor_types);
+}
+
 uint32_t tp_gguf_value_id(tp_value_type type)
 {
     return value_ids[type];

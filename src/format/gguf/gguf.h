@@ -42,6 +42,7 @@ extern const tp_format tp_format_gguf;
 /* Between GGUF's numbers and ours. -1, TP_TYPE_NONE or false where the other side has no such type. */
 int tp_gguf_type_id(tp_type type);
 tp_type tp_gguf_type_of(uint64_t id);
+bool tp_gguf_type_is_newer(uint64_t id); /* than the last that we know */
 uint32_t tp_gguf_value_id(tp_value_type type);
 bool tp_gguf_value_type_of(uint64_t id, tp_value_type *type);
 

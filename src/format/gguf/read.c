@@ -163,8 +163,12 @@ static int read_entry(gguf_file *file, table_entry *entry, tp_error *err)
     TP_TRY(file->reader.status);
     entry->type = tp_gguf_type_of(id);
     if (entry->type == TP_TYPE_NONE)
-        return tp_fail(err, TP_ERR_UNSUPPORTED,
-                       "tensor '%s': the type number %" PRIu64 " is unknown or retired", entry->name, id);
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "tensor '%s': the type number %" PRIu64 " %s", entry->name,
+                       id,
+                       tp_gguf_type_is_newer(id)
+                           ? "is unknown to this version; upgrade tensorpress, unless a fork of llama.cpp "
+                             "made the file"
+                           : "is retired, or not for files; quantize the float model again");
     if (rank && entry->shape.dims[rank - 1] % tp_type_block_length(entry->type))
         return tp_fail_input(err, "tensor '%s': damaged: the rows of %s are not whole %s blocks", entry->name,
                              tp_shape_text(&entry->shape).text, tp_type_name(entry->type));

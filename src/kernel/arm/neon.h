@@ -43,6 +43,11 @@ INLINE vu v_min_unsigned(vu a, vu b)
     return vminq_u32(a, b);
 }
 
+INLINE vi v_min_signed(vi a, vi b)
+{
+    return vminq_s32(a, b);
+}
+
 INLINE vf v_fma(vf a, vf b, vf c)
 {
     return vfmaq_f32(c, a, b);

@@ -35,6 +35,11 @@ INLINE vu v_min_unsigned(vu a, vu b)
     return (vu)_mm256_min_epu32((__m256i)a, (__m256i)b);
 }
 
+INLINE vi v_min_signed(vi a, vi b)
+{
+    return (vi)_mm256_min_epi32((__m256i)a, (__m256i)b);
+}
+
 INLINE vf v_fma(vf a, vf b, vf c)
 {
     return _mm256_fmadd_ps(a, b, c);

@@ -35,6 +35,11 @@ INLINE vu v_min_unsigned(vu a, vu b)
     return (vu)_mm512_min_epu32((__m512i)a, (__m512i)b);
 }
 
+INLINE vi v_min_signed(vi a, vi b)
+{
+    return (vi)_mm512_min_epi32((__m512i)a, (__m512i)b);
+}
+
 INLINE vf v_fma(vf a, vf b, vf c)
 {
     return _mm512_fmadd_ps(a, b, c);

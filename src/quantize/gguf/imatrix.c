@@ -262,7 +262,7 @@ int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_c
         const tp_tensor *entry = tp_model_find(entries, weight->tensor->name);
         if (weight->role != TP_ROLE_KEPT && entry)
             TP_TRY(attach_entry(entry, weight, err));
-        else if (weight->role != TP_ROLE_KEPT && weight->in_layer && missing++ == 0)
+        else if (weight->role > TP_ROLE_UNKNOWN && weight->in_layer && missing++ == 0)
             first_missing = weight->tensor->name;
         if (weight->importance)
             TP_TRY(attach_statistics(&imatrix->statistics, weight, err));

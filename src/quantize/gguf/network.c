@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "model/to_gguf.h"
+#include "quantize/gguf/linear.h"
 
 #define LAYER_PREFIX "blk."
 
@@ -34,6 +35,8 @@ static tp_role role_of(const tp_tensor *tensor)
     const char *name = tensor->name;
     if (!tp_llm_is_matrix(tensor))
         return TP_ROLE_KEPT;
+    if (!tp_is_linear_weight(tensor))
+        return TP_ROLE_UNKNOWN;
     if (strcmp(name, "output.weight") == 0)
         return TP_ROLE_OUTPUT;
     if (strcmp(name, "token_embd.weight") == 0 || strcmp(name, "per_layer_token_embd.weight") == 0)

@@ -5,7 +5,8 @@
 #include "tensor/model.h"
 
 typedef enum tp_role {
-    TP_ROLE_KEPT, /* not a matrix: keeps its type */
+    TP_ROLE_KEPT,    /* not a matrix: keeps its type */
+    TP_ROLE_UNKNOWN, /* a matrix, but maybe no linear layer's: keeps its type unless the user names it */
     TP_ROLE_OTHER,
     TP_ROLE_EMBEDDING,
     TP_ROLE_OUTPUT,

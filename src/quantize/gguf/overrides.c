@@ -2,7 +2,6 @@
 
 #include "base/text_file.h"
 #include "format/gguf/gguf.h"
-#include "kernel/kernels.h"
 
 #define BLANKS " \t\r\n"
 
@@ -15,8 +14,6 @@ static int check_type(tp_type type, tp_error *err)
     if (!runs || tp_gguf_type_id(type) < 0)
         return tp_fail(err, TP_ERR_ARGUMENT, "llama.cpp cannot run a matrix of the type %s",
                        tp_type_name(type));
-    if (!tp_kernels_get()->encode[type])
-        return tp_fail(err, TP_ERR_UNSUPPORTED, "encoding to %s is not supported", tp_type_name(type));
     return 0;
 }
 
@@ -92,6 +89,8 @@ tp_type tp_overrides_type(const tp_overrides *overrides, const tp_network *netwo
     for (size_t i = 0; i < overrides->rules.count; i++)
         if (tp_regex_search(overrides->rules.items[i].pattern, weight->tensor->name))
             return overrides->rules.items[i].type;
+    if (weight->role == TP_ROLE_UNKNOWN)
+        return weight->tensor->type;
     return tp_weight_is_output(network, weight) ? options->output_type : TP_TYPE_NONE;
 }
 

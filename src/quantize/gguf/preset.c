@@ -26,7 +26,15 @@ static tp_type value_type(tp_file_type preset, const tp_network *network, uint64
     case TP_FILE_Q2_K:
         return network->shares_values ? TP_TYPE_Q4_K : TP_TYPE_Q3_K;
     case TP_FILE_Q2_K_S:
+    case TP_FILE_IQ3_XS:
+    case TP_FILE_IQ3_S:
         return network->shares_values ? TP_TYPE_Q4_K : TP_TYPE_NONE;
+    case TP_FILE_IQ3_XXS:
+        if (network->shares_values)
+            return TP_TYPE_Q4_K;
+        return network->has_importance ? TP_TYPE_NONE : TP_TYPE_IQ3_S;
+    case TP_FILE_IQ3_M:
+        return TP_TYPE_Q4_K;
     case TP_FILE_Q3_K_M:
         return index < 2 ? TP_TYPE_Q5_K : TP_TYPE_Q4_K;
     case TP_FILE_Q3_K_L:
@@ -52,6 +60,7 @@ static tp_type early_down_type(tp_file_type preset, bool has_importance)
     case TP_FILE_Q5_0:
         return has_importance ? TP_TYPE_Q5_1 : TP_TYPE_NONE;
     case TP_FILE_Q2_K_S:
+    case TP_FILE_IQ3_M:
         return TP_TYPE_Q4_K;
     case TP_FILE_Q4_K_S:
         return TP_TYPE_Q5_K;
@@ -79,6 +88,10 @@ static tp_type down_type(tp_file_type preset, const tp_network *network, uint64_
         return earliest || !lean ? TP_TYPE_Q6_K : TP_TYPE_Q5_K;
     if (preset == TP_FILE_Q5_K_M && more)
         return TP_TYPE_Q6_K;
+    if (preset == TP_FILE_IQ3_M && more && network->expert_count == 8)
+        return TP_TYPE_Q4_K;
+    if (preset == TP_FILE_IQ3_XXS && !network->has_importance)
+        return layer < network->layer_count / 8 ? TP_TYPE_Q4_K : TP_TYPE_Q3_K;
     if (layer >= network->layer_count / 8 || (preset == TP_FILE_Q4_K_S && lean))
         return TP_TYPE_NONE;
     return early_down_type(preset, network->has_importance);
@@ -92,10 +105,15 @@ static tp_type attention_output_type(tp_file_type preset, const tp_network *netw
     switch (preset) {
     case TP_FILE_Q2_K:
         return eight ? TP_TYPE_Q5_K : TP_TYPE_Q3_K;
+    case TP_FILE_IQ3_XXS:
+        return eight ? TP_TYPE_Q5_K : TP_TYPE_IQ3_S;
+    case TP_FILE_IQ3_M:
     case TP_FILE_Q3_K_M:
         return eight ? TP_TYPE_Q5_K : TP_TYPE_Q4_K;
     case TP_FILE_Q3_K_L:
         return eight ? TP_TYPE_NONE : TP_TYPE_Q5_K;
+    case TP_FILE_IQ3_XS:
+    case TP_FILE_IQ3_S:
     case TP_FILE_Q3_K_S:
     case TP_FILE_Q4_K_S:
     case TP_FILE_Q4_K_M:
@@ -107,10 +125,80 @@ static tp_type attention_output_type(tp_file_type preset, const tp_network *netw
     }
 }
 
-static tp_type output_type(tp_type base, const tp_network *network, const tp_tensor *tensor)
+static tp_type query_or_key_type(tp_file_type preset)
 {
-    bool odd_rows = tp_tensor_row_length(tensor) % tp_type_block_length(base) != 0;
-    return base == TP_TYPE_Q8_0 || network->is_falcon || odd_rows ? TP_TYPE_Q8_0 : TP_TYPE_Q6_K;
+    if (preset == TP_FILE_IQ3_XS)
+        return TP_TYPE_IQ3_XXS;
+    return preset == TP_FILE_IQ3_XXS ? TP_TYPE_IQ2_S : TP_TYPE_NONE;
+}
+
+static tp_type gate_or_up_type(tp_file_type preset, const tp_network *network, uint64_t layer)
+{
+    bool in_the_middle = layer >= network->layer_count / 8 && layer < 7 * network->layer_count / 8;
+    return preset == TP_FILE_IQ3_XS && in_the_middle ? TP_TYPE_IQ3_XXS : TP_TYPE_NONE;
+}
+
+/* The presets of IQ1 and IQ2 have rules of their own, which give this type to what matters more. */
+static tp_type raised_type(tp_file_type preset)
+{
+    switch (preset) {
+    case TP_FILE_IQ1_S:
+    case TP_FILE_IQ1_M:
+    case TP_FILE_IQ2_XXS:
+    case TP_FILE_IQ2_XS:
+        return TP_TYPE_Q2_K;
+    case TP_FILE_IQ2_S:
+    case TP_FILE_IQ2_M:
+        return TP_TYPE_IQ3_S;
+    default:
+        return TP_TYPE_NONE;
+    }
+}
+
+static tp_type embedding_type(tp_file_type preset)
+{
+    if (preset == TP_FILE_TQ1_0 || preset == TP_FILE_TQ2_0)
+        return TP_TYPE_Q4_K;
+    return preset == TP_FILE_IQ3_XXS ? TP_TYPE_IQ3_S : raised_type(preset);
+}
+
+static tp_type output_type(const tp_preset *preset, const tp_network *network, const tp_tensor *tensor)
+{
+    bool odd_rows = tp_tensor_row_length(tensor) % tp_type_block_length(preset->base) != 0;
+    if (preset->base == TP_TYPE_Q8_0 || network->is_falcon || odd_rows)
+        return TP_TYPE_Q8_0;
+    return raised_type(preset->file_type) || preset->file_type == TP_FILE_IQ3_XXS ? TP_TYPE_Q5_K
+                                                                                  : TP_TYPE_Q6_K;
+}
+
+static tp_type layer_type_below_3_bits(tp_preset_walk *walk, tp_role role)
+{
+    const tp_network *network = walk->network;
+    tp_file_type preset = walk->preset->file_type;
+    tp_type raised = raised_type(preset);
+    switch (role) {
+    case TP_ROLE_QKV:
+    case TP_ROLE_VALUE:
+        return network->shares_values || network->expert_count >= 4 ? TP_TYPE_Q4_K : raised;
+    case TP_ROLE_KEY:
+        return network->expert_count == 8 ? TP_TYPE_Q4_K : TP_TYPE_NONE;
+    case TP_ROLE_DOWN:
+        return walk->downs_seen++ < network->layer_count / 8 ? raised : TP_TYPE_NONE;
+    case TP_ROLE_ATTENTION_OUTPUT:
+        if (network->expert_count == 8)
+            return TP_TYPE_Q5_K;
+        if (preset == TP_FILE_IQ1_S || preset == TP_FILE_IQ1_M)
+            return TP_TYPE_IQ2_XXS;
+        return raised == TP_TYPE_IQ3_S ? raised : TP_TYPE_NONE;
+    default:
+        return TP_TYPE_NONE;
+    }
+}
+
+/* With experts a layer may have several matrices of one role. Without, they are counted. */
+static uint64_t layer_of(const tp_network *network, const tp_weight *weight, uint64_t *seen)
+{
+    return network->expert_count > 1 ? weight->layer : (*seen)++;
 }
 
 static tp_type type_by_role(tp_preset_walk *walk, const tp_weight *weight)
@@ -118,11 +206,15 @@ static tp_type type_by_role(tp_preset_walk *walk, const tp_weight *weight)
     const tp_network *network = walk->network;
     tp_file_type preset = walk->preset->file_type;
     tp_type base = walk->preset->base;
+    if (walk->preset->wide_ends && (weight->role == TP_ROLE_EMBEDDING || weight->role == TP_ROLE_OUTPUT))
+        return TP_TYPE_Q8_0;
     if (tp_weight_is_output(network, weight))
-        return output_type(base, network, weight->tensor);
+        return output_type(walk->preset, network, weight->tensor);
+    if (weight->role == TP_ROLE_EMBEDDING)
+        return embedding_type(preset);
+    if (raised_type(preset))
+        return layer_type_below_3_bits(walk, weight->role);
     switch (weight->role) {
-    case TP_ROLE_EMBEDDING:
-        return base == TP_TYPE_TQ1_0 || base == TP_TYPE_TQ2_0 ? TP_TYPE_Q4_K : TP_TYPE_NONE;
     case TP_ROLE_QKV:
     case TP_ROLE_VALUE: {
         tp_type type = value_type(preset, network, walk->values_seen++);
@@ -132,9 +224,15 @@ static tp_type type_by_role(tp_preset_walk *walk, const tp_weight *weight)
         return network->is_70b && (type == TP_TYPE_Q3_K || type == TP_TYPE_Q4_K) ? TP_TYPE_Q5_K : type;
     }
     case TP_ROLE_KEY:
-        return network->expert_count == 8 ? TP_TYPE_Q8_0 : TP_TYPE_NONE;
+        return network->expert_count == 8 ? TP_TYPE_Q8_0 : query_or_key_type(preset);
+    case TP_ROLE_QUERY:
+        return query_or_key_type(preset);
+    case TP_ROLE_GATE:
+        return gate_or_up_type(preset, network, layer_of(network, weight, &walk->gates_seen));
+    case TP_ROLE_UP:
+        return gate_or_up_type(preset, network, layer_of(network, weight, &walk->ups_seen));
     case TP_ROLE_DOWN:
-        return down_type(preset, network, network->expert_count > 1 ? weight->layer : walk->downs_seen++);
+        return down_type(preset, network, layer_of(network, weight, &walk->downs_seen));
     case TP_ROLE_ATTENTION_OUTPUT:
         return attention_output_type(preset, network);
     default:
@@ -156,12 +254,29 @@ tp_type tp_preset_next_type(tp_preset_walk *walk, const tp_weight *weight)
 tp_type tp_type_for_rows(tp_type type, uint64_t row_length)
 {
     static const tp_type short_blocks[TP_TYPE_COUNT] = {
-        [TP_TYPE_TQ1_0] = TP_TYPE_Q4_0, [TP_TYPE_TQ2_0] = TP_TYPE_Q4_0,    [TP_TYPE_Q2_K] = TP_TYPE_Q4_0,
-        [TP_TYPE_Q3_K] = TP_TYPE_Q4_0,  [TP_TYPE_IQ4_XS] = TP_TYPE_IQ4_NL, [TP_TYPE_Q4_K] = TP_TYPE_Q5_0,
-        [TP_TYPE_Q5_K] = TP_TYPE_Q5_1,  [TP_TYPE_Q6_K] = TP_TYPE_Q8_0,
+        [TP_TYPE_TQ1_0] = TP_TYPE_Q4_0, [TP_TYPE_TQ2_0] = TP_TYPE_Q4_0, [TP_TYPE_Q2_K] = TP_TYPE_Q4_0,
+        [TP_TYPE_Q3_K] = TP_TYPE_Q4_0,  [TP_TYPE_Q4_K] = TP_TYPE_Q5_0,  [TP_TYPE_Q5_K] = TP_TYPE_Q5_1,
+        [TP_TYPE_Q6_K] = TP_TYPE_Q8_0,
     };
     if (row_length % tp_type_block_length(type) == 0)
         return type;
-    tp_type shorter = short_blocks[type];
-    return shorter && row_length % tp_type_block_length(shorter) == 0 ? shorter : TP_TYPE_F16;
+    tp_type shorter = short_blocks[type] ? short_blocks[type] : TP_TYPE_IQ4_NL;
+    return row_length % tp_type_block_length(shorter) == 0 ? shorter : TP_TYPE_F16;
+}
+
+bool tp_type_needs_importance(tp_type type, const tp_preset *preset, const tp_weight *weight)
+{
+    if (weight->role == TP_ROLE_EMBEDDING || weight->role == TP_ROLE_OUTPUT)
+        return false;
+    switch (type) {
+    case TP_TYPE_IQ1_S:
+    case TP_TYPE_IQ1_M:
+    case TP_TYPE_IQ2_XXS:
+    case TP_TYPE_IQ2_XS:
+    case TP_TYPE_IQ2_S:
+    case TP_TYPE_IQ3_XXS:
+        return true;
+    default:
+        return type == TP_TYPE_Q2_K && preset && preset->file_type == TP_FILE_Q2_K_S;
+    }
 }

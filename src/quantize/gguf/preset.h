@@ -10,6 +10,8 @@ typedef struct tp_preset_walk {
     const tp_preset *preset;
     const tp_network *network;
     uint64_t values_seen;
+    uint64_t gates_seen;
+    uint64_t ups_seen;
     uint64_t downs_seen;
 } tp_preset_walk;
 
@@ -17,5 +19,9 @@ tp_type tp_preset_next_type(tp_preset_walk *walk, const tp_weight *weight);
 
 /* `type`, or the type that stands in for it where rows are not whole blocks. */
 tp_type tp_type_for_rows(tp_type type, uint64_t row_length);
+
+/* Whether a model would be ruined if this matrix were rounded to `type` with no importance. `preset` may be
+ * NULL. */
+bool tp_type_needs_importance(tp_type type, const tp_preset *preset, const tp_weight *weight);
 
 #endif

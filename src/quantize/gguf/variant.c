@@ -7,8 +7,7 @@
 #include "model/to_gguf.h"
 #include "report/result.h"
 
-static int check_choice(const tp_gguf_job *job, const tp_variant *variant, const tp_weight *weight,
-                        tp_type type, tp_error *err)
+static int check_choice(const tp_gguf_job *job, const tp_weight *weight, tp_type type, tp_error *err)
 {
     const tp_tensor *tensor = weight->tensor;
     if (type == tensor->type)
@@ -19,12 +18,30 @@ static int check_choice(const tp_gguf_job *job, const tp_variant *variant, const
                               "already quantized, to %s, and a second rounding adds to the error; start from "
                               "the float model, or give --allow-requantize",
                               tp_type_name(tensor->type));
-    bool is_leanest = variant->preset && variant->preset->file_type == TP_FILE_Q2_K_S && type == TP_TYPE_Q2_K;
-    if (is_leanest && !weight->importance && weight->role != TP_ROLE_EMBEDDING &&
-        weight->role != TP_ROLE_OUTPUT)
-        return tp_tensor_fail(tensor, err, TP_ERR_INPUT,
-                              "Q2_K_S needs an importance matrix with an entry for it; give --imatrix, or "
-                              "choose Q2_K");
+    return 0;
+}
+
+/* A dry run only warns, as llama-quantize's does: sizes are asked for before there is a matrix. */
+static int check_importance(const tp_gguf_job *job, const tp_variant *variant, tp_error *err)
+{
+    for (size_t i = 0; i < job->network.count; i++) {
+        const tp_weight *weight = &job->network.weights[i];
+        tp_type type = variant->choices[i].type;
+        if (weight->importance || type == weight->tensor->type ||
+            !tp_type_needs_importance(type, variant->preset, weight))
+            continue;
+        const char *name = type == TP_TYPE_Q2_K ? variant->preset->name : tp_type_name(type);
+        if (job->context->dry_run) {
+            tp_warn(job->context, "%s will need an importance matrix with an entry for '%s'", name,
+                    weight->tensor->name);
+            return 0;
+        }
+        return tp_tensor_fail(weight->tensor, err, TP_ERR_INPUT,
+                              "%s needs an importance matrix with an entry for it; %s", name,
+                              job->network.has_importance
+                                  ? "make one that has it, or give the tensor another type with --tensor-type"
+                                  : "give --imatrix, or choose Q2_K or IQ3_S");
+    }
     return 0;
 }
 
@@ -62,9 +79,12 @@ int tp_variant_choose(const tp_gguf_job *job, tp_variant *variant, tp_error *err
             variant->choices[i].note = "kept, as it is MXFP4 already and --allow-requantize is not given";
         }
         TP_TRY(fit_rows(job->arena, weight->tensor, wanted, &variant->choices[i], err));
-        TP_TRY(check_choice(job, variant, weight, variant->choices[i].type, err));
+        TP_TRY(check_choice(job, weight, variant->choices[i].type, err));
+        if (weight->role == TP_ROLE_UNKNOWN && !copies && wanted == weight->tensor->type)
+            variant->choices[i].note =
+                "kept, as it is not known to be a linear layer's; --tensor-type overrides this";
     }
-    return 0;
+    return check_importance(job, variant, err);
 }
 
 static int add_tensor(const tp_gguf_job *job, tp_variant *variant, size_t index, tp_error *err)

@@ -1,13 +1,17 @@
 """ggml's block types against llama.cpp: the same bytes, or no more error."""
 
-import gguf
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from support import THREADS, gguf_file, llamacpp, real, run, safetensors_file
+from support import THREADS, ggml, gguf_file, llamacpp, real, run, safetensors_file
+from support.program import run_tool
 
-ROUNDED = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "MXFP4", "TQ1_0", "TQ2_0"]
-SEARCHED = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+ROUNDED = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "MXFP4", "TQ1_0", "TQ2_0", "Q1_0"]
+SEARCHED = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "NVFP4"]
+GRIDS = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 SEARCHED_WITH_IMPORTANCE = [*SEARCHED, "Q4_0", "Q4_1", "Q5_0", "Q5_1"]
 
 SAMPLE_ROWS = 48
@@ -71,27 +75,22 @@ def quantize_both(folder, source, preset, *flags):
 
 def quantized_pairs(folder, source, kind, *flags):
     """{name: (our tensor, theirs)} for the layers' matrices, all as `kind`."""
-    # MXFP4 is no preset of its own.
-    choice = ["Q8_0", "--tensor-type", "blk=mxfp4"] if kind == "MXFP4" else [kind, "--pure"]
+    has_preset = kind not in ("MXFP4", "NVFP4")
+    choice = [kind, "--pure"] if has_preset else ["Q8_0", "--tensor-type", f"blk={kind}"]
     ours, theirs = (gguf_file.read(path).tensors for path in quantize_both(folder, source, *choice, *flags))
     pairs = {name: (ours[name], tensor) for name, tensor in theirs.items() if tensor.type == kind}
     assert len(pairs) >= 48 and all(tensor.type == kind for tensor, _ in pairs.values())
     return pairs
 
 
-def decode(tensor):
-    blocks = np.frombuffer(tensor.data, np.uint8).reshape(tensor.shape[0], -1)
-    return gguf.dequantize(blocks, gguf.GGMLQuantizationType[tensor.type])
-
-
-@pytest.mark.parametrize("kind", ROUNDED + SEARCHED)
+@pytest.mark.parametrize("kind", ROUNDED + SEARCHED + GRIDS)
 def test_decoding_random_bytes(tmp_path, kind):
     tensor = gguf_file.Tensor(kind, (64, 1024), b"")
     tensor.data = np.random.default_rng(1).bytes(tensor.nbytes)
     source = gguf_file.write(tmp_path / "in.gguf", {"general.architecture": "none"}, {"x": tensor})
     run("convert", source, tmp_path / "out.safetensors", "--dtype", "F32", "--no-sync")
     with np.errstate(all="ignore"):
-        expected = decode(tensor)
+        expected = ggml.decode(tensor)
     assert np.isfinite(expected).mean() > 0.8
     np.testing.assert_array_equal(safetensors_file.read(tmp_path / "out.safetensors")["x"], expected)
 
@@ -108,7 +107,7 @@ def assert_no_more_error(source, pairs, importance):
     shares = {}
     for name, pair in pairs.items():
         ours, theirs = (
-            np.sum(importance(name) * (decode(tensor) - exact[name].array()) ** 2, dtype=np.float64)
+            np.sum(importance(name) * (ggml.decode(tensor) - exact[name].array()) ** 2, dtype=np.float64)
             for tensor in pair
         )
         shares[name] = ours / theirs
@@ -130,5 +129,42 @@ def test_squared_error(folder, samples, kind, sample):
 def test_weighted_error(folder, samples, imatrix, kind, sample):
     sums = gguf_file.read(imatrix).tensors
     pairs = quantized_pairs(folder, samples[sample], kind, "--imatrix", imatrix)
-    pairs.pop("token_embd.weight")  # the matrix has nothing for it
+    pairs.pop("token_embd.weight", None)  # the matrix has nothing for it
     assert_no_more_error(samples[sample], pairs, lambda name: sums[f"{name}.in_sum2"].array())
+
+
+@pytest.mark.parametrize("kind", GRIDS)
+def test_grid_errors(folder, samples, imatrix, kind):
+    """Weighted, on each matrix of gpt2, and plain, on all of them. The peer is too slow for every row."""
+    run(
+        "quantize",
+        samples["real"],
+        folder / "grid.gguf",
+        kind,
+        "--imatrix",
+        imatrix,
+        "--no-sync",
+        "--tensor-type",
+        f"blk={kind}",
+    )
+    exact, ours, sums = (
+        gguf_file.read(path).tensors for path in (samples["real"], folder / "grid.gguf", imatrix)
+    )
+    weighted, plain = [], []
+    for name in [name for name in exact if name.startswith("blk.")]:
+        rows, importance = exact[name].array()[:16], sums[f"{name}.in_sum2"].array().ravel()
+        pair = (ggml.decode(ours[name])[: len(rows)], ggml.decode(ggml.encode(kind, rows, importance)))
+        squares = np.array([np.sum((decoded - rows) ** 2, axis=0, dtype=np.float64) for decoded in pair])
+        weighted.append(np.divide(*squares @ importance))
+        plain.append(np.divide(*squares.sum(axis=1)))
+    print(
+        f"share of ggml's error: weighted {np.mean(weighted):.3f}, worst {max(weighted):.3f}; plain {np.mean(plain):.3f}, worst {max(plain):.3f}"
+    )
+    assert len(weighted) == 48 and max(weighted) <= 1 and np.mean(plain) <= 1
+
+
+def test_the_generated_sources_are_up_to_date(tmp_path):
+    root = Path(__file__).parents[3]
+    run_tool([sys.executable, root / "scripts/grids", tmp_path])
+    committed = {path.name: path.read_text() for path in (root / "src/kernel/generated").iterdir()}
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == committed

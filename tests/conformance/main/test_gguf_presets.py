@@ -1,6 +1,7 @@
 """`quantize` beside llama-quantize and llama-gguf-split, on small random models."""
 
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 from support import gguf_file, llamacpp, run
 from support.llama_variants import edit, expert_gguf, importance_for, types_of, write_imatrix
-from support.synthetic import llama_gguf
+from support.synthetic import llama_gguf, weights
 
 PRESETS = [
     "F32",
@@ -37,12 +38,36 @@ PRESETS = [
     "TQ1_0",
     "TQ2_0",
 ]
+GRID_PRESETS = [
+    "IQ1_S",
+    "IQ1_M",
+    "IQ2_XXS",
+    "IQ2_XS",
+    "IQ2_S",
+    "IQ2_M",
+    "IQ3_XXS",
+    "IQ3_XS",
+    "IQ3_S",
+    "IQ3_M",
+]
+WIDE_PRESETS = {
+    "Q2_K_L": "Q2_K",
+    "Q3_K_XL": "Q3_K_L",
+    "Q4_K_L": "Q4_K_M",
+    "Q5_K_L": "Q5_K_M",
+    "Q6_K_L": "Q6_K",
+}
 
 
 def as_falcon(metadata, _):
     for key in [key for key in metadata if key.startswith("llama.")]:
         metadata[key.replace("llama", "falcon").replace("rms_", "")] = metadata.pop(key)
     metadata["general.architecture"] = "falcon"
+
+
+def add_shared_experts(_, tensors):
+    for name in [name for name in tensors if "_exps" in name]:
+        tensors[name.replace("_exps", "_shexp")] = weights(name, tensors[name].shape[1:])
 
 
 MODELS = {
@@ -52,6 +77,7 @@ MODELS = {
     "odd and tied": lambda path: llama_gguf(path, layers=8, width=64, hidden=96, heads=2, tied=True),
     "4 experts": lambda path: expert_gguf(path, 4, layers=8, hidden=256),
     "8 experts": lambda path: expert_gguf(path, 8, layers=2, hidden=256),
+    "shared experts": lambda path: edit(expert_gguf(path, 2, layers=16, hidden=256), add_shared_experts),
     "70B class": lambda path: llama_gguf(path, layers=80, hidden=32, kv_heads=1),
     "falcon": lambda path: edit(llama_gguf(path, layers=17, hidden=256), as_falcon),
 }
@@ -91,6 +117,10 @@ def test_every_preset_chooses_as_llama_quantize_does(tmp_path, kind):
     model = MODELS[kind](tmp_path / "m.gguf")
     imatrix = ["--imatrix", write_imatrix(tmp_path / "imatrix.gguf", importance_for(model))]
     cases = [(preset, *imatrix) for preset in ("Q2_K_S", "Q4_0", "Q5_0", "IQ4_NL", "IQ4_XS", "Q4_K_M")]
+    cases += [(preset, *imatrix) for preset in GRID_PRESETS] + [("IQ3_XXS",)]
+    cases += (
+        [("Q1_0",)] if "odd" not in kind and kind != "70B class" else []
+    )  # llama-quantize fails on such rows
     for case in cases + [(preset,) for preset in PRESETS if preset != "Q2_K_S"]:
         ours = planned(model, *case)
         assert len(ours) == len(types_of(model))
@@ -101,11 +131,12 @@ def test_every_preset_chooses_as_llama_quantize_does(tmp_path, kind):
 def test_llama_cpp_runs_every_preset(tmp_path, kind):
     model = MODELS[kind](tmp_path / "m.gguf")
     imatrix = ["--imatrix", write_imatrix(tmp_path / "imatrix.gguf", importance_for(model))]
+    newer = [*GRID_PRESETS, "Q1_0", "NVFP4", "Q4_K_L"] if kind in ("tied", "8 experts") else []
     run(
         "quantize",
         model,
         tmp_path / "out",
-        ",".join([*PRESETS, "MXFP4"]),
+        ",".join([*PRESETS, "MXFP4", *newer]),
         *imatrix,
         "--no-sync",
         "--allow-mismatch",
@@ -120,6 +151,46 @@ def test_llama_cpp_runs_every_preset(tmp_path, kind):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     return llama_gguf(tmp_path_factory.mktemp("model") / "m.gguf", layers=8, hidden=256)
+
+
+@pytest.mark.parametrize("kind", ["dense", "tied"])
+def test_wide_presets_are_what_publishers_ask_llama_quantize_for(tmp_path, kind):
+    model = MODELS[kind](tmp_path / "m.gguf")
+    flags = ["--output-tensor-type", "q8_0", "--token-embedding-type", "q8_0"]
+    for preset, base in WIDE_PRESETS.items():
+        assert planned(model, preset) == planned_by_peer(model, base, *flags), preset
+
+
+def test_every_flag_and_type_of_llama_quantize_is_known(model):
+    usage = llamacpp.tool("quantize", "--help", status=None).stdout
+    flags, types = set(re.findall(r"--[a-z][a-z-]+", usage)), re.findall(r"^ *(\d+) +or +(\w+)", usage, re.M)
+    assert len(flags) > 10 and len(types) > 30
+    assert flags - {"--help"} <= set(re.findall(r"--[a-z][a-z-]+", run("quantize", "--help", "gguf").stdout))
+    for number, name in types:
+        assert planned(model, number) == planned(model, name), name
+
+
+# llama-quantize would round these too, if they had two axes. llama.cpp never takes them for a matrix.
+NOT_MATRICES = r"""
+    .*norm(_?[12]|_exps)? | rope_.* | attn_(rot_embd|sinks) | ffn\.act | exp_probs_b | ssm_[ad] | layer_output_scale
+    | (time|channel)_mix_(lerp_.|ln|decay|k_k|k_a|r_k) | conv(1d|1|2) | dw | gamma
+"""
+
+
+def test_every_tensor_that_llama_cpp_names_is_known(tmp_path):
+    library = (Path(sys.prefix) / "lib/libllama.so").read_bytes()
+    names = re.findall(rb"\0((?:[a-z]+\.)?(?:blk|convnext|posnet)\.%d\.[a-z0-9_.]+)(?=\0)", library)
+    assert len(names) > 150
+
+    def add_all(_, tensors):
+        for name in names:
+            tensors.setdefault(name.decode().replace("%d", "0") + ".weight", np.ones((2, 256), np.float16))
+
+    model = edit(llama_gguf(tmp_path / "m.gguf"), add_all)
+    ours, theirs = planned(model, "Q8_0"), planned_by_peer(model, "Q8_0")
+    kept = [name for name in theirs if re.fullmatch(rf"(.*\.)?({NOT_MATRICES})\.weight", name, re.VERBOSE)]
+    stored_as = types_of(model)
+    assert ours == theirs | {name: stored_as[name] for name in kept}
 
 
 @pytest.mark.parametrize("kind", ["dense", "tied"])

@@ -76,6 +76,7 @@ static void fill_hard_rows(float *values)
         for (size_t i = 0; row >= PATTERN_COUNT && i < SIZE; i++)
             values[row * SIZE + i] = ldexpf(values[row * SIZE + i], 8 * (int)(row - PATTERN_COUNT) - 34);
     }
+    values[PATTERN_SPECIALS * SIZE + 77] = INFINITY; /* so short a row may have drawn none */
 }
 
 void check_rounders(void **state)

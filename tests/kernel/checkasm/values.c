@@ -132,6 +132,9 @@ static const struct {
     {TP_TYPE_IQ4_XS, true, 0.0768},  {TP_TYPE_Q4_0, true, 0.086},     {TP_TYPE_Q4_1, true, 0.078},
     {TP_TYPE_Q5_0, true, 0.043},     {TP_TYPE_Q5_1, true, 0.038},     {TP_TYPE_Q8_0, false, 0.0054},
     {TP_TYPE_MXFP4, false, 0.115},   {TP_TYPE_TQ1_0, false, 0.81},    {TP_TYPE_TQ2_0, false, 0.81},
+    {TP_TYPE_IQ1_S, true, 0.487},    {TP_TYPE_IQ1_M, true, 0.453},    {TP_TYPE_IQ2_XXS, true, 0.344},
+    {TP_TYPE_IQ2_XS, true, 0.300},   {TP_TYPE_IQ2_S, true, 0.250},    {TP_TYPE_IQ3_XXS, true, 0.182},
+    {TP_TYPE_IQ3_S, true, 0.138},    {TP_TYPE_Q1_0, false, 0.601},    {TP_TYPE_NVFP4, true, 0.095},
     {TP_TYPE_Q4_0_V1, false, 0.097}, {TP_TYPE_Q4_1_V1, false, 0.078},
 };
 enum {
@@ -169,7 +172,7 @@ void check_unstorable_values(void **state)
     static const float intruders[] = {NAN, INFINITY, -INFINITY, 1e12F, -1e12F, 1e30F, -3e38F};
     for (size_t i = 0; i < BUDGETS; i++) {
         tp_type type = budgets[i].type;
-        bool f16_scales = type != TP_TYPE_MXFP4 && type < TP_TYPE_Q4_0_V1;
+        bool f16_scales = type != TP_TYPE_MXFP4 && type != TP_TYPE_NVFP4 && type < TP_TYPE_Q4_0_V1;
         fill_values(values, COUNT, PATTERN_GAUSSIAN);
         fill_importance(importance, COUNT);
         for (size_t k = 0; k < sizeof intruders / sizeof *intruders; k++) {
