@@ -2,24 +2,13 @@
  * the model there as the output, but not a project's own README, code or configuration. */
 #include "format/format.h"
 
-#include <strings.h>
-
 #include "base/checked.h"
 #include "base/path.h"
+#include "remote/side_files.h"
 
 enum {
     CHUNK_BYTES = 16 * 1024
 };
-
-/* No loader needs it. */
-static bool is_document(const char *name)
-{
-    static const char *const starts[] = {"README", "LICENSE", "LICENCE", "NOTICE", "COPYING"};
-    for (size_t i = 0; i < TP_COUNT_OF(starts); i++)
-        if (strncasecmp(name, starts[i], strlen(starts[i])) == 0)
-            return true;
-    return tp_same_name(tp_path_extension(name), "md");
-}
 
 static bool is_code(const char *name)
 {
@@ -49,7 +38,7 @@ static int leave_alone(const tp_writer *writer, const tp_source *source, const c
     tp_arena_free(&scratch);
     if (status < 0 || is_same)
         return status;
-    if (!is_document(tp_path_name(path)))
+    if (!tp_is_model_document(tp_path_name(path)))
         return tp_fail_input(
             err,
             "%s: the model has another file of this name, and we cannot tell that this one is "
@@ -64,12 +53,12 @@ int tp_writer_add_side_file(tp_writer *writer, const tp_source *source, const ch
     const char *name = tp_path_name(path), *there;
     TP_TRY(tp_path_locate(writer->arena, path, &there, err));
     TP_TRY(tp_outputs_protect(writer->outputs, source->name, err));
-    bool replaces = writer->replaces_model && !is_document(name) && !is_code(name);
+    bool replaces = writer->replaces_model && !tp_is_model_document(name) && !is_code(name);
     if (!replaces && tp_path_is_taken(there))
         return leave_alone(writer, source, there, err);
     tp_output *output;
     TP_TRY(tp_writer_copy_source(writer, source, path, &output, err));
     if (!replaces)
-        tp_output_set_if_taken(output, is_document(name) ? TP_IF_TAKEN_SKIP : TP_IF_TAKEN_FAIL);
+        tp_output_set_if_taken(output, tp_is_model_document(name) ? TP_IF_TAKEN_SKIP : TP_IF_TAKEN_FAIL);
     return 0;
 }

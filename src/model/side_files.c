@@ -138,6 +138,32 @@ static int list_the_rest(copier *c, const tp_names *entries)
     return status;
 }
 
+/* We do not delete another model's files, but transformers would let these overrule the ones that we copy. */
+static int refuse_if_overruled(const copier *c)
+{
+    static const struct {
+        const char *name, *overrules;
+    } pairs[] = {
+        {"generation_config.json", "config.json"},       {"adapter_config.json", "config.json"},
+        {"tokenizer.json", "tokenizer.model"},           {"tokenizer.json", "tokenizer_config.json"},
+        {"added_tokens.json", "tokenizer_config.json"},  {"special_tokens_map.json", "tokenizer_config.json"},
+        {"chat_template.jinja", "tokenizer_config.json"}};
+    for (size_t i = 0; i < TP_COUNT_OF(pairs); i++) {
+        if (tp_map_find(&c->seen, tp_string_of(pairs[i].name), NULL) ||
+            !tp_map_find(&c->seen, tp_string_of(pairs[i].overrules), NULL))
+            continue;
+        const char *path = tp_path_join(c->writer->arena, c->to, pairs[i].name);
+        TP_TRY(path ? tp_path_locate(c->writer->arena, path, &path, c->err) : tp_fail_memory(c->err));
+        if (tp_path_exists(path))
+            TP_TRY(
+                tp_mismatch(c->writer->context, c->err,
+                            "%s is not this model's, and loaders would let it overrule its %s; remove it, or "
+                            "write to another folder",
+                            path, pairs[i].overrules));
+    }
+    return 0;
+}
+
 int tp_copy_side_files(tp_writer *writer, const tp_checkpoint *checkpoint, const char *folder, tp_type type,
                        tp_error *err)
 {
@@ -151,5 +177,8 @@ int tp_copy_side_files(tp_writer *writer, const tp_checkpoint *checkpoint, const
         TP_TRY(want_known(&c, entries.items[i]));
     for (size_t i = 0; i < c.wanted.count; i++)
         TP_TRY(copy_file(&c, c.wanted.items[i]));
-    return tp_path_same_file(source->folder, folder) ? 0 : list_the_rest(&c, &entries);
+    if (tp_path_same_file(source->folder, folder))
+        return 0;
+    TP_TRY(refuse_if_overruled(&c));
+    return list_the_rest(&c, &entries);
 }

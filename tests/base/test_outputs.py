@@ -133,6 +133,15 @@ def test_the_config_of_an_earlier_model_goes_with_it_but_not_edited_code():
     assert_fails("convert", "hf", "out/", says="modeling.py", untouched=".")
 
 
+def test_a_side_file_of_an_earlier_model_does_not_mix_with_the_new_one():
+    hf_folder.write_json("hf/generation_config.json", {"eos_token_id": 7})
+    run("convert", "hf", "out/")
+    os.unlink("hf/generation_config.json")
+    assert_fails("convert", "hf", "out/", says=["out/generation_config.json", "overrule"], untouched=".")
+    run("convert", "hf", "out/", "--allow-mismatch")
+    assert Path("out/generation_config.json").exists()
+
+
 def test_a_file_that_only_looks_like_a_gguf_shard_stays():
     synthetic.llama_gguf(Path("m.gguf"), layers=1)
     mine = write_files("out", "q-00001-of-00007.gguf")
