@@ -137,6 +137,7 @@ def test_a_tied_head_that_differs_in_one_row_is_kept(folder):
 def test_gemma2_with_a_head_of_its_own(folder, tensors):
     write_weights(folder, make_gemma2(folder, tensors) | {"lm_head.weight": tensors["lm_head.weight"]})
     mismatched(folder, "lm_head.weight", "gemma2")
+    run("compare", folder, f"{folder}.gguf")  # which writes nothing, and so has nothing to refuse
 
 
 def test_gemma2_without_caps_gets_neutral_ones(folder, tensors):

@@ -55,6 +55,7 @@ static int map_model(tp_hf_mapping *mapping, tp_error *err)
 int tp_hf_map_tensors(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
 {
     tp_hf_mapping mapping = mapping_of(checkpoint, checkpoint->arena);
+    mapping.context = &(tp_context){.allow_mismatch = true};
     TP_TRY(map_model(&mapping, err));
     *gguf = mapping.gguf;
     return 0;

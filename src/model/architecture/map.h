@@ -13,7 +13,7 @@ bool tp_hf_is_known(tp_checkpoint *checkpoint);
 int tp_hf_check_bare(tp_checkpoint *checkpoint, tp_error *err);
 
 /* A lazy model with GGUF's tensor names and layouts, general.architecture and the architecture's own keys.
- * Needs no tokenizer. Tensors keep their types, but for those that arithmetic changes
+ * It is not for running, so it needs no tokenizer, and no mismatch refuses it. Tensors keep their types, but for those that arithmetic changes
  * (scaled FP8, Gemma's norms) or makes (rope factors), which are F32. */
 int tp_hf_map_tensors(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err);
 
