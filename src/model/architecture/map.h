@@ -13,8 +13,8 @@ bool tp_hf_is_known(tp_checkpoint *checkpoint);
 int tp_hf_check_bare(tp_checkpoint *checkpoint, tp_error *err);
 
 /* A lazy model with GGUF's tensor names and layouts, general.architecture and the architecture's own keys.
- * It is not for running, so it needs no tokenizer, and no mismatch refuses it. Tensors keep their types, but for those that arithmetic changes
- * (scaled FP8, Gemma's norms) or makes (rope factors), which are F32. */
+ * It is not for running, so it needs no tokenizer, and no mismatch refuses it. Tensors keep their types, but
+ * for those that arithmetic changes (scaled FP8, Gemma's norms) or makes (rope factors), which are F32. */
 int tp_hf_map_tensors(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err);
 
 /* The same with general.name and the tokenizer: all but general.file_type and general.quantization_version.

@@ -12,6 +12,7 @@ from support import THREADS, gguf_file, run
 from support.real import GPT2, SMOLLM2, evaluation_text, fetch
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+PROSE = "Translate to German: The café by the river opens at 7, and serves 20 kinds of bread. Où est la gare?"
 
 torch.set_num_threads(THREADS)
 
@@ -72,3 +73,30 @@ def test_sentence_embeddings(convert):
         pooled = ours.embeddings(ids)
     assert pooled.shape == expected.shape
     assert relative_error(pooled, expected) <= 2e-3
+
+
+@pytest.mark.parametrize(
+    ("repository", "tolerance"),
+    [("google-t5/t5-small", 1e-4), pytest.param("google/flan-t5-small", 2e-3, marks=pytest.mark.thorough)],
+)
+def test_encoder_and_decoder(repository, tolerance, convert):
+    folder = fetch(repository)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    with Model(convert(folder)) as ours, torch.no_grad():
+        ids = ours.tokenize(PROSE)
+        assert ids == tokenizer.encode(PROSE)
+        expected = model(torch.tensor([ids]), decoder_input_ids=torch.tensor([ids])).logits[0]
+        assert relative_error(ours.logits(ids), expected) <= tolerance
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("repository", ["FacebookAI/xlm-roberta-base", "distilbert/distilbert-base-uncased"])
+def test_encoder(repository, convert):
+    folder = fetch(repository)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModel.from_pretrained(folder)
+    with Model(convert(folder)) as ours, torch.no_grad():
+        ids = ours.tokenize(PROSE)
+        assert ids == tokenizer.encode(PROSE)
+        assert relative_error(ours.embeddings(ids), model(torch.tensor([ids])).last_hidden_state[0]) <= 4e-3
