@@ -8,7 +8,7 @@
 /* By a path from the model's folder, such as "tokenizer.json" or "1_Pooling/config.json". */
 bool tp_is_side_file(const char *relative);
 
-/* The model card and the licence, which go with a copy though no loader needs them. */
+/* The model card and the licence, which go with the weights though no loader needs them. */
 bool tp_is_model_document(const char *relative);
 
 /* Adds the paths that the side file `relative`, found at `path`, makes a loader look for: code, what that

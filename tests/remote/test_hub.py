@@ -90,9 +90,10 @@ def test_fetches_one_format_with_its_side_files(hub, weights, has_tree):
         WEIGHTS: weights(),
         "merges.txt": b"",
         "chat_template.jinja": b"{{ x }}",
+        "README.md": b"The model card",
     }
     others = [
-        "README.md",
+        "training_config.json",
         "pytorch_model.bin",
         "consolidated.safetensors",
         "onnx/model.onnx",

@@ -120,7 +120,8 @@ static void want_side_files(hub_repository *repository, const hub_file *weights)
     size_t length = (size_t)folder_length(weights->path);
     for (size_t i = 0; i < repository->files.count; i++) {
         hub_file *file = &repository->files.items[i];
-        if (strncmp(file->path, weights->path, length) == 0 && tp_is_side_file(file->path + length))
+        if (strncmp(file->path, weights->path, length) == 0 &&
+            (tp_is_side_file(file->path + length) || tp_is_model_document(file->path + length)))
             file->wanted = file->is_side_file = true;
     }
 }
