@@ -60,7 +60,7 @@ static int rename_for_llama_cpp(conversion *c, tp_error *err)
     return c->model->format == &tp_format_gguf ? 0 : tp_hf_check_bare(&c->source, err);
 }
 
-static void warn_if_not_runnable(const conversion *c)
+static int check_runnable(const conversion *c, tp_error *err)
 {
     if (!is_for_llama_cpp(c))
         tp_warn(c->context,
@@ -68,7 +68,9 @@ static void warn_if_not_runnable(const conversion *c)
                 c->source.stored->location,
                 c->options->recipe ? "a recipe is given" : "no config.json names a known architecture");
     else if (c->options->type == TP_TYPE_F64)
-        tp_warn(c->context, "llama.cpp does not compute in F64, and will not run this GGUF");
+        return tp_mismatch(c->context, err,
+                           "llama.cpp does not compute in F64, and would not run this GGUF; use --dtype f32");
+    return 0;
 }
 
 /* Whether the output only repeats these weights of the source in another format. */
@@ -151,7 +153,7 @@ static int describe_result(conversion *c, tp_error *err)
     if (c->options->recipe)
         TP_TRY(apply_recipe(c, err));
     if (c->to.format == &tp_format_gguf)
-        warn_if_not_runnable(c);
+        TP_TRY(check_runnable(c, err));
     c->retyping = (tp_retyping){c->context, c->model, c->options->type, c->to.format,
                                 .for_llama_cpp = is_for_llama_cpp(c)};
     return 0;

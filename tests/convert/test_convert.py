@@ -82,6 +82,8 @@ def test_a_gguf_converts_back_to_floats(tmp_path):
     assert inspect(tmp_path / "q.gguf")["tensors"][0]["type"] == "Q8_0"
     run("convert", tmp_path / "q.gguf", tmp_path / "out.safetensors")
     assert_identical(safetensors_file.read(tmp_path / "out.safetensors"), {"blk.0.attn_q.weight": weights})
+    wide = tmp_path / "f64.gguf"
+    assert_fails("convert", tmp_path / "q.gguf", wide, "--dtype", "f64", says="F64", untouched=tmp_path)
 
 
 def test_fp8_weights_are_widened_with_their_scales(tmp_path):

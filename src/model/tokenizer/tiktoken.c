@@ -39,13 +39,15 @@ int tp_read_tiktoken(tp_vocabulary *vocabulary, const char *path, tp_error *err)
         vocabulary->implied_pre = "kimi-k2";
     TP_TRY(tp_text_load(vocabulary->scratch, path, &rest, err));
     for (size_t number = 1; (line = tp_text_take_line(&rest)); number++) {
-        size_t length = strcspn(line, " \t");
+        char *unread;
+        const char *token = strtok_r(line, " \t", &unread),
+                   *number_text = token ? strtok_r(NULL, " \t", &unread) : NULL;
         uint64_t rank;
-        if (!*line)
+        if (!token)
             continue;
-        if (!line[length] || !tp_parse_u64(tp_string_of(line + length + 1), &rank) || rank > INT32_MAX)
+        if (!number_text || !tp_parse_u64(tp_string_of(number_text), &rank) || rank > INT32_MAX)
             return tp_fail_input(err, "%s: line %zu is not a token and its rank", path, number);
-        TP_TRY(put_ranked(vocabulary, rank, (tp_string){line, length}, err));
+        TP_TRY(put_ranked(vocabulary, rank, tp_string_of(token), err));
     }
     return tp_derive_merges(vocabulary, err);
 }

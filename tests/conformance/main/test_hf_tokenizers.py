@@ -18,6 +18,7 @@ from tokenizers.pre_tokenizers import (
     Split,
     WhitespaceSplit,
 )
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from support import gguf_file, real, run
 from support.hf_folder import edit_json, to_gguf, write_json, write_llama
@@ -319,7 +320,7 @@ def test_gemma_4(folder):
 @pytest.mark.parametrize("kind", ["tiktoken.model", "tekken.json"])
 def test_ranked_tokens_without_merges(kind, folder):
     tokenizer = zoo.byte_level(*PRE_TOKENIZERS["kimi-k2" if kind == "tiktoken.model" else "tekken"])
-    byte_of = {char: byte for byte, char in transformers.convert_slow_tokenizer.bytes_to_unicode().items()}
+    byte_of = {char: byte for byte, char in bytes_to_unicode().items()}
     tokens = [tokenizer.id_to_token(i) for i in range(tokenizer.get_vocab_size())]
     coded = [base64.b64encode(bytes(map(byte_of.get, token))).decode() for token in tokens]
     if kind == "tiktoken.model":
