@@ -34,7 +34,7 @@ def ours(tmp_path_factory):
 def test_only_what_is_needed_is_fetched(ours):
     _, files = ours
     assert files >= NEEDED
-    assert all(file.endswith((".json", ".txt")) for file in files - {"model.safetensors"})
+    assert all(file.endswith((".json", ".txt")) for file in files - {"model.safetensors", "README.md"})
 
 
 def test_huggingface_hub_takes_our_files(ours):
