@@ -4,6 +4,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 600
 DEMO_MODEL = hf:HuggingFaceTB/SmolLM2-135M-Instruct
+FUZZ_RUNS ?= 0
 SUITES = tests $(if $(filter-out Linux,$(shell uname)),--ignore tests/faults)
 export JOBS BUILD CMAKE_FLAGS THOROUGH
 export TENSORPRESS = $(abspath $(BUILD))/tensorpress
@@ -50,7 +51,7 @@ aarch64:
 fuzz:
 	@scripts/setup build test fuzz
 	@test -d $(BUILD)/seeds || $(MAKE) test
-	scripts/fuzz --seconds $(FUZZ_SECONDS) --only '$(ONLY)'
+	scripts/fuzz --seconds $(FUZZ_SECONDS) --runs $(FUZZ_RUNS) --only '$(ONLY)'
 
 bench: all engine
 	@scripts/setup test conformance

@@ -1,4 +1,5 @@
 /* Gives the input to every codec, in memory. What a codec can write must read back as it was. */
+#include "base/text_file.h"
 #include "codec/flatbuffer.h"
 #include "codec/json_writer.h"
 #include "codec/lzf.h"
@@ -92,6 +93,15 @@ static void check_zip(tp_arena *arena, const tp_source *source, void *room)
     }
 }
 
+static void check_text(tp_arena *arena, const tp_source *source)
+{
+    char *rest;
+    if (tp_text_read(arena, source, &rest, &err) < 0)
+        return;
+    for (const char *line; (line = tp_text_take_line(&rest));)
+        fuzz_require(tp_utf8_valid(tp_string_of(line)), "loaded text is UTF-8");
+}
+
 void fuzz_codecs(tp_string input)
 {
     static uint8_t room[MOST_EXPANDED];
@@ -100,6 +110,7 @@ void fuzz_codecs(tp_string input)
     const tp_source *source = tp_source_of_memory(&arena, "input", input.data, input.size);
     check_rewriting(&arena, input, rewrite_json);
     check_rewriting(&arena, input, rewrite_pbtxt);
+    check_text(&arena, source);
     check_protobuf(&arena, source);
     check_flatbuffer(&arena, source);
     check_zip(&arena, source, room);

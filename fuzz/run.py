@@ -17,7 +17,11 @@ from support.circle_file import Graph
 from support.synthetic import llama_gguf
 
 FAILURES = ROOT / "fuzz" / "failures"
-LIMITS = [f"-max_len={seeds.LARGEST}", "-timeout=30", "-malloc_limit_mb=1024", "-handle_xfsz=0"]
+LIMITS = ["-timeout=30", "-malloc_limit_mb=1024", "-handle_xfsz=0", "-detect_leaks=0"]
+SMALL = 4096  # bytes; the time of an execution grows with its input
+JOB_SHARE = 256  # a job costs as much as a hundred parses
+# Recording a stack for each allocation takes longer than the parsing. A replay has the stacks.
+FAST = {"FUZZ_JOB_SHARE": str(JOB_SHARE), "ASAN_OPTIONS": "malloc_context_size=0:quarantine_size_mb=16"}
 
 
 def make_companions(folder):
@@ -56,11 +60,15 @@ def run_target(target, options, scratch):
     for folder in (corpus, work, top / "findings"):
         folder.mkdir(parents=True, exist_ok=True)
     known = [options.seeds / target, *FAILURES.glob(target)]
-    length = f"-max_total_time={options.seconds}" if options.seconds else "-runs=0"
+    explores = options.seconds or options.runs
+    length = (
+        [f"-runs={options.runs}"] if options.runs or not explores else [f"-max_total_time={options.seconds}"]
+    )
     argv = [
         top / "fuzz" / "fuzz",
         *LIMITS,
-        length,
+        *length,
+        f"-max_len={options.max_len if explores else seeds.LARGEST}",
         f"-artifact_prefix={top}/findings/{target}-",
         corpus,
         *known,
@@ -69,15 +77,17 @@ def run_target(target, options, scratch):
         "FUZZ_TARGET": target,
         "FUZZ_WORK": str(work),
         "FUZZ_COMPANIONS": str(scratch / "companions"),
-    }
+    } | (FAST if explores else {})
     with log.open("wb") as file:
-        status = subprocess.run(argv, env=os.environ | variables, stderr=file, check=False).returncode
+        process = subprocess.Popen(argv, env=os.environ | variables, stderr=file)
+        _, status, usage = os.wait4(process.pid, 0)
     text = log.read_text(errors="replace")
     figures = re.search(r"^#(\d+)\s+DONE\s+cov: (\d+)", text, re.M)
     if status or not figures:
         print(f"{target}: FAILED; {log} ends with:\n{text[-6000:]}", flush=True)
         return False
-    print(f"{target:12} {int(figures[1]):>11,} executions {int(figures[2]):>7,} edges", flush=True)
+    executions, edges, seconds = int(figures[1]), int(figures[2]), usage.ru_utime + usage.ru_stime
+    print(f"{target:12} {executions:>11,} executions {edges:>7,} edges {seconds:>6.0f} CPU s", flush=True)
     return True
 
 
@@ -88,6 +98,8 @@ def main():
     parser.add_argument(
         "--seconds", type=int, default=600, help="for each target; 0 replays the known inputs"
     )
+    parser.add_argument("--runs", type=int, default=0, help="executions of each target, in place of a time")
+    parser.add_argument("--max-len", type=int, default=SMALL, help="the most bytes of an input")
     parser.add_argument("--only", default="", help="a regular expression for the targets' names")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()

@@ -19,34 +19,15 @@
 
 #define PICK(choices, input) (choices)[(input).size % TP_COUNT_OF(choices)]
 
-enum {
-    MOST_WORK_BYTES = 4 << 20
-};
-
-static bool is_small(void *user, const char *stage, uint64_t done, uint64_t total)
-{
-    (void)user, (void)stage;
-    return done <= MOST_WORK_BYTES && total <= MOST_WORK_BYTES;
-}
-
-static const tp_context context = {.threads = 1, .no_sync = true, .progress = is_small};
-static tp_error err;
-
-static bool succeeded(int status)
-{
-    fuzz_require(status == 0 || (err.message[0] && !strchr(err.message, '\033')), "an error is safe text");
-    return status == 0;
-}
-
 static bool inspect(const char *path)
 {
     tp_model *model;
     const char *details;
-    if (!succeeded(tp_model_open(&model, path, NULL, &context, &err)))
+    if (!fuzz_succeeded(tp_model_open(&model, path, NULL, &fuzz_context, &fuzz_error)))
         return false;
     tp_statistics *statistics = calloc(tp_model_tensor_count(model) + 1, sizeof *statistics);
-    succeeded(tp_model_details(model, &details, &err));
-    succeeded(tp_model_statistics(model, &context, statistics, &err));
+    fuzz_succeeded(tp_model_details(model, &details, &fuzz_error));
+    fuzz_succeeded(tp_model_statistics(model, &fuzz_context, statistics, &fuzz_error));
     free(statistics);
     tp_model_free(model);
     return true;
@@ -54,13 +35,13 @@ static bool inspect(const char *path)
 
 static void require_readable(int status, const char *output)
 {
-    fuzz_require(!succeeded(status) || inspect(output), err.message);
+    fuzz_require(!fuzz_succeeded(status) || inspect(output), fuzz_error.message);
 }
 
 static void compare(const char *a, const char *b)
 {
     tp_comparison *comparison;
-    if (succeeded(tp_compare(a, b, NULL, &context, &comparison, &err)))
+    if (fuzz_succeeded(tp_compare(a, b, NULL, &fuzz_context, &comparison, &fuzz_error)))
         tp_comparison_free(comparison);
 }
 
@@ -73,7 +54,7 @@ static bool convert(const char *path, tp_string input)
     if (!inspect(path))
         return false;
     tp_convert_options options = {.type = PICK(types, input)};
-    if (succeeded(tp_convert(path, PICK(outputs, input), &options, &context, NULL, &err)))
+    if (fuzz_succeeded(tp_convert(path, PICK(outputs, input), &options, &fuzz_context, NULL, &fuzz_error)))
         compare(path, PICK(outputs, input));
     return true;
 }
@@ -83,7 +64,8 @@ static void quantize(const char *path, const char *imatrix, tp_string input)
     static const char *const types[] = {"Q4_K_M", "F16", "Q8_0", "COPY", "IQ4_XS", "Q3_K_S", NULL};
     tp_quantize_options options = {.type = PICK(types, input), .imatrix = imatrix, .allow_requantize = true};
     options.target_bpw = options.type ? 0 : 9;
-    require_readable(tp_quantize(path, "out/q.gguf", &options, &context, NULL, &err), "out/q.gguf");
+    require_readable(tp_quantize(path, "out/q.gguf", &options, &fuzz_context, NULL, &fuzz_error),
+                     "out/q.gguf");
 }
 
 static void checkpoint(tp_string input)
@@ -101,7 +83,7 @@ static void ggml(tp_string input)
 {
     tp_quantize_dir_options options = {.models_path = ".", .to_gguf = input.size % 2};
     if (convert("in/ggml-model-f16.bin", input))
-        succeeded(tp_quantize_dir((const char *[]){"in"}, 1, &options, &context, &err));
+        fuzz_succeeded(tp_quantize_dir((const char *[]){"in"}, 1, &options, &fuzz_context, &fuzz_error));
 }
 
 static void imatrix(tp_string input)
@@ -129,23 +111,26 @@ static void tokenizer(tp_string input)
     (void)input;
     complete_hugging_face();
     tp_quantize_options options = {.type = "F16"};
-    require_readable(tp_quantize("in", "out/q.gguf", &options, &context, NULL, &err), "out/q.gguf");
+    require_readable(tp_quantize("in", "out/q.gguf", &options, &fuzz_context, NULL, &fuzz_error),
+                     "out/q.gguf");
 }
 
 static void recipe(tp_string input)
 {
     (void)input;
     tp_convert_options options = {.recipe = "in/recipe.json"};
-    if (!succeeded(tp_convert("in/in.safetensors", "out/b.safetensors", &options, &context, NULL, &err)))
+    if (!fuzz_succeeded(
+            tp_convert("in/in.safetensors", "out/b.safetensors", &options, &fuzz_context, NULL, &fuzz_error)))
         return;
     options.reverse = true;
-    succeeded(tp_convert("out/b.safetensors", "out/a.safetensors", &options, &context, NULL, &err));
+    fuzz_succeeded(
+        tp_convert("out/b.safetensors", "out/a.safetensors", &options, &fuzz_context, NULL, &fuzz_error));
 }
 
 static void check_repository(const char *repository)
 {
     tp_package_result *result;
-    if (succeeded(tp_package_check(repository, &context, &result, &err)))
+    if (fuzz_succeeded(tp_package_check(repository, &fuzz_context, &result, &fuzz_error)))
         tp_package_result_free(result);
 }
 
@@ -157,10 +142,11 @@ static void onnx(tp_string input)
     tp_package_result *result;
     if (!convert("in/m.onnx", input))
         return;
-    if (succeeded(tp_package("in/m.onnx", &options, &context, &result, &err)))
+    if (fuzz_succeeded(tp_package("in/m.onnx", &options, &fuzz_context, &result, &fuzz_error)))
         tp_package_result_free(result);
     check_repository("out/repository");
-    if (succeeded(tp_quantize("in/m.onnx", "out/q.onnx", &PICK(modes, input), &context, NULL, &err)))
+    if (fuzz_succeeded(
+            tp_quantize("in/m.onnx", "out/q.onnx", &PICK(modes, input), &fuzz_context, NULL, &fuzz_error)))
         compare("in/m.onnx", "out/q.onnx");
 }
 
@@ -172,7 +158,7 @@ static void triton(tp_string input)
     mkdir("in/m/1", 0777);
     (void)!link("sound/m.onnx", "in/m/1/model.onnx");
     check_repository("in");
-    if (succeeded(tp_package("sound/m.onnx", &options, &context, &result, &err)))
+    if (fuzz_succeeded(tp_package("sound/m.onnx", &options, &fuzz_context, &result, &fuzz_error)))
         tp_package_result_free(result);
 }
 
@@ -187,13 +173,13 @@ static void circle(tp_string input)
                                                   {.type = "uint8", .stage = TP_STAGE_ROUND_WEIGHTS}};
     if (!convert("in/m", input))
         return;
-    succeeded(tp_convert("in/m", "out/m.tflite", NULL, &context, NULL, &err));
+    fuzz_succeeded(tp_convert("in/m", "out/m.tflite", NULL, &fuzz_context, NULL, &fuzz_error));
     tp_quantize_options options = PICK(actions, input);
     options.config = tp_path_exists("in/config.json") ? "in/config.json" : NULL;
     options.calibration.data = tp_path_exists("in/samples") ? "in/samples" : NULL;
-    tp_context insisting = context;
+    tp_context insisting = fuzz_context;
     insisting.allow_mismatch = true; /* so that a graph without samples runs on random ones */
-    require_readable(tp_quantize("in/m", "out/q", &options, &insisting, NULL, &err), "out/q");
+    require_readable(tp_quantize("in/m", "out/q", &options, &insisting, NULL, &fuzz_error), "out/q");
 }
 
 static void savedmodel(tp_string input)
@@ -204,25 +190,26 @@ static void savedmodel(tp_string input)
                                                 {TP_TARGET_KUNPENG, passes, TP_COUNT_OF(passes)},
                                                 {.target = TP_TARGET_STOCK}};
     if (convert("in", input))
-        require_readable(tp_optimize("in", "out/saved", &PICK(modes, input), &context, NULL, &err),
-                         "out/saved");
+        require_readable(
+            tp_optimize("in", "out/saved", &PICK(modes, input), &fuzz_context, NULL, &fuzz_error),
+            "out/saved");
 }
 
 const fuzz_target fuzz_targets[] = {
-    {"codecs", NULL, fuzz_codecs},
-    {"safetensors", "model.safetensors", checkpoint},
-    {"torch", "model.pt", checkpoint},
-    {"mindspore", "model.ckpt", checkpoint},
-    {"numpy", "model.npz", checkpoint},
-    {"gguf", "model.gguf", gguf},
-    {"ggml", "ggml-model-f16.bin", ggml},
-    {"imatrix", "imatrix", imatrix},
-    {"huggingface", "config.json", huggingface},
-    {"tokenizer", "tokenizer.json", tokenizer},
-    {"recipe", "recipe.json", recipe},
-    {"onnx", "m.onnx", onnx},
-    {"triton", "m/config.pbtxt", triton},
-    {"circle", "m", circle},
-    {"savedmodel", "saved_model.pb", savedmodel},
+    {"codecs", NULL, NULL, fuzz_codecs},
+    {"safetensors", "model.safetensors", fuzz_parse_model, checkpoint},
+    {"torch", "model.pt", fuzz_parse_model, checkpoint},
+    {"mindspore", "model.ckpt", fuzz_parse_model, checkpoint},
+    {"numpy", "model.npz", fuzz_parse_model, checkpoint},
+    {"gguf", "model.gguf", fuzz_parse_model, gguf},
+    {"ggml", "ggml-model-f16.bin", fuzz_parse_model, ggml},
+    {"imatrix", "imatrix", fuzz_parse_imatrix, imatrix},
+    {"huggingface", "config.json", fuzz_parse_config, huggingface},
+    {"tokenizer", "tokenizer.json", fuzz_parse_tokenizer, tokenizer},
+    {"recipe", "recipe.json", fuzz_parse_recipe, recipe},
+    {"onnx", "m.onnx", fuzz_parse_model, onnx},
+    {"triton", "m/config.pbtxt", fuzz_parse_triton, triton},
+    {"circle", "m", fuzz_parse_model, circle},
+    {"savedmodel", "saved_model.pb", fuzz_parse_model, savedmodel},
     {0},
 };

@@ -47,7 +47,8 @@ int tp_hdf5_receive(int socket, tp_hdf5_record *record, tp_error *err)
         return 0;
     char message[sizeof err->message] = "";
     TP_TRY(tp_hdf5_receive_bytes(socket, message, tp_min(record->payload_size, sizeof message - 1), err));
-    bool is_ours = record->type == -TP_ERR_IO || record->type == -TP_ERR_MEMORY; /* and not the file's fault */
+    bool is_ours =
+        record->type == -TP_ERR_IO || record->type == -TP_ERR_MEMORY; /* and not the file's fault */
     return tp_fail(err, is_ours ? -(int)record->type : TP_ERR_INPUT, "%s", message);
 }
 
