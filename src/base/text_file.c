@@ -4,12 +4,16 @@
 
 #include "base/text.h"
 
-static size_t line_number(const char *text)
+/* The bytes before the first NUL, or the first number that is no character: iconv lets those past U+10FFFF
+ * pass. */
+static size_t valid_size(tp_string text, size_t *lines)
 {
-    size_t line = 1;
-    for (; *text; text++)
-        line += *text == '\n';
-    return line;
+    size_t at = 0;
+    uint32_t code;
+    for (size_t length; (length = tp_utf8_decode((tp_string){text.data + at, text.size - at}, &code)) && code;
+         at += length)
+        *lines += code == '\n';
+    return at;
 }
 
 static int decode(tp_arena *arena, char *bytes, size_t size, char **text, tp_error *err)
@@ -24,11 +28,12 @@ static int decode(tp_arena *arena, char *bytes, size_t size, char **text, tp_err
         return tp_fail_errno(err, "cannot decode %s", mark.encoding);
     (void)iconv(converter, &in, &left, &out, &room);
     iconv_close(converter);
-    if (left || strlen(*text) != (size_t)(out - *text))
+    size_t made = (size_t)(out - *text), line = 1;
+    if (valid_size((tp_string){*text, made}, &line) < made || left)
         return tp_fail_input(err,
                              "line %zu is not %s text: the file is cut off, binary, or in another encoding; "
                              "save it as UTF-8",
-                             line_number(*text), mark.encoding);
+                             line, mark.encoding);
     return 0;
 }
 

@@ -35,6 +35,7 @@ def test_the_mark_tells_the_encoding(tmp_path, calibrate, encoding, end):
         ("a\né".encode("latin-1"), "list: line 2 is not UTF-8 text"),
         ("ab".encode("utf-16-le"), "list: line 1 is not UTF-8 text"),
         ("a\nb\nc".encode("utf-16")[:-1], "list: line 3 is not UTF-16LE text"),
+        (b"a\n\xf6\x96\x91\x99\nb", "list: line 2 is not UTF-8 text"),
         (b"<!DOCTYPE html>", "HTML page"),
     ],
 )
