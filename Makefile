@@ -9,7 +9,7 @@ SUITES = tests $(if $(filter-out Linux,$(shell uname)),--ignore tests/faults)
 export JOBS BUILD CMAKE_FLAGS THOROUGH
 export TENSORPRESS = $(abspath $(BUILD))/tensorpress
 
-.PHONY: all engine demo test lint format conformance aarch64 fuzz bench install package clean
+.PHONY: all engine demo test lint format conformance aarch64 fuzz races bench install package clean
 .NOTPARALLEL:
 
 all:
@@ -52,6 +52,10 @@ fuzz:
 	@scripts/setup build test fuzz
 	@test -d $(BUILD)/seeds || $(MAKE) test
 	scripts/fuzz --seconds $(FUZZ_SECONDS) --runs $(FUZZ_RUNS) --only '$(ONLY)'
+
+races:
+	@scripts/setup build test
+	scripts/races
 
 bench: all engine
 	@scripts/setup test conformance

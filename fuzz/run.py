@@ -1,6 +1,7 @@
 """Runs the fuzz targets, and prints the executions and the coverage of each. `make fuzz` calls it."""
 
 import argparse
+import itertools
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ from support.circle_file import Graph
 from support.synthetic import llama_gguf
 
 FAILURES = ROOT / "fuzz" / "failures"
-LIMITS = ["-timeout=30", "-malloc_limit_mb=1024", "-handle_xfsz=0", "-detect_leaks=0"]
+OPTIONS = ["-timeout=30", "-malloc_limit_mb=1024", "-handle_xfsz=0", "-print_funcs=0"]
 SMALL = 4096  # bytes; the time of an execution grows with its input
 JOB_SHARE = 256  # a job costs as much as a hundred parses
 # Recording a stack for each allocation takes longer than the parsing. A replay has the stacks.
@@ -39,8 +40,8 @@ def add_small_seeds(companions, top):
     for write in (llama_variants.write_imatrix, llama_variants.write_legacy_imatrix):
         write(companions / "imatrix", llama_variants.importance_for(model))
         seeds.keep(top, "imatrix", (companions / "imatrix").read_bytes())
-    tensors = legacy_ggml.tensors(width=64, hidden=64, layers=1, tokens=8)
-    for container in legacy_ggml.CONTAINERS:
+    for container, width in itertools.product(legacy_ggml.CONTAINERS, (8, 64)):
+        tensors = legacy_ggml.tensors(width=width, hidden=width, layers=1, tokens=8)
         seeds.keep(top, "ggml", legacy_ggml.encode(tensors, container, tokens=legacy_ggml.vocabulary()[:8]))
     graph = Graph()
     graph.add(
@@ -54,40 +55,39 @@ def add_small_seeds(companions, top):
     seeds.keep(top, "circle", graph.save(companions / "m.circle").read_bytes() + seeds.bundle(beside))
 
 
-def run_target(target, options, scratch):
+def fuzz(target, options, scratch, flags, variables):
+    """Runs libFuzzer once, and returns its executions, edges and CPU seconds; None for a finding."""
     top = options.build
-    corpus, work, log = top / "corpus" / target, scratch / target, top / f"{target}.log"
-    for folder in (corpus, work, top / "findings"):
+    corpus, work, log = top / "corpus" / target, Path(tempfile.mkdtemp(dir=scratch)), top / f"{target}.log"
+    for folder in (corpus, top / "findings"):
         folder.mkdir(parents=True, exist_ok=True)
-    known = [options.seeds / target, *FAILURES.glob(target)]
-    explores = options.seconds or options.runs
-    length = (
-        [f"-runs={options.runs}"] if options.runs or not explores else [f"-max_total_time={options.seconds}"]
-    )
-    argv = [
-        top / "fuzz" / "fuzz",
-        *LIMITS,
-        *length,
-        f"-max_len={options.max_len if explores else seeds.LARGEST}",
-        f"-artifact_prefix={top}/findings/{target}-",
-        corpus,
-        *known,
-    ]
-    variables = {
-        "FUZZ_TARGET": target,
-        "FUZZ_WORK": str(work),
-        "FUZZ_COMPANIONS": str(scratch / "companions"),
-    } | (FAST if explores else {})
+    known = [corpus, options.seeds / target, *FAILURES.glob(target)]
+    argv = [top / "fuzz" / "fuzz", *OPTIONS, *flags, f"-artifact_prefix={top}/findings/{target}-", *known]
+    places = {"FUZZ_TARGET": target, "FUZZ_WORK": str(work), "FUZZ_COMPANIONS": str(scratch / "companions")}
     with log.open("wb") as file:
-        process = subprocess.Popen(argv, env=os.environ | variables, stderr=file)
-        _, status, usage = os.wait4(process.pid, 0)
+        process = subprocess.Popen(argv, env=os.environ | places | variables, stderr=file)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
     text = log.read_text(errors="replace")
     figures = re.search(r"^#(\d+)\s+DONE\s+cov: (\d+)", text, re.M)
-    if status or not figures:
+    if process.returncode or not figures:
         print(f"{target}: FAILED; {log} ends with:\n{text[-6000:]}", flush=True)
-        return False
-    executions, edges, seconds = int(figures[1]), int(figures[2]), usage.ru_utime + usage.ru_stime
-    print(f"{target:12} {executions:>11,} executions {edges:>7,} edges {seconds:>6.0f} CPU s", flush=True)
+        return None
+    return int(figures[1]), int(figures[2]), usage.ru_utime + usage.ru_stime
+
+
+def run_target(target, options, scratch):
+    """Explores, mostly in the parser, then gives all that is known to the whole jobs."""
+    passes = {"replayed": (["-runs=0", f"-max_len={seeds.LARGEST}"], {})}
+    if options.runs or options.seconds:
+        length = f"-runs={options.runs}" if options.runs else f"-max_total_time={options.seconds}"
+        flags = [length, f"-max_len={options.max_len}", "-entropic=0", "-detect_leaks=0", "-reload=0"]
+        passes = {"explored": (flags, FAST)} | passes
+    for name, (flags, variables) in passes.items():
+        if not (figures := fuzz(target, options, scratch, flags, variables)):
+            return False
+        print(
+            "{:12} {} {:>11,} inputs {:>7,} edges {:>6.0f} CPU s".format(target, name, *figures), flush=True
+        )
     return True
 
 
