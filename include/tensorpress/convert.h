@@ -19,6 +19,10 @@ typedef struct tp_convert_options {
     void (*show_step)(void *user, const tp_tensor *const *sources, size_t source_count,
                       const tp_tensor *const *targets, size_t target_count);
     void *user;
+
+    const char *const
+        *loras;       /* PEFT adapters to merge, named as models are; ends with NULL, and may be NULL */
+    const char *base; /* of a model that is itself an adapter; NULL: the one that it names */
 } tp_convert_options;
 
 typedef struct tp_convert_summary {

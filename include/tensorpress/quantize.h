@@ -66,6 +66,10 @@ typedef struct tp_quantize_options {
     bool save_min_max;       /* keep the ranges in the output */
     bool no_bias_correction; /* LiteRT: leave the mean error of the rounded weights in the outputs */
     bool measure_layers;     /* run the samples once more, for the result's layers */
+
+    /* Hugging Face models */
+    const char *const *loras; /* PEFT adapters to merge, named as models are */
+    const char *base;         /* of a model that is itself an adapter; NULL: the one that it names */
 } tp_quantize_options;
 
 /* `model` is named as for tp_model_open(). A graph keeps its format, and all else becomes GGUF. `out` is a

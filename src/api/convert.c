@@ -35,6 +35,7 @@ static const tp_option options[] = {
     {"to", TP_OPTION_TEXT, FIELD(save.format), "FORMAT", "the output's format (default: by OUT's extension)"},
     {"dtype", TP_OPTION_TYPE, FIELD(options.type), "TYPE",
      "f64, f32, f16, bf16, f8_e4m3[fnuz] or f8_e5m2[fnuz]; integers stay"},
+    TP_LORA_OPTIONS(tp_convert_call, NULL),
     TP_RECIPE_OPTIONS(tp_convert_call, "rename and rearrange the tensors"),
     {"max-shard-size", TP_OPTION_SIZE, FIELD(save.max_shard_size), "SIZE",
      "split the output into shards, such as 5GB"},

@@ -20,6 +20,11 @@ extern const tp_job tp_job_convert;
 #define TP_KEY_OPTION(call) \
     {"key", TP_OPTION_TEXT, .field = TP_MEMBER(call, open.key), "KEY", \
      "where the weights are in a training checkpoint"}
+#define TP_LORA_OPTIONS(call, only) \
+    {"lora", TP_OPTION_LIST, .field = TP_MEMBER(call, options.loras), "ADAPTER", \
+     "merge this PEFT adapter on the way; repeatable", .targets = (only), .is_common = true}, \
+    {"base", TP_OPTION_TEXT, .field = TP_MEMBER(call, options.base), "MODEL", \
+     "the base, where MODEL is an adapter (default: the one that it names)", .targets = (only)}
 #define TP_RECIPE_OPTIONS(call, purpose) \
     {"recipe", TP_OPTION_TEXT, .field = TP_MEMBER(call, options.recipe), "NAME|FILE", purpose}, \
     {"set", TP_OPTION_LIST, .field = TP_MEMBER(call, options.settings), "KEY=VALUE", \

@@ -1,6 +1,7 @@
 #include "api/quantize.h"
 
 #include "api/calibrate.h"
+#include "api/convert.h"
 #include "api/scale.h"
 #include "quantize/driver.h"
 #include "quantize/tflite/config.h"
@@ -89,6 +90,7 @@ static const tp_option rows[] = {
      .least = 1, .most = INT32_MAX},
     {"max-shard-size", TP_OPTION_SIZE, FIELD(max_shard_size), "SIZE",
      "split the output into files of at most this size", .targets = "gguf", .is_common = true},
+    TP_LORA_OPTIONS(tp_quantize_call, "gguf"),
     TP_PART_OPTIONS("gguf"),
     TP_STREAM_OPTION("gguf"),
     {"recipe", TP_OPTION_TEXT, FIELD(recipe), "FILE",

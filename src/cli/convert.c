@@ -65,7 +65,8 @@ const cli_command cli_command_convert = {
     .name = "convert",
     .job = &tp_job_convert,
     .summary = "change a checkpoint's format, type or layout",
-    .usage = "MODEL OUT [--to FORMAT] [--dtype TYPE] [--recipe NAME|FILE] [options]",
+    .usage = "MODEL OUT [--to FORMAT] [--dtype TYPE] [--recipe NAME|FILE] [--lora ADAPTER]... [options]\n"
+             "ADAPTER OUT.gguf|DIR/ [--base MODEL]",
     .operands = "MODEL and OUT",
     .description =
         "OUT ends in .safetensors, .pt, .pth, .bin (torch), .ckpt (MindSpore), .npz, .gguf, .h5, .onnx,\n"

@@ -8,6 +8,7 @@
 #include "format/gguf/gguf.h"
 #include "format/shard_name.h"
 #include "model/architecture/map.h"
+#include "model/lora/lora.h"
 #include "model/side_files.h"
 #include "model/to_gguf.h"
 #include "recipe/recipe.h"
@@ -77,7 +78,7 @@ static int check_runnable(const conversion *c, tp_error *err)
 static bool is_plain_copy_of(const conversion *c, const char *path)
 {
     const tp_names *inputs = c->source.stored->inputs;
-    for (size_t i = 0; c->model == c->source.stored && i < inputs->count; i++)
+    for (size_t i = 0; c->model == c->source.stored && !c->source.merged && i < inputs->count; i++)
         if (tp_path_same_file(inputs->items[i], path))
             return true;
     return false;
@@ -112,7 +113,7 @@ static int read_values(conversion *c, tp_error *err)
 {
     TP_TRY(tp_checkpoint_read_values(&c->source, err));
     c->model = c->source.values;
-    if (c->source.dequantized && tp_type_block_bytes(c->options->type) == 1)
+    if (c->source.changes.dequantized && tp_type_block_bytes(c->options->type) == 1)
         return tp_fail_input(
             err,
             "%s: its weights are FP8 with scales, which another FP8 type would lose; leave out "
@@ -143,8 +144,18 @@ static int show_plan(conversion *c, tp_error *err)
     return 0;
 }
 
-static int describe_result(conversion *c, tp_error *err)
+/* Whoever names the very file of an adapter, and no base, wants its own tensors. */
+static bool wants_merge(const conversion *c)
 {
+    const char *location = c->source.stored->location;
+    bool names_file = tp_format_for_extension(tp_path_extension(location)) && !tp_path_is_folder(location);
+    return !names_file || c->source.base || (c->source.loras && *c->source.loras);
+}
+
+static int describe_model(conversion *c, tp_error *err)
+{
+    if (wants_merge(c))
+        TP_TRY(tp_checkpoint_merge_adapters(&c->source, err));
     c->model = c->source.stored;
     if (c->to.format == &tp_format_gguf && !c->options->recipe)
         TP_TRY(rename_for_llama_cpp(c, err));
@@ -154,6 +165,15 @@ static int describe_result(conversion *c, tp_error *err)
         TP_TRY(apply_recipe(c, err));
     if (c->to.format == &tp_format_gguf)
         TP_TRY(check_runnable(c, err));
+    return 0;
+}
+
+static int describe_result(conversion *c, tp_error *err)
+{
+    if (c->to.format == &tp_format_gguf && !c->options->recipe)
+        TP_TRY(tp_checkpoint_to_gguf_adapter(&c->source, &c->model, err));
+    if (!c->model)
+        TP_TRY(describe_model(c, err));
     c->retyping = (tp_retyping){c->context, c->model, c->options->type, c->to.format,
                                 .for_llama_cpp = is_for_llama_cpp(c)};
     return 0;
@@ -203,7 +223,12 @@ int tp_convert(const char *source, const char *destination, const tp_convert_opt
 {
     static const tp_convert_options defaults = {0};
     conversion c = {.options = options ? options : &defaults, .context = tp_context_or_default(context)};
-    c.source = (tp_checkpoint){&c.arena, c.context, .keeps_graph_codes = true};
+    c.source = (tp_checkpoint){&c.arena,
+                               c.context,
+                               .keeps_graph_codes = true,
+                               .loras = c.options->loras,
+                               .base = c.options->base,
+                               .keeps_types = c.options->type == TP_TYPE_NONE};
     int status = convert(&c, source, destination, err);
     if (status == 0 && summary)
         *summary = (tp_convert_summary){.source_format = tp_model_format(c.source.stored),

@@ -58,6 +58,19 @@ int tp_checkpoint_read_config(tp_checkpoint *checkpoint, tp_error *err)
     return tp_json_load(checkpoint->arena, checkpoint->config_path, &checkpoint->config, err);
 }
 
+int tp_checkpoint_revise_config(tp_checkpoint *checkpoint, tp_error *err)
+{
+    const tp_source *revised = NULL;
+    char *text;
+    if (checkpoint->config_path)
+        TP_TRY(tp_config_rewrite(checkpoint->arena, checkpoint->config_path, checkpoint->changes, &revised,
+                                 err));
+    if (!revised)
+        return 0;
+    TP_TRY(tp_source_load(checkpoint->arena, revised, 0, revised->size, &text, err));
+    return tp_json_parse(checkpoint->arena, text, revised->size, &checkpoint->config, err);
+}
+
 static int apply_scales(tp_checkpoint *checkpoint, tp_error *err)
 {
     tp_model *codes = checkpoint->values;
@@ -65,7 +78,7 @@ static int apply_scales(tp_checkpoint *checkpoint, tp_error *err)
         TP_TRY(codes->format->dequantize(checkpoint->arena, codes, &checkpoint->values, err));
     else
         TP_TRY(tp_model_apply_fp8_scales(checkpoint->arena, codes, &checkpoint->values, err));
-    checkpoint->dequantized |= checkpoint->values != codes;
+    checkpoint->changes.dequantized |= checkpoint->values != codes;
     return 0;
 }
 

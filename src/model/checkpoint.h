@@ -1,11 +1,12 @@
 /* A source as real values. convert, quantize and compare all read a model through this stage:
  *
- *   stored   what the files hold
+ *   stored   what the files hold, with any adapters merged: model/lora/lora.h
  *   values   what they mean, under the same names: tp_checkpoint_read_values()
  *   GGUF     those values in an architecture's names and layouts: model/to_gguf.h */
 #ifndef TP_MODEL_CHECKPOINT_H
 #define TP_MODEL_CHECKPOINT_H
 
+#include "model/config.h"
 #include "model/key_edits.h"
 
 /* The job sets the fields down to the options. Every model that the stage makes is lazy, and in `arena`. */
@@ -20,16 +21,24 @@ typedef struct tp_checkpoint {
     const tp_key_edit *edits; /* that the job will make to the GGUF */
     size_t edit_count;
 
-    tp_model *values;        /* `stored` itself if no step had work to do */
-    bool dequantized;        /* scales were applied, so a quantization_config no longer holds */
-    const tp_json *config;   /* config.json, or NULL if there is none */
-    const char *config_path; /* NULL likewise */
+    const char *const *loras; /* adapters to merge; ends with NULL, and may be NULL */
+    const char *base;         /* of `stored`, if that is an adapter; NULL: as its config says */
+    bool keeps_types;         /* merged weights are rounded to the types that they had, and not left in F32 */
+
+    tp_model *values;          /* `stored` itself if no step had work to do */
+    bool merged;               /* `stored` now has its adapters in it */
+    tp_config_changes changes; /* what config.json says that no longer holds */
+    const tp_json *config;     /* config.json, or NULL if there is none */
+    const char *config_path;   /* NULL likewise */
 } tp_checkpoint;
 
 /* Sets `config` and `config_path`. A job that needs no config is not stopped by a damaged one. */
 int tp_checkpoint_read_config(tp_checkpoint *checkpoint, tp_error *err);
 
-/* Sets `values` and `dequantized`. Weights that are packed in a way that no step reads stay as they are. */
+/* Makes `config` say what is in `changes`. */
+int tp_checkpoint_revise_config(tp_checkpoint *checkpoint, tp_error *err);
+
+/* Sets `values`. Weights that are packed in a way that no step reads stay as they are. */
 int tp_checkpoint_read_values(tp_checkpoint *checkpoint, tp_error *err);
 
 /* The same for a job that needs every weight as a real number, and refuses such packed ones. */

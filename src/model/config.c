@@ -34,7 +34,7 @@ static bool put_config(tp_json_writer *json, const tp_json *config, tp_config_ch
     for (size_t i = 0; i < tp_json_count(config); i++) {
         tp_string key = tp_json_key(config, i);
         const tp_json *value = tp_json_at(config, i);
-        if (is_private(key.data, value) ||
+        if (is_private(key.data, value) || (changes.untied && tp_string_is(key, "tie_word_embeddings")) ||
             (changes.dequantized && tp_string_is(key, "quantization_config"))) {
             changed = true;
             continue;
@@ -44,14 +44,20 @@ static bool put_config(tp_json_writer *json, const tp_json *config, tp_config_ch
             (tp_string_is(key, "torch_dtype") || tp_string_is(key, "dtype"))) {
             tp_json_put_text(json, torch_type_name(changes.type));
             changed = true;
+        } else if (changes.vocab_size && tp_string_is(key, "vocab_size")) {
+            tp_json_put_u64(json, changes.vocab_size);
+            changed = true;
         } else if (tp_json_is(value, TP_JSON_OBJECT) && tp_ends_with(key.data, "_config")) {
-            changed |= put_config(json, value, changes);
+            tp_config_changes of_tower = {changes.type, changes.dequantized, 0, false};
+            changed |= put_config(json, value, tp_string_is(key, "text_config") ? changes : of_tower);
         } else {
             tp_json_put_value(json, value);
         }
     }
+    if (changes.untied) /* most model types tie by default */
+        tp_json_put_bool(tp_json_put_key(json, "tie_word_embeddings"), false);
     tp_json_end_object(json);
-    return changed;
+    return changed || changes.untied;
 }
 
 int tp_config_rewrite(tp_arena *arena, const char *path, tp_config_changes changes,

@@ -36,7 +36,8 @@ static bool is_plausible_target(const char *relative, const char *target)
 /* A link that leads anywhere else would publish whatever is there. `*path` is then NULL. */
 static int find_file(const copier *c, const char *relative, const char **path)
 {
-    int status = tp_path_inside(c->writer->arena, c->checkpoint->stored->folder, relative, path, c->err);
+    int status = tp_path_inside(c->writer->arena, tp_model_folder_of(c->checkpoint->stored, relative),
+                                relative, path, c->err);
     const char *link = *path;
     char target[PATH_MAX];
     if (status != TP_ERR_INPUT || !link || !realpath(link, target))
@@ -108,6 +109,16 @@ static int want_known(copier *c, const char *name)
     return want_if_known(c, name);
 }
 
+static int want_tuned_tokenizer(copier *c, const char *folder)
+{
+    tp_names entries;
+    TP_TRY(tp_path_list(c->writer->arena, folder, &entries, c->err));
+    for (size_t i = 0; i < entries.count; i++)
+        if (tp_is_tokenizer_file(entries.items[i]))
+            TP_TRY(TP_PUSH(c->writer->arena, &c->wanted, c->err, entries.items[i]));
+    return 0;
+}
+
 /* Names what is neither weights nor copied, nor a folder from which something is. */
 static int list_the_rest(copier *c, const tp_names *entries)
 {
@@ -170,11 +181,14 @@ int tp_copy_side_files(tp_writer *writer, const tp_checkpoint *checkpoint, const
     const tp_model *source = checkpoint->stored;
     if (!tp_path_is_folder(source->path) && !tp_ends_with_nocase(source->path, TP_INDEX_SUFFIX))
         return 0;
-    copier c = {writer, checkpoint, folder, {type, checkpoint->dequantized}, .err = err};
+    copier c = {writer, checkpoint, folder, checkpoint->changes, .err = err};
+    c.changes.type = type;
     tp_names entries;
     TP_TRY(tp_path_list(writer->arena, source->folder, &entries, err));
     for (size_t i = 0; i < entries.count; i++)
         TP_TRY(want_known(&c, entries.items[i]));
+    if (source->adapter_folder)
+        TP_TRY(want_tuned_tokenizer(&c, source->adapter_folder));
     for (size_t i = 0; i < c.wanted.count; i++)
         TP_TRY(copy_file(&c, c.wanted.items[i]));
     if (tp_path_same_file(source->folder, folder))

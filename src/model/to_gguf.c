@@ -7,6 +7,7 @@
 #include "model/architecture/map.h"
 #include "model/card.h"
 #include "model/legacy.h"
+#include "model/lora/lora.h"
 #include "model/tokenizer/tokenizer.h"
 #include "tensor/cast.h"
 
@@ -107,6 +108,7 @@ static int from_hugging_face(tp_checkpoint *checkpoint, tp_model **gguf, tp_erro
 int tp_checkpoint_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
 {
     const char *pre = checkpoint->pre;
+    TP_TRY(tp_checkpoint_merge_adapters(checkpoint, err));
     *gguf = checkpoint->stored;
     if (tp_ggml_is_legacy(*gguf)) {
         TP_TRY(tp_ggml_to_llama(checkpoint->arena, checkpoint->stored, checkpoint->context, gguf, err));

@@ -17,18 +17,19 @@ static const char *const side_files[] = {
     /* processors */
     "preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json",
     "audio_tokenizer_config.json", "speaker_embeddings_path.json",
-    /* tokenizers */
+    /* sentence-transformers */
+    "modules.json", "config_sentence_transformers.json", "sentence_*_config.json", "router_config.json",
+    "[0-9]_[A-Z]*/config.json", "[0-9]_[A-Z]*/model.safetensors",
+};
+
+static const char *const tokenizer_files[] = {
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "tekken.json",
     "vocab.json", "vocab.txt", "merges.txt", "dict.txt", "bpe.codes", "normalizer.json", "emoji.json",
     "entity_vocab.json", "target_vocab.json", "vocab-src.json", "vocab-tgt.json", "byte_maps.json",
     "word_shape.json", "word_pronunciation.json", "prophetnet.tokenizer", "source.spm", "target.spm",
     "tokenizer.model", "tokenizer.model.v*", "spiece.model", "sentencepiece*.model", "spm.model",
     "spm_char.model", "tiktoken.model", "*.tiktoken",
-    /* chat templates */
     "chat_template.json", "chat_template.jinja", "additional_chat_templates/*.jinja",
-    /* sentence-transformers */
-    "modules.json", "config_sentence_transformers.json", "sentence_*_config.json", "router_config.json",
-    "[0-9]_[A-Z]*/config.json", "[0-9]_[A-Z]*/model.safetensors",
 };
 /* clang-format on */
 
@@ -43,9 +44,14 @@ static bool matches(const char *const *patterns, size_t count, const char *relat
     return false;
 }
 
+bool tp_is_tokenizer_file(const char *relative)
+{
+    return matches(tokenizer_files, TP_COUNT_OF(tokenizer_files), relative, 0);
+}
+
 bool tp_is_side_file(const char *relative)
 {
-    return matches(side_files, TP_COUNT_OF(side_files), relative, 0);
+    return tp_is_tokenizer_file(relative) || matches(side_files, TP_COUNT_OF(side_files), relative, 0);
 }
 
 bool tp_is_model_document(const char *relative)

@@ -8,6 +8,9 @@
 /* By a path from the model's folder, such as "tokenizer.json" or "1_Pooling/config.json". */
 bool tp_is_side_file(const char *relative);
 
+/* Those of them that make up the tokenizer and its chat templates. */
+bool tp_is_tokenizer_file(const char *relative);
+
 /* The model card and the licence, which go with the weights though no loader needs them. */
 bool tp_is_model_document(const char *relative);
 

@@ -1,6 +1,10 @@
 #include "tensor/model.h"
 
+#include <limits.h>
+#include <stdio.h>
+
 #include "base/path.h"
+#include "remote/side_files.h"
 
 int tp_model_new(tp_arena *arena, tp_model **model, tp_error *err)
 {
@@ -20,6 +24,7 @@ int tp_model_derive(tp_arena *arena, const tp_model *parent, tp_model **model, t
     made->location = parent->location;
     made->path = parent->path;
     made->folder = parent->folder;
+    made->adapter_folder = parent->adapter_folder;
     for (size_t i = 0; i < parent->inputs->count; i++)
         TP_TRY(TP_PUSH(arena, made->inputs, err, parent->inputs->items[i]));
     return 0;
@@ -114,12 +119,29 @@ int tp_model_open_source(tp_model *model, const char *path, const tp_source **so
     return TP_PUSH(model->arena, model->inputs, err, (*source)->name);
 }
 
+static bool folder_has(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    return (size_t)snprintf(path, sizeof path, "%s/%s", folder, name) < sizeof path && tp_path_exists(path);
+}
+
+/* A fine-tune saves its tokenizer beside the adapter. It then gets no chat template from the base's files,
+ * which would win over the one in its tokenizer_config.json. */
+const char *tp_model_folder_of(const tp_model *model, const char *name)
+{
+    const char *tuned = model->adapter_folder;
+    if (!tuned || !tp_is_tokenizer_file(name))
+        return model->folder;
+    bool hides_template = strstr(name, "chat_template") && folder_has(tuned, "tokenizer_config.json");
+    return hides_template || folder_has(tuned, name) ? tuned : model->folder;
+}
+
 int tp_model_side_file(tp_model *model, const char *name, const char **path, tp_error *err)
 {
     *path = NULL;
     if (!model->folder)
         return 0;
-    const char *joined = tp_path_join(model->arena, model->folder, name);
+    const char *joined = tp_path_join(model->arena, tp_model_folder_of(model, name), name);
     if (!joined)
         return tp_fail_memory(err);
     if (!tp_path_exists(joined))

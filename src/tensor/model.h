@@ -17,6 +17,7 @@ struct tp_model {
     const char *location;           /* as the user gave it, for messages and for naming the model */
     const char *path;               /* the local file or folder */
     const char *folder;             /* where config.json and its like are; NULL if made in memory */
+    const char *adapter_folder;     /* whose tokenizer files come before those; may be NULL */
     tp_names *inputs;               /* every file that was read, which no output may replace */
     const tp_remote *remote;        /* those of its files that stay on a server, or NULL */
 };
@@ -39,6 +40,9 @@ bool tp_model_has_file(const tp_model *model, const char *path);
 
 /* Opens one of the model's files, for as long as the model lives, and notes it as an input. */
 int tp_model_open_source(tp_model *model, const char *path, const tp_source **source, tp_error *err);
+
+/* The folder in which to look for this side file. */
+const char *tp_model_folder_of(const tp_model *model, const char *name);
 
 /* The path of a file beside the weights, noted as an input. NULL if there is none. */
 int tp_model_side_file(tp_model *model, const char *name, const char **path, tp_error *err);

@@ -8,6 +8,7 @@ import numpy as np
 
 from support import hf_folder, legacy_ggml, llama_variants, onnx_file, run, safetensors_file, savedmodel_file
 from support.circle_file import Graph, save_samples
+from support.lora import write_adapter
 from support.synthetic import llama_gguf, weights
 from support.triton_configs import GOOD, write_repository
 
@@ -24,6 +25,13 @@ class Job(NamedTuple):
 def hugging_face():
     hf_folder.write_llama("hf")
     hf_folder.write_tokenizer("hf")
+
+
+def adapter():
+    Path("hf/README.md").write_text("---\nlicense: mit\nbase_model: a/b\ntags: [a]\n---\n")
+    write_adapter(
+        Path("adapter"), {"model.layers.0.self_attn.q_proj.weight": (hf_folder.WIDTH, hf_folder.WIDTH)}
+    )
 
 
 def gguf():
@@ -77,6 +85,9 @@ def saved_model():
 
 JOBS = {
     "hf to gguf": Job([hugging_face], "quantize hf out/m.gguf Q8_0 --html page.html"),
+    "merge": Job([hugging_face, adapter], "quantize hf out.gguf Q8_0 --lora adapter"),
+    "gguf adapter": Job([hugging_face, adapter], "convert adapter out.gguf --base hf"),
+    "edit": Job([gguf], "edit m.gguf out.gguf --set general.tags=[] --delete llama.rope.dimension_count"),
     "several types": Job([gguf], "quantize m.gguf out/ Q4_K_M,Q8_0 --imatrix imatrix.gguf"),
     "split gguf": Job([gguf], "quantize m.gguf out.gguf Q4_0 --max-shard-size 100KB"),
     "target size": Job([gguf], "quantize m.gguf out.gguf --target-bpw 5 --imatrix imatrix.gguf"),

@@ -109,7 +109,9 @@ static int open_network(tp_quantize_job *driver, tp_error *err)
                                 .pre = options->pre,
                                 .recipe = options->recipe,
                                 .edits = job->overrides.edits.items,
-                                .edit_count = job->overrides.edits.count};
+                                .edit_count = job->overrides.edits.count,
+                                .loras = options->loras,
+                                .base = options->base};
     TP_TRY(tp_checkpoint_to_gguf(&checkpoint, &gguf, err));
     if (tp_string_is(tp_value_string(tp_metadata_find(&gguf->metadata, "general.type")), "imatrix"))
         return tp_fail_input(err, "%s: an importance matrix, not a model; give it with --imatrix",

@@ -41,6 +41,8 @@ SIGNATURES = {
     "tokenize": (i32, pointer, c.c_char_p, i32, pointer, i32, c.c_bool, c.c_bool),
     "init_from_model": (pointer, pointer, ContextParameters),
     "free": (None, pointer),
+    "adapter_lora_init": (pointer, pointer, c.c_char_p),
+    "set_adapters_lora": (i32, pointer, pointer, c.c_size_t, pointer),
     "model_has_encoder": (c.c_bool, pointer),
     "model_has_decoder": (c.c_bool, pointer),
     "encode": (i32, pointer, Batch),
@@ -90,7 +92,7 @@ class Model:
         count = self.lib.llama_tokenize(self.vocab, data, len(data), ids.ctypes.data, len(ids), True, True)
         return ids[:count].tolist()
 
-    def _run(self, ids, read, context=256, embeddings=False):
+    def _run(self, ids, read, context=256, embeddings=False, adapter=None):
         parameters = self.lib.llama_context_default_params()
         parameters.n_ctx = parameters.n_batch = parameters.n_ubatch = context
         parameters.n_threads = parameters.n_threads_batch = THREADS
@@ -99,6 +101,10 @@ class Model:
         state = self.lib.llama_init_from_model(self.model, parameters)
         assert state, "".join(_log[-4:])
         try:
+            if adapter:
+                loaded = pointer(self.lib.llama_adapter_lora_init(self.model, bytes(adapter)))
+                assert loaded, "".join(_log[-4:])
+                self.lib.llama_set_adapters_lora(state, c.byref(loaded), 1, c.byref(c.c_float(1)))
             tokens, wanted = np.array(ids, np.int32), np.ones(len(ids), np.int8)
             batch = Batch(n_tokens=len(ids), token=tokens.ctypes.data, logits=wanted.ctypes.data)
             if self.lib.llama_model_has_encoder(self.model):

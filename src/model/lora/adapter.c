@@ -1,0 +1,206 @@
+#include "model/lora/adapter.h"
+
+#include <math.h>
+
+#include "base/checked.h"
+#include "base/path.h"
+#include "base/regex.h"
+#include "format/format.h"
+
+#define PREFIX "base_model.model."
+
+/* Settings under which the adapted model is not the base with other weights. */
+static const char *const unmergeable[] = {"layer_replication", "lora_bias",  "alora_invocation_tokens",
+                                          "use_qalora",        "use_bdlora", "arrow_config",
+                                          "kasa_config"};
+
+bool tp_is_adapter(tp_model *model)
+{
+    const char *config;
+    tp_error ignored;
+    bool is_named_so =
+        model->inputs->count && tp_starts_with(tp_path_name(model->inputs->items[0]), "adapter_model");
+    bool has_prefix = model->tensors.count && tp_starts_with(model->tensors.items[0]->name, PREFIX);
+    return (is_named_so || has_prefix) &&
+           tp_model_side_file(model, TP_ADAPTER_CONFIG, &config, &ignored) == 0 && config;
+}
+
+static bool is_on(const tp_json *setting)
+{
+    return tp_json_bool(setting, false) || tp_json_count(setting);
+}
+
+static int check_config(const tp_json *config, tp_error *err)
+{
+    const char *kind = tp_json_text(tp_json_get(config, "peft_type")), *start;
+    if (!kind || !tp_same_name(kind, "LORA"))
+        return tp_fail(err, TP_ERR_UNSUPPORTED,
+                       "its peft_type is %s, and only LORA adapters are read; merge it with PEFT",
+                       kind ? kind : "missing");
+    for (size_t i = 0; i < TP_COUNT_OF(unmergeable); i++)
+        if (is_on(tp_json_get(config, unmergeable[i])))
+            return tp_fail(
+                err, TP_ERR_UNSUPPORTED,
+                "an adapter with %s is more than a change of the base's weights, and cannot be merged",
+                unmergeable[i]);
+    /* PiSSA, OLoRA and their kin take their first adapter out of the base, and PEFT does so again on loading.
+     */
+    start = tp_json_text(tp_json_get(config, "init_lora_weights"));
+    static const char *const residual[] = {"pissa", "olora", "corda", "loftq", "lora_ga", "astra"};
+    for (size_t i = 0; start && i < TP_COUNT_OF(residual); i++)
+        if (tp_starts_with(start, residual[i]))
+            return tp_fail(
+                err, TP_ERR_UNSUPPORTED,
+                "it was trained on a base that '%s' had changed; save it as a plain LoRA, with PEFT's "
+                "path_initial_model_for_weight_conversion",
+                start);
+    return 0;
+}
+
+static int find_module(tp_arena *arena, tp_adapter *adapter, tp_map *index, tp_string name,
+                       tp_lora_module **module, tp_error *err)
+{
+    size_t at = adapter->modules.count;
+    if (!tp_map_find(index, name, &at)) {
+        const char *copy = tp_arena_copy(arena, name.data, name.size);
+        TP_TRY(copy ? tp_map_put(arena, index, name, at, err) : tp_fail_memory(err));
+        TP_TRY(TP_PUSH(arena, &adapter->modules, err, (tp_lora_module){.name = copy}));
+    }
+    *module = &adapter->modules.items[at];
+    return 0;
+}
+
+static int add_tensor(tp_arena *arena, tp_adapter *adapter, tp_map *index, const tp_tensor *tensor,
+                      tp_error *err)
+{
+    static const struct {
+        const char *ending;
+        size_t member;
+        unsigned rank;
+    } parts[] = {
+        {".lora_A.weight", offsetof(tp_lora_module, a), 2},
+        {".lora_B.weight", offsetof(tp_lora_module, b), 2},
+        {".lora_embedding_A", offsetof(tp_lora_module, a), 2},
+        {".lora_embedding_B", offsetof(tp_lora_module, b), 2},
+        {".lora_magnitude_vector", offsetof(tp_lora_module, magnitude), 1},
+        {".lora_magnitude_vector.weight", offsetof(tp_lora_module, magnitude), 1},
+        {".token_adapter.trainable_tokens_delta", offsetof(tp_lora_module, token_rows), 2},
+    };
+    const char *name = tensor->name + (tp_starts_with(tensor->name, PREFIX) ? strlen(PREFIX) : 0);
+    TP_TRY(tp_tensor_check_decodable(tensor, err));
+    for (size_t i = 0; i < TP_COUNT_OF(parts); i++) {
+        tp_lora_module *module;
+        if (!tp_ends_with(name, parts[i].ending))
+            continue;
+        if (tensor->shape.rank != parts[i].rank || tensor->count == 0)
+            return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
+                                  "the shape %s is not that of a linear layer's adapter",
+                                  tp_shape_text(&tensor->shape).text);
+        TP_TRY(find_module(arena, adapter, index, (tp_string){name, strlen(name) - strlen(parts[i].ending)},
+                           &module, err));
+        *(const tp_tensor **)((char *)module + parts[i].member) = tensor;
+        module->is_embedding |= strstr(parts[i].ending, "embedding") != NULL;
+        return 0;
+    }
+    if (strstr(name, ".lora_"))
+        return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
+                              "this part of an adapter is unknown; merge it with PEFT");
+    TP_TRY(tp_tensor_rename(arena, tensor, name, &tensor, err));
+    return TP_PUSH(arena, &adapter->saved, err, tensor);
+}
+
+static int check_module(const tp_adapter *adapter, const tp_lora_module *module, tp_error *err)
+{
+    if (module->token_rows && !module->a && !module->b)
+        return 0;
+    if (!module->a || !module->b)
+        return tp_fail_input(err, "module '%s' lacks its lora_%c", module->name, module->a ? 'B' : 'A');
+    if (module->a->shape.dims[0] != module->b->shape.dims[1])
+        return tp_fail_input(err, "module '%s': lora_A %s and lora_B %s differ in their rank", module->name,
+                             tp_shape_text(&module->a->shape).text, tp_shape_text(&module->b->shape).text);
+    if (!module->magnitude && tp_json_bool(tp_json_get(adapter->config, "use_dora"), false))
+        return tp_fail_input(err, "module '%s' lacks the lora_magnitude_vector that use_dora needs",
+                             module->name);
+    return 0;
+}
+
+static int read_adapter(tp_arena *arena, tp_adapter *adapter, tp_error *err)
+{
+    tp_map index = {0};
+    TP_TRY(tp_model_side_json(adapter->model, arena, TP_ADAPTER_CONFIG, &adapter->config, err));
+    if (!adapter->config)
+        return tp_fail_input(err, "there is no " TP_ADAPTER_CONFIG ", so this is no PEFT adapter");
+    TP_TRY(check_config(adapter->config, err));
+    for (size_t i = 0; i < adapter->model->tensors.count; i++)
+        TP_TRY(add_tensor(arena, adapter, &index, adapter->model->tensors.items[i], err));
+    for (size_t i = 0; i < adapter->modules.count; i++)
+        TP_TRY(check_module(adapter, &adapter->modules.items[i], err));
+    return adapter->modules.count ? 0 : tp_fail_input(err, "the adapter holds no lora_A and lora_B tensors");
+}
+
+int tp_adapter_read(tp_arena *arena, tp_model *model, tp_adapter *adapter, tp_error *err)
+{
+    *adapter = (tp_adapter){.model = model};
+    int status = read_adapter(arena, adapter, err);
+    return tp_error_at(err, status, "%s", model->location);
+}
+
+int tp_adapter_load(tp_arena *arena, const char *location, const tp_context *context, tp_adapter *adapter,
+                    tp_error *err)
+{
+    static const char *const files[] = {"adapter_model.safetensors", "adapter_model.bin"};
+    const char *path = location;
+    tp_model *model;
+    for (size_t i = TP_COUNT_OF(files); i-- > 0;) {
+        const char *file = tp_path_join(arena, location, files[i]);
+        if (!file)
+            return tp_fail_memory(err);
+        path = tp_path_exists(file) ? file : path;
+    }
+    TP_TRY(tp_model_load(arena, path, NULL, context, &model, err));
+    return tp_adapter_read(arena, model, adapter, err);
+}
+
+/* As PEFT does: the first key that matches the whole end of the name. */
+static int find_alpha(tp_arena *arena, const tp_json *config, const char *name, double *alpha, tp_error *err)
+{
+    const tp_json *patterns = tp_json_get(config, "alpha_pattern"),
+                  *found = tp_json_get(config, "lora_alpha");
+    for (size_t i = 0; tp_json_is(patterns, TP_JSON_OBJECT) && i < tp_json_count(patterns); i++) {
+        const char *pattern = tp_arena_printf(arena, "^(.*\\.)?(%s)$", tp_json_key(patterns, i).data);
+        tp_regex *regex;
+        int status =
+            pattern ? tp_regex_compile(arena, pattern, TP_REGEX_CASED, &regex, err) : tp_fail_memory(err);
+        if (status < 0)
+            return err->status = status == TP_ERR_ARGUMENT ? TP_ERR_INPUT : status;
+        if (tp_regex_search(regex, name)) {
+            found = tp_json_at(patterns, i);
+            break;
+        }
+    }
+    if (!tp_json_double(found, alpha) || !isfinite((float)*alpha))
+        return tp_fail_input(err, TP_ADAPTER_CONFIG " gives no number as the lora_alpha of '%s'", name);
+    return 0;
+}
+
+int tp_adapter_scale(const tp_adapter *adapter, const char *name, uint64_t rank, float *scale, tp_error *err)
+{
+    tp_arena patterns = {0};
+    double alpha = 0;
+    int status = find_alpha(&patterns, adapter->config, name, &alpha, err);
+    tp_arena_free(&patterns);
+    bool is_stabilized = tp_json_bool(tp_json_get(adapter->config, "use_rslora"), false);
+    *scale = (float)(alpha / (is_stabilized ? sqrt((double)rank) : (double)rank));
+    return status;
+}
+
+bool tp_adapter_lists(const tp_adapter *adapter, const char *setting, const char *name)
+{
+    const tp_json *list = tp_json_get(adapter->config, setting);
+    for (size_t i = 0; i < tp_json_count(list); i++) {
+        const char *ending = tp_json_text(tp_json_at(list, i));
+        if (ending && tp_ends_with(name, ending))
+            return true;
+    }
+    return false;
+}

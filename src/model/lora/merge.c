@@ -1,0 +1,215 @@
+#include "model/lora/merge.h"
+
+#include <inttypes.h>
+
+#include "base/checked.h"
+#include "model/lora/updates.h"
+#include "tensor/cast.h"
+
+typedef struct merger {
+    tp_checkpoint *checkpoint;
+    const tp_adapter *adapter;
+    tp_lora_base base;
+    tp_error *err;
+} merger;
+
+/* In the type that the base has there, unless the job would only have to widen it again. */
+static int replace(merger *m, size_t place, const tp_tensor *tensor)
+{
+    const tp_tensor *old = m->base.tensors.items[place];
+    if (m->checkpoint->keeps_types && tp_type_is_float(old->type))
+        TP_TRY(tp_tensor_cast(m->base.arena, tensor, old->type, &(tp_cast_options){.require_finite = true},
+                              &tensor, m->err));
+    return tp_tensor_rename(m->base.arena, tensor, old->name, &m->base.tensors.items[place], m->err);
+}
+
+static bool is_head(const char *name)
+{
+    const char *found = strstr(name, "lm_head");
+    return found && (found == name || found[-1] == '.');
+}
+
+/* Whether the saved tensor belongs to a trained copy of its module, and not to the module itself. */
+static bool is_copy(const merger *m, const tp_tensor *saved)
+{
+    const char *dot = strrchr(saved->name, '.');
+    const char *module = tp_arena_copy(m->base.arena, saved->name, dot ? (size_t)(dot - saved->name) : 0);
+    return module && tp_adapter_lists(m->adapter, "modules_to_save", module);
+}
+
+static int replace_saved(merger *m, const tp_tensor *saved)
+{
+    size_t place, embedding = tp_lora_base_embedding(&m->base);
+    TP_TRY(tp_lora_base_find(&m->base, saved->name, "", &place, m->err));
+    if (place == SIZE_MAX && is_head(saved->name) && tp_ends_with(saved->name, ".weight"))
+        place = embedding; /* they are one tensor */
+    if (place == SIZE_MAX)
+        return tp_fail_input(m->err, "%s has no tensor '%s'; " TP_LORA_OTHER_BASE ", or adds a head to it",
+                             m->base.model->location, saved->name);
+    const tp_tensor *old = m->base.tensors.items[place];
+    tp_shape resized = old->shape;
+    if (place == embedding || place == tp_lora_base_head(&m->base) || is_head(old->name))
+        resized.dims[0] = saved->shape.dims[0];
+    if (!tp_shape_equal(&resized, &saved->shape))
+        return tp_fail_input(m->err, "'%s' has the shape %s, but %s in the base; " TP_LORA_OTHER_BASE,
+                             saved->name, tp_shape_text(&saved->shape).text, tp_shape_text(&old->shape).text);
+    if (resized.dims[0] != old->shape.dims[0])
+        m->checkpoint->changes.vocab_size = resized.dims[0];
+    return replace(m, place, saved);
+}
+
+static int replace_all_saved(merger *m, bool copies)
+{
+    for (size_t i = 0; i < m->adapter->saved.count; i++)
+        if (is_copy(m, m->adapter->saved.items[i]) == copies)
+            TP_TRY(replace_saved(m, m->adapter->saved.items[i]));
+    return 0;
+}
+
+/* A list for the embedding, or a list for each module. */
+static const tp_json *token_indices(const merger *m, const tp_lora_module *module)
+{
+    const tp_json *indices = tp_json_get(m->adapter->config, "trainable_token_indices");
+    for (size_t i = 0; tp_json_is(indices, TP_JSON_OBJECT) && i < tp_json_count(indices); i++)
+        if (tp_ends_with(module->name, tp_json_key(indices, i).data))
+            return tp_json_at(indices, i);
+    return tp_json_is(indices, TP_JSON_OBJECT) ? tp_json_at(indices, 0) : indices;
+}
+
+typedef struct replaced_rows {
+    const tp_tensor *matrix, *rows;
+    const uint64_t *indices;
+} replaced_rows;
+
+static int read_replaced_rows(const tp_tensor *tensor, uint64_t first, size_t count, void *dst,
+                              tp_worker *worker, tp_error *err)
+{
+    const replaced_rows *r = tensor->state;
+    uint64_t width = tp_tensor_row_length(tensor);
+    TP_TRY(tp_tensor_read_floats(r->matrix, first, count, dst, worker, err));
+    for (size_t i = 0; i < r->rows->shape.dims[0]; i++) {
+        uint64_t start = r->indices[i] * width, from = tp_max(start, first),
+                 to = tp_min(start + width, first + count);
+        if (from < to)
+            TP_TRY(tp_tensor_read_floats(r->rows, i * width + from - start, to - from,
+                                         (float *)dst + (from - first), worker, err));
+    }
+    return 0;
+}
+
+static int replace_token_rows(merger *m, const tp_lora_module *module)
+{
+    const tp_json *listed = token_indices(m, module);
+    size_t place, count = module->token_rows->shape.dims[0];
+    TP_TRY(tp_lora_base_find(&m->base, module->name, ".weight", &place, m->err));
+    if (place == SIZE_MAX && is_head(module->name))
+        return 0; /* tied, and so changed with the embedding */
+    const tp_tensor *matrix = place == SIZE_MAX ? NULL : m->base.tensors.items[place];
+    uint64_t *indices = TP_NEW_ARRAY(m->base.arena, uint64_t, count);
+    replaced_rows *state = TP_NEW(m->base.arena, replaced_rows);
+    if (!indices || !state)
+        return tp_fail_memory(m->err);
+    bool fits = matrix && matrix->shape.rank == 2 && tp_json_count(listed) == count &&
+                tp_tensor_row_length(matrix) == tp_tensor_row_length(module->token_rows);
+    for (size_t i = 0; fits && i < count; i++)
+        fits = tp_json_u64(tp_json_at(listed, i), &indices[i]) && indices[i] < matrix->shape.dims[0];
+    if (!fits)
+        return tp_fail_input(m->err,
+                             "the trainable_token_indices of '%s' do not fit the base; " TP_LORA_OTHER_BASE,
+                             module->name);
+    tp_tensor *made;
+    TP_TRY(tp_tensor_derive(m->base.arena, matrix, TP_TYPE_F32, &matrix->shape, &made, m->err));
+    *state = (replaced_rows){matrix, module->token_rows, indices};
+    made->read = read_replaced_rows;
+    made->state = state;
+    return replace(m, place, made);
+}
+
+static bool changes_one_side(const merger *m, const char *name, size_t embedding)
+{
+    size_t place;
+    tp_error ignored;
+    return is_head(name) || (tp_lora_base_find(&m->base, name, tp_ends_with(name, ".weight") ? "" : ".weight",
+                                               &place, &ignored) == 0 &&
+                             place == embedding);
+}
+
+/* An adapter on the embedding or on the output changes that one alone, so they can no longer be one tensor.
+ */
+static int untie(merger *m)
+{
+    const tp_adapter *adapter = m->adapter;
+    size_t embedding = tp_lora_base_embedding(&m->base);
+    bool parts = false;
+    for (size_t i = 0; embedding != SIZE_MAX && i < adapter->modules.count; i++)
+        parts |=
+            adapter->modules.items[i].a && changes_one_side(m, adapter->modules.items[i].name, embedding);
+    for (size_t i = 0; embedding != SIZE_MAX && i < adapter->saved.count; i++)
+        parts |= is_copy(m, adapter->saved.items[i]) &&
+                 changes_one_side(m, adapter->saved.items[i]->name, embedding);
+    const tp_tensor *head = parts ? m->base.tensors.items[embedding] : NULL;
+    bool is_encoder = head && strstr(head->name, "embeddings.word_embeddings");
+    m->checkpoint->changes.untied |= parts && !is_encoder;
+    if (!parts || is_encoder || tp_lora_base_head(&m->base) != SIZE_MAX)
+        return 0;
+    const char *name =
+        tp_starts_with(head->name, "language_model.") ? "language_model.lm_head.weight" : "lm_head.weight";
+    TP_TRY(tp_tensor_rename(m->base.arena, head, name, &head, m->err));
+    return tp_lora_base_add(&m->base, head, m->err);
+}
+
+static int add_updates(merger *m)
+{
+    tp_lora_updates updates;
+    tp_low_rank_cache *cache;
+    TP_TRY(tp_lora_find_updates(&m->base, m->adapter, &updates, m->err));
+    TP_TRY(tp_low_rank_cache_new(m->base.arena, m->checkpoint->context, &cache, m->err));
+    for (const tp_lora_update *update = updates.items; update != TP_END(&updates); update++) {
+        const tp_tensor *merged;
+        TP_TRY(tp_tensor_add_low_rank(m->base.arena, m->base.tensors.items[update->place], &update->low_rank,
+                                      cache, &merged, m->err));
+        TP_TRY(replace(m, update->place, merged));
+    }
+    return 0;
+}
+
+static int check_vocabulary(const merger *m)
+{
+    size_t embedding = tp_lora_base_embedding(&m->base), head = tp_lora_base_head(&m->base);
+    if (!m->checkpoint->changes.vocab_size || embedding == SIZE_MAX || head == SIZE_MAX ||
+        m->base.tensors.items[embedding]->shape.dims[0] == m->base.tensors.items[head]->shape.dims[0])
+        return 0;
+    return tp_fail_input(m->err,
+                         "its vocabulary has %" PRIu64
+                         " tokens, but it saves only one of the embedding and the output layer",
+                         m->checkpoint->changes.vocab_size);
+}
+
+static int merge(merger *m)
+{
+    tp_checkpoint *checkpoint = m->checkpoint;
+    const tp_model *adapter = m->adapter->model;
+    TP_TRY(tp_lora_base_open(checkpoint->arena, checkpoint->values, checkpoint->config, &m->base, m->err));
+    TP_TRY(replace_all_saved(m, false));
+    for (size_t i = 0; i < m->adapter->modules.count; i++)
+        if (m->adapter->modules.items[i].token_rows)
+            TP_TRY(replace_token_rows(m, &m->adapter->modules.items[i]));
+    TP_TRY(untie(m));
+    TP_TRY(replace_all_saved(m, true));
+    TP_TRY(check_vocabulary(m));
+    TP_TRY(add_updates(m));
+
+    TP_TRY(tp_lora_base_model(&m->base, &checkpoint->stored, m->err));
+    for (size_t i = 0; i < adapter->inputs->count; i++)
+        TP_TRY(TP_PUSH(checkpoint->arena, checkpoint->stored->inputs, m->err, adapter->inputs->items[i]));
+    checkpoint->stored->adapter_folder = adapter->folder;
+    checkpoint->merged = true;
+    return 0;
+}
+
+int tp_lora_merge(tp_checkpoint *checkpoint, const tp_adapter *adapter, tp_error *err)
+{
+    TP_TRY(tp_checkpoint_require_values(checkpoint, err));
+    int status = merge(&(merger){checkpoint, adapter, .err = err});
+    return tp_error_at(err, status, "%s", adapter->model->location);
+}

@@ -1,0 +1,120 @@
+"""Finding, stacking and refusing adapters. tests/conformance holds the merges against PEFT's."""
+
+import numpy as np
+import pytest
+
+from support import assert_fails, gguf_file, hf_folder, run, safetensors_file
+from support.lora import write_adapter
+from support.mock_hub import REPOSITORY, in_use
+
+QUERY = "model.layers.0.self_attn.q_proj.weight"
+
+
+@pytest.fixture
+def weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tensors = hf_folder.write_llama(tmp_path / "base", eos_token_id=4)
+    hf_folder.write_tokenizer(tmp_path / "base")
+    return tensors
+
+
+def adapt(folder, weights, **options):
+    return write_adapter(folder, {name: tensor.shape for name, tensor in weights.items()}, **options)
+
+
+def assert_merged(path, weights, *adapters):
+    merged = safetensors_file.read(path)
+    for name, weight in weights.items():
+        expected = weight + sum(
+            factors[name][0] @ factors[name][1] for factors in adapters if name in factors
+        )
+        np.testing.assert_allclose(merged[name], expected, atol=1e-5)
+
+
+def test_adapters_add_up_to_the_same_bytes_everywhere(weights, tmp_path):
+    one, two = adapt(tmp_path / "one", weights), adapt(tmp_path / "two", weights, rank=3, seed=2)
+    job = "--lora", "one", "--lora", "two/adapter_model.safetensors"
+    run("convert", "base", "a.safetensors", *job, "--threads", 3)
+    run("convert", "base", "b.safetensors", *job, "--threads", 1, env={"TENSORPRESS_CPU": "c"})
+    assert_merged("a.safetensors", weights, one, two)
+    assert (tmp_path / "a.safetensors").read_bytes() == (tmp_path / "b.safetensors").read_bytes()
+
+
+def test_tiles_may_cut_rows(tmp_path):
+    weights = {"a_proj.weight": np.ones((7, 50_001), "f4"), "b_proj.weight": np.ones((9_001, 33), "f4")}
+    (tmp_path / "base").mkdir()
+    hf_folder.write_weights(tmp_path / "base", weights)
+    factors = adapt(tmp_path / "one", weights)
+    run("convert", tmp_path / "base", tmp_path / "m.safetensors", "--lora", tmp_path / "one")
+    assert_merged(tmp_path / "m.safetensors", weights, factors)
+
+
+def test_an_adapter_alone_finds_its_base(weights, tmp_path, monkeypatch):
+    factors = adapt(tmp_path / "local", weights, base_model_name_or_path="base")
+    run("convert", "local", "merged/")
+    assert_merged("merged/model.safetensors", weights, factors)
+    assert {path.name for path in (tmp_path / "merged").iterdir()} >= {"config.json", "tokenizer.json"}
+    assert not (tmp_path / "merged/adapter_config.json").exists()
+    adapt(tmp_path / "remote", weights, base_model_name_or_path=REPOSITORY)
+    with in_use(tmp_path / "home", monkeypatch) as hub:
+        hub.publish({path.name: path.read_bytes() for path in (tmp_path / "base").iterdir()})
+        run("convert", "remote", "lora.gguf")
+        run("quantize", "remote", "m.gguf", "F32")
+    run("compare", "merged", "m.gguf")
+    adapter = gguf_file.read("lora.gguf")
+    assert (adapter.metadata["general.type"], adapter.metadata["adapter.type"]) == ("adapter", "lora")
+
+
+def test_the_file_of_an_adapter_still_converts_as_it_is(weights, tmp_path):
+    adapt(tmp_path / "one", weights, base_model_name_or_path="base")
+    run("convert", "one/adapter_model.safetensors", "one.pt")
+    run("compare", "one/adapter_model.safetensors", "one.pt")
+
+
+def test_an_adapter_beside_the_weights_is_merged_once(weights, tmp_path):
+    factors = adapt(tmp_path / "base", weights)
+    for flags in [], ["--lora", "base"]:
+        run("convert", "base", "m.safetensors", *flags)
+        assert_merged("m.safetensors", weights, factors)
+    run("convert", "base/model.safetensors", "m.safetensors")
+    assert_merged("m.safetensors", weights)
+
+
+@pytest.mark.parametrize(
+    ("config", "says"),
+    [
+        ({"peft_type": "IA3"}, "IA3"),
+        ({"layer_replication": [[0, 2]]}, "layer_replication"),
+        ({"alora_invocation_tokens": [1]}, "alora_invocation_tokens"),
+        ({"lora_bias": True}, "lora_bias"),
+        ({"init_lora_weights": "pissa_niter_4"}, "pissa"),
+        ({"use_dora": True}, "lora_magnitude_vector"),
+        ({"lora_alpha": "large"}, "lora_alpha"),
+    ],
+)
+def test_other_kinds_of_adapter_are_refused(weights, tmp_path, config, says):
+    adapt(tmp_path / "one", weights, **config)
+    assert_fails(
+        "quantize", "base", "m.gguf", "Q8_0", "--lora", "one", says=["one", says], untouched=tmp_path
+    )
+
+
+@pytest.mark.parametrize("shapes", [{QUERY: (32, 64)}, {QUERY.replace("0", "7"): (32, 32)}])
+def test_an_adapter_of_another_base_is_refused(weights, tmp_path, shapes):
+    write_adapter(tmp_path / "one", shapes)
+    says = ["q_proj", "another base"]
+    assert_fails("convert", "base", "out/", "--lora", "one", says=says, untouched=tmp_path)
+    assert_fails("convert", "one", "lora.gguf", "--base", "base", says=says, untouched=tmp_path)
+
+
+def test_other_mistakes(weights, tmp_path):
+    adapt(tmp_path / "one", weights, base_model_name_or_path="/nowhere/base")
+    run("quantize", "base", "base.gguf", "F32")
+    for words, says in [
+        ("quantize one m.gguf Q8_0", "--base"),
+        ("quantize base.gguf m.gguf Q8_0 --lora one", "Hugging Face model"),
+        ("convert base out/ --lora base", "adapter_config.json"),
+        ("convert base out/ --base base", "this is none"),
+        ("convert base one/adapter_model.safetensors --lora one", "input"),
+    ]:
+        assert_fails(*words.split(), says=says, status=None, untouched=tmp_path)
