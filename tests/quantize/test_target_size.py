@@ -57,6 +57,14 @@ def test_too_few_bits_cannot_be_reached(tmp_path):
     assert_fails("quantize", model, "--target-bpw", "2", says=says, untouched=tmp_path)
 
 
+def test_an_importance_matrix_opens_the_grid_types(tmp_path):
+    model = llama_gguf(tmp_path / "m.gguf")
+    imatrix = write_imatrix(tmp_path / "imatrix.gguf", importance_for(model))
+    types = types_of(fit(model, "--target-bpw", 2.1, "--imatrix", imatrix))
+    assert {kind[:3] for kind in types.values()} >= {"IQ1", "IQ2"}
+    assert not types["token_embd.weight"].startswith(("IQ1", "IQ2"))
+
+
 def test_a_generous_target_loses_nothing_and_adds_nothing(tmp_path):
     model = llama_gguf(tmp_path / "m.gguf")
     assert types_of(fit(model, "--target-size", "1GB")) == types_of(model)
@@ -90,7 +98,7 @@ def test_bits_go_where_the_measured_error_is(tmp_path):
         entries[hard][:, ::16] = importance_of_large_columns
         imatrix = write_imatrix(tmp_path / "imatrix.gguf", entries)
         tensors = gguf_file.read(fit(model, "--target-bpw", 5, "--imatrix", imatrix)).tensors
-        assert tensors[easy].type == "Q2_K"
+        assert tensors[easy].type == "IQ1_S"
         return bits(tensors[hard])
 
     # An encoder can hit one value in each group almost exactly, if it knows that only this one counts.

@@ -3,6 +3,7 @@
 #define m v_min_signed
 
 /* 2048 words in 1020 operations. */
+/* NOLINTNEXTLINE(readability-function-size) */
 static __attribute__((noinline)) vi least_of_iq1_s(const vi *c)
 {
     const vi z={0}, t0=c[10]+c[12], t1=t0+c[14], t2=c[10]+c[13], t3=t2+c[15], t4=c[11]+c[13], t5=t4+c[15],
@@ -124,6 +125,7 @@ static __attribute__((noinline)) vi least_of_iq1_s(const vi *c)
 }
 
 /* 256 words in 306 operations. */
+/* NOLINTNEXTLINE(readability-function-size) */
 static __attribute__((noinline)) vi least_of_iq2_xxs(const vi *c)
 {
     const vi z={0}, t0=c[10]+c[12], t1=t0+c[15], t2=m(c[13],t1), t3=c[10]+c[13], t4=t3+c[14], t5=c[11]+c[12],
@@ -159,6 +161,7 @@ static __attribute__((noinline)) vi least_of_iq2_xxs(const vi *c)
 }
 
 /* 512 words in 446 operations. */
+/* NOLINTNEXTLINE(readability-function-size) */
 static __attribute__((noinline)) vi least_of_iq2_xs(const vi *c)
 {
     const vi z={0}, t0=c[10]+c[12], t1=t0+c[15], t2=c[10]+c[13], t3=t2+c[14], t4=c[11]+c[12], t5=t4+c[14],
@@ -209,6 +212,7 @@ static __attribute__((noinline)) vi least_of_iq2_xs(const vi *c)
 }
 
 /* 1024 words in 448 operations. */
+/* NOLINTNEXTLINE(readability-function-size) */
 static __attribute__((noinline)) vi least_of_iq2_s(const vi *c)
 {
     const vi z={0}, t0=c[13]+c[15], t1=c[11]+c[15], t2=m(t0,t1), t3=c[11]+c[13], t4=c[10]+c[13], t5=t4+c[14],
@@ -262,6 +266,7 @@ static __attribute__((noinline)) vi least_of_iq2_s(const vi *c)
 }
 
 /* 256 words in 305 operations. */
+/* NOLINTNEXTLINE(readability-function-size) */
 static __attribute__((noinline)) vi least_of_iq3_xxs(const vi *c)
 {
     const vi z={0}, t0=c[16]+c[27], t1=c[18]+c[27], t2=c[14]+c[25], t3=c[18]+c[23], t4=m(t2,t3),
@@ -303,6 +308,7 @@ static __attribute__((noinline)) vi least_of_iq3_xxs(const vi *c)
 }
 
 /* 512 words in 494 operations. */
+/* NOLINTNEXTLINE(readability-function-size) */
 static __attribute__((noinline)) vi least_of_iq3_s(const vi *c)
 {
     const vi z={0}, t0=c[14]+c[22], t1=c[14]+c[26], t2=c[15]+c[25], t3=c[16]+c[22], t4=c[16]+c[26],

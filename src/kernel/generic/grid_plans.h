@@ -19,12 +19,12 @@ typedef struct grid_plan {
 
 /* clang-format off */
 static const grid_plan iq1_s_plan   = {1.2F,   0.03F,  0.5F, 0.3F, {2, 1.11F}, {4, 1.2F}};
-static const grid_plan iq1_m_plan   = {1.06F,  0.17F,  0.5F, 0.3F, {4, 1.02F}, {6, 1.1F}};
-static const grid_plan iq2_xxs_plan = {0.187F, 0.07F,  0.5F, 0.1F, {7, 1.16F}, {10, 1.25F}};
-static const grid_plan iq2_xs_plan  = {0.223F, 0.075F, 0.5F, 0.1F, {8, 1.06F}, {10, 1.15F}};
-static const grid_plan iq2_s_plan   = {0.18F,  0.088F, 0.5F, 0.1F, {7, 1.11F}, {10, 1.2F}};
-static const grid_plan iq3_xxs_plan = {0.08F,  0.035F, 0.8F, 0,    {7, 1.15F}, {10, 1.25F}};
-static const grid_plan iq3_s_plan   = {0.08F,  0.04F,  0.8F, 0,    {6, 1.1F},  {10, 1.2F}};
+static const grid_plan iq1_m_plan   = {1.06F,  0.17F,  0.5F, 0.3F, {4, 1.02F}, {4, 1.1F}};
+static const grid_plan iq2_xxs_plan = {0.187F, 0.07F,  0.5F, 0.1F, {7, 1.16F}, {8, 1.3F}};
+static const grid_plan iq2_xs_plan  = {0.223F, 0.075F, 0.5F, 0.1F, {8, 1.06F}, {8, 1.2F}};
+static const grid_plan iq2_s_plan   = {0.18F,  0.088F, 0.5F, 0.1F, {7, 1.11F}, {8, 1.15F}};
+static const grid_plan iq3_xxs_plan = {0.08F,  0.035F, 0.8F, 0,    {7, 1.15F}, {8, 1.15F}};
+static const grid_plan iq3_s_plan   = {0.08F,  0.04F,  0.8F, 0,    {6, 1.1F},  {8, 1.12F}};
 /* clang-format on */
 
 #endif

@@ -264,19 +264,16 @@ tp_type tp_type_for_rows(tp_type type, uint64_t row_length)
     return row_length % tp_type_block_length(shorter) == 0 ? shorter : TP_TYPE_F16;
 }
 
-bool tp_type_needs_importance(tp_type type, const tp_preset *preset, const tp_weight *weight)
+bool tp_type_needs_importance(tp_type type)
+{
+    return type == TP_TYPE_IQ1_S || type == TP_TYPE_IQ1_M || type == TP_TYPE_IQ2_XXS ||
+           type == TP_TYPE_IQ2_XS || type == TP_TYPE_IQ2_S || type == TP_TYPE_IQ3_XXS;
+}
+
+bool tp_weight_needs_importance(const tp_weight *weight, tp_type type, const tp_preset *preset)
 {
     if (weight->role == TP_ROLE_EMBEDDING || weight->role == TP_ROLE_OUTPUT)
         return false;
-    switch (type) {
-    case TP_TYPE_IQ1_S:
-    case TP_TYPE_IQ1_M:
-    case TP_TYPE_IQ2_XXS:
-    case TP_TYPE_IQ2_XS:
-    case TP_TYPE_IQ2_S:
-    case TP_TYPE_IQ3_XXS:
-        return true;
-    default:
-        return type == TP_TYPE_Q2_K && preset && preset->file_type == TP_FILE_Q2_K_S;
-    }
+    return tp_type_needs_importance(type) ||
+           (type == TP_TYPE_Q2_K && preset && preset->file_type == TP_FILE_Q2_K_S);
 }

@@ -20,8 +20,10 @@ tp_type tp_preset_next_type(tp_preset_walk *walk, const tp_weight *weight);
 /* `type`, or the type that stands in for it where rows are not whole blocks. */
 tp_type tp_type_for_rows(tp_type type, uint64_t row_length);
 
-/* Whether a model would be ruined if this matrix were rounded to `type` with no importance. `preset` may be
- * NULL. */
-bool tp_type_needs_importance(tp_type type, const tp_preset *preset, const tp_weight *weight);
+/* Whether the type is so coarse that it ruins a model unless importance guides it. */
+bool tp_type_needs_importance(tp_type type);
+
+/* llama-quantize's rule on which matrices must have importance. `preset` may be NULL. */
+bool tp_weight_needs_importance(const tp_weight *weight, tp_type type, const tp_preset *preset);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "kernel/kernels.h"
+#include "quantize/gguf/preset.h"
 #include "tensor/cast.h"
 
 /* Half a million values pin a tensor's error to about a percent, and one step in type changes it severalfold.
@@ -46,18 +47,25 @@ typedef struct trial_sums {
     double values;
 } trial_sums;
 
-void tp_trial_list_types(const tp_tensor *tensor, tp_trial *trial)
+void tp_trial_list_types(const tp_weight *weight, tp_trial *trial)
 {
-    static const tp_type long_blocks[] = {TP_TYPE_Q2_K, TP_TYPE_Q3_K, TP_TYPE_IQ4_XS,
-                                          TP_TYPE_Q4_K, TP_TYPE_Q5_K, TP_TYPE_Q6_K,
-                                          TP_TYPE_Q8_0, TP_TYPE_F16,  TP_TYPE_NONE};
+    static const tp_type long_blocks[] = {TP_TYPE_IQ1_S, TP_TYPE_IQ1_M,  TP_TYPE_IQ2_XXS, TP_TYPE_IQ2_XS,
+                                          TP_TYPE_IQ2_S, TP_TYPE_Q2_K,   TP_TYPE_IQ3_XXS, TP_TYPE_Q3_K,
+                                          TP_TYPE_IQ3_S, TP_TYPE_IQ4_XS, TP_TYPE_Q4_K,    TP_TYPE_Q5_K,
+                                          TP_TYPE_Q6_K,  TP_TYPE_Q8_0,   TP_TYPE_F16,     TP_TYPE_NONE};
+    _Static_assert(TP_COUNT_OF(long_blocks) <= TP_MAX_OPTIONS,
+                   "they fit a trial, with the tensor's own type");
     static const tp_type short_blocks[] = {TP_TYPE_MXFP4, TP_TYPE_IQ4_NL, TP_TYPE_Q4_0,
                                            TP_TYPE_Q4_1,  TP_TYPE_Q5_0,   TP_TYPE_Q5_1,
                                            TP_TYPE_Q8_0,  TP_TYPE_F16,    TP_TYPE_NONE};
+    const tp_tensor *tensor = weight->tensor;
+    /* The embedding's importance, if it has any, is that of the output matrix and not of its look-ups. */
+    bool is_guided = weight->importance && weight->role != TP_ROLE_EMBEDDING;
     uint64_t row_length = tp_tensor_row_length(tensor);
     *trial = (tp_trial){0};
     for (const tp_type *type = row_length % TP_BLOCK_MULTIPLE ? short_blocks : long_blocks; *type; type++)
         if (row_length % tp_type_block_length(*type) == 0 &&
+            (is_guided || !tp_type_needs_importance(*type)) &&
             tp_type_bytes(*type, tensor->count) < tensor->bytes)
             trial->types[trial->count++] = *type;
     trial->types[trial->count++] = tensor->type;

@@ -20,8 +20,8 @@ typedef struct tp_trial {
     double energy;
 } tp_trial;
 
-/* Lists the types that are worth trying on a tensor, smallest first. */
-void tp_trial_list_types(const tp_tensor *tensor, tp_trial *trial);
+/* Lists the types that are worth trying on a weight, smallest first. */
+void tp_trial_list_types(const tp_weight *weight, tp_trial *trial);
 
 /* Measures a trial for each weight, on a fixed sample of its rows. The figures have the same bits at any
  * thread count and CPU level. */

@@ -53,7 +53,7 @@ static int list_candidates(mix *m, tp_error *err)
         if (choice->type != TP_TYPE_NONE)
             continue;
         TP_TRY(tp_tensor_check_decodable(tensor, err));
-        tp_trial_list_types(tensor, &m->trials[i]);
+        tp_trial_list_types(&network->weights[i], &m->trials[i]);
         choice->type = m->trials[i].types[0];
     }
     return 0;

@@ -28,7 +28,7 @@ static int check_importance(const tp_gguf_job *job, const tp_variant *variant, t
         const tp_weight *weight = &job->network.weights[i];
         tp_type type = variant->choices[i].type;
         if (weight->importance || type == weight->tensor->type ||
-            !tp_type_needs_importance(type, variant->preset, weight))
+            !tp_weight_needs_importance(weight, type, variant->preset))
             continue;
         const char *name = type == TP_TYPE_Q2_K ? variant->preset->name : tp_type_name(type);
         if (job->context->dry_run) {

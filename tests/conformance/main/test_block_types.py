@@ -157,9 +157,8 @@ def test_grid_errors(folder, samples, imatrix, kind):
         squares = np.array([np.sum((decoded - rows) ** 2, axis=0, dtype=np.float64) for decoded in pair])
         weighted.append(np.divide(*squares @ importance))
         plain.append(np.divide(*squares.sum(axis=1)))
-    print(
-        f"share of ggml's error: weighted {np.mean(weighted):.3f}, worst {max(weighted):.3f}; plain {np.mean(plain):.3f}, worst {max(plain):.3f}"
-    )
+    for name, shares in {"weighted": weighted, "plain": plain}.items():
+        print(f"share of ggml's {name} error: mean {np.mean(shares):.3f}, worst {max(shares):.3f}")
     assert len(weighted) == 48 and max(weighted) <= 1 and np.mean(plain) <= 1
 
 

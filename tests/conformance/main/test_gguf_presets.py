@@ -172,8 +172,8 @@ def test_every_flag_and_type_of_llama_quantize_is_known(model):
 
 # llama-quantize would round these too, if they had two axes. llama.cpp never takes them for a matrix.
 NOT_MATRICES = r"""
-    .*norm(_?[12]|_exps)? | rope_.* | attn_(rot_embd|sinks) | ffn\.act | exp_probs_b | ssm_[ad] | layer_output_scale
-    | (time|channel)_mix_(lerp_.|ln|decay|k_k|k_a|r_k) | conv(1d|1|2) | dw | gamma
+    .*norm(_?[12]|_exps)? | rope_.* | attn_(rot_embd|sinks) | ffn\.act | exp_probs_b | ssm_[ad]
+    | layer_output_scale | (time|channel)_mix_(lerp_.|ln|decay|k_k|k_a|r_k) | conv(1d|1|2) | dw | gamma
 """
 
 
