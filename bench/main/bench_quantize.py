@@ -19,6 +19,7 @@ from support.synthetic import ONE_GIGABYTE, llama_gguf
 SIZES = {
     "1 GB": ONE_GIGABYTE,
     "63 MB": ONE_GIGABYTE | {"width": 512, "hidden": 1536, "heads": 8, "kv_heads": 1, "vocabulary": 8000},
+    "tiny": {"layers": 1, "hidden": 256, "heads": 8, "kv_heads": 1},  # what it takes is set-up
 }
 TEN_GIGABYTES = {
     "layers": 24,
