@@ -59,7 +59,6 @@ typedef struct check {
     const char *name;
     const char *path;
     const tp_json *json;
-    bool advisory; /* the original script would not have looked */
 } check;
 
 static int begin_case(verification *job, const char *name, tp_error *err)
@@ -119,7 +118,7 @@ static int judge(check *c, const rule *r, const tp_tensor *dataset, const tp_gol
             r->subject, c->name, tp_number_text(dataset->type, match->got).text, r->verb,
             tp_double_text(match->wanted).text, match->mismatches, match->count, tp_plural(match->count),
             tp_shape_text(&match->worst).text, match->tolerance);
-        return record(job, TP_VERIFY_MISMATCH, c->advisory, err);
+        return record(job, TP_VERIFY_MISMATCH, false, err);
     }
     if (match->broadcast)
         return record_problem(
@@ -143,7 +142,7 @@ static int apply_rule(check *c, const rule *r, const tp_json *json, tp_error *er
         return tp_fail_memory(err);
     const tp_tensor *dataset = tp_model_find(job->dump, name);
     if (!dataset)
-        return record_problem(job, c->advisory, err, "%s: the dataset '%s' is missing, but %s expects it",
+        return record_problem(job, false, err, "%s: the dataset '%s' is missing, but %s expects it",
                               job->dump->path, name, c->path);
     tp_golden golden;
     tp_golden_match match;
@@ -151,7 +150,7 @@ static int apply_rule(check *c, const rule *r, const tp_json *json, tp_error *er
     if (tp_error_at(err, status, "%s: '%s'", c->path, r->key) < 0 ||
         tp_golden_compare(&c->arena, dataset, &golden, tolerance_for(job, r, dataset), job->context, &match,
                           err) < 0)
-        return record(job, TP_VERIFY_PROBLEM, c->advisory, err);
+        return record(job, TP_VERIFY_PROBLEM, false, err);
     return judge(c, r, dataset, &golden, &match, err);
 }
 
@@ -185,7 +184,6 @@ static int check_file(check *c, tp_error *err)
 {
     verification *job = c->job;
     bool weights_only = job->options->mode == TP_VERIFY_WEIGHTS_ONLY_QUANTIZATION;
-    c->advisory = weights_only && strcmp(c->name, "ker") != 0;
     TP_TRY(begin_case(job, c->name, err));
     job->summary->tensors++;
     if (job->options->report)
@@ -193,7 +191,7 @@ static int check_file(check *c, tp_error *err)
     if (tp_json_load(&c->arena, c->path, &c->json, err) < 0)
         return record(job, TP_VERIFY_PROBLEM, false, err);
     if (!tp_json_is(c->json, TP_JSON_OBJECT))
-        return record_problem(job, c->advisory, err, "%s: expected a JSON object, not %s", c->path,
+        return record_problem(job, false, err, "%s: expected a JSON object, not %s", c->path,
                               tp_json_kind_name(c->json));
     return apply_rules(c, rules[weights_only ? TP_VERIFY_QUANTIZATION : job->options->mode], err);
 }

@@ -148,11 +148,11 @@ def test_broadcast_values_are_still_checked(case):
     assert "4 of 6 values" in case.verify(status=1).stdout
 
 
-def test_weights_only_mode_fails_for_ker_and_doubts_the_others(case):
+def test_weights_only_mode_checks_every_tensor(case):
     dump = {name: {"weights": np.array([5], "i1")} for name in ("ker", "other")}
     case.write(dump, {"ker": {"weights": [6]}, "other": {"weights": [7]}})
-    case.assert_doubtful("Quantized weights of other (5)", mode=WEIGHTS_ONLY)
-    case.write(dump, {"ker": {"weights": [7]}}).verify(mode=WEIGHTS_ONLY, status=1)
+    assert "Quantized weights of other (5)" in case.verify(mode=WEIGHTS_ONLY, status=1).stdout
+    case.write(dump, {"ker": {"weights": [7]}}).verify(mode=WEIGHTS_ONLY, status=2)
 
 
 @pytest.mark.parametrize(
