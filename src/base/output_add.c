@@ -104,6 +104,9 @@ static int check_kind(const char *path, const char *target, bool is_folder, tp_e
     struct stat old;
     if (!*path)
         return tp_fail(err, TP_ERR_ARGUMENT, "the output's name is empty");
+    const char *name = tp_path_name(path);
+    if (!is_folder && (tp_ends_with(path, "/") || strcmp(name, ".") == 0 || strcmp(name, "..") == 0))
+        return tp_fail_input(err, "%s: names a folder, but this output is a file; add its name", path);
     /* A link such as /dev/stdout leads somewhere only for the system. */
     if (stat(path, &old) != 0 && stat(target, &old) != 0)
         return errno == ENAMETOOLONG || errno == ENOTDIR ? tp_fail_errno(err, "%s: cannot create", path) : 0;

@@ -78,6 +78,7 @@ static int write_model(editing *job, const char *out, tp_error *err)
         TP_TRY(tp_outputs_protect(writer.outputs, job->options->chat_template, err));
     if (out) {
         TP_TRY(tp_writer_protect(&writer, job->model, err));
+        TP_TRY(tp_writer_replace_model(&writer, out, files->split.count > 1, err));
         TP_TRY(tp_gguf_write_split(&writer, job->model, out, &files->split, false, err));
     } else {
         TP_TRY(tp_gguf_write_first(&writer, job->model, job->model->inputs->items[0], &files->split, err));

@@ -58,6 +58,23 @@ def test_of_a_split_model_only_the_first_file_is_rewritten(model, tmp_path):
     run("compare", first, tmp_path / "copy")
 
 
+def test_a_split_output_replaces_the_earlier_forms_of_its_name(model, tmp_path):
+    out = tmp_path / "out/o.gguf"
+    run("quantize", model, tmp_path / "split/s.gguf", "Q8_0", "--max-shard-size", "500kB")
+    run("quantize", model, out, "Q4_0", "--max-shard-size", "100kB")
+    run("quantize", model, out, "Q4_0")
+    run("edit", tmp_path / "split", out, "--set", "general.name=mine")
+    expected = {"o" + path.name[1:] for path in (tmp_path / "split").iterdir()}
+    assert {path.name for path in out.parent.iterdir()} == expected
+
+
+@pytest.mark.parametrize("name", ["new/", "new/.", "new/deeper/.."])
+def test_a_folders_name_never_becomes_a_file(model, tmp_path, name):
+    out = f"{tmp_path}/{name}"
+    assert_fails("edit", model, out, "--set", "general.name=mine", says="names a folder", untouched=tmp_path)
+    assert_fails("quantize", model, "Q8_0", "--html", out, says="names a folder", untouched=tmp_path)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_chat_template_comes_from_a_file(model, tmp_path, encoding):
     template = "{% for m in messages %}«{{ m.content }}»\n{% endfor %}"
