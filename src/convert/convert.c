@@ -74,14 +74,31 @@ static int check_runnable(const conversion *c, tp_error *err)
     return 0;
 }
 
-/* Whether the output only repeats these weights of the source in another format. */
-static bool is_plain_copy_of(const conversion *c, const char *path)
+static bool is_input(const conversion *c, const char *path)
 {
     const tp_names *inputs = c->source.stored->inputs;
-    for (size_t i = 0; c->model == c->source.stored && !c->source.merged && i < inputs->count; i++)
+    for (size_t i = 0; i < inputs->count; i++)
         if (tp_path_same_file(inputs->items[i], path))
             return true;
     return false;
+}
+
+/* Whether the output only repeats these weights of the source in another format. */
+static bool is_plain_copy_of(const conversion *c, const char *path)
+{
+    return c->model == c->source.stored && !c->source.merged && is_input(c, path);
+}
+
+/* Whether a file that loaders prefer outlives the job. New safetensors replace the old, unless those are the
+ * input, and of those only a single file comes before new shards. */
+static bool stays_in_front(const conversion *c, const char *path)
+{
+    if (!tp_path_exists(path) || is_plain_copy_of(c, path))
+        return false;
+    if (c->to.format != tp_format_for_extension("safetensors"))
+        return c->to.format != &tp_format_gguf;
+    bool is_sharded = c->options->save && c->options->save->max_shard_size;
+    return is_sharded && !tp_ends_with(path, TP_INDEX_SUFFIX) && is_input(c, path);
 }
 
 /* Loaders take safetensors before anything else in a folder. */
@@ -92,14 +109,12 @@ static int refuse_if_shadowed(conversion *c, tp_error *err)
     bool is_for_loaders =
         c->to.folder || (format->folder_file && strcmp(tp_path_name(c->to.file), format->folder_file) == 0);
     const char *folder = tp_path_parent(&c->arena, c->to.file);
-    for (size_t i = 0;
-         i < TP_COUNT_OF(endings) && is_for_loaders && format != preferred && format != &tp_format_gguf;
-         i++) {
+    for (size_t i = 0; i < TP_COUNT_OF(endings) && is_for_loaders; i++) {
         const char *name = tp_arena_printf(&c->arena, "%s%s", preferred->folder_file, endings[i]);
         const char *path = name && folder ? tp_path_join(&c->arena, folder, name) : NULL;
         if (!path)
             return tp_fail_memory(err);
-        if (tp_path_exists(path) && !is_plain_copy_of(c, path))
+        if (stays_in_front(c, path))
             return tp_mismatch(c->context, err,
                                "%s is there, and loaders would take it in place of the new weights; remove "
                                "it, or write to another folder",

@@ -118,6 +118,13 @@ def test_older_weights_that_would_be_loaded_first_are_refused(tmp_path, folder, 
     run("convert", tmp_path / "out", tmp_path / out, "--to", "torch")  # the same weights hide nothing
 
 
+def test_the_input_may_not_hide_the_changed_shards_beside_it(tmp_path):
+    safetensors_file.write(tmp_path / "model.safetensors", TENSORS)
+    job = ["convert", tmp_path, tmp_path, "--max-shard-size", "1KB"]
+    assert_fails(*job, "--dtype", "f16", says="in place of the new", untouched=tmp_path)
+    run(*job)  # the same weights hide nothing
+
+
 def test_a_single_file_wins_over_older_shards(tmp_path, folder):
     newer = {"w0": np.ones(3, "f4")}
     safetensors_file.write(folder / "model.safetensors", newer)
