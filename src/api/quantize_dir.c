@@ -1,5 +1,7 @@
 #include "api/quantize_dir.h"
 
+#include "base/context.h"
+
 static void put_model(void *json, const tp_quantize_dir_result *model)
 {
     tp_json_begin_object(json);
@@ -11,9 +13,32 @@ static void put_model(void *json, const tp_quantize_dir_result *model)
     tp_json_end_object(json);
 }
 
+static void pass_on_warning(void *user, tp_log_level level, const char *message)
+{
+    const tp_context *context = user;
+    if (level == TP_LOG_WARNING)
+        context->log(context->user, level, message);
+}
+
+/* Models are finished one by one, so the last one's warnings must be heard before the first is written. */
+static int hear_warnings(tp_quantize_dir_call *c, tp_error *err)
+{
+    tp_context rehearsal = c->call.context;
+    tp_quantize_dir_options options = c->options;
+    rehearsal.dry_run = true;
+    rehearsal.log = pass_on_warning;
+    rehearsal.progress = NULL;
+    rehearsal.user = &c->call.context;
+    options.finished = NULL;
+    TP_TRY(tp_quantize_dir(c->names, c->name_count, &options, &rehearsal, err));
+    return tp_check_cancelled(&c->call.context, err);
+}
+
 static int run(tp_call *call, tp_error *err)
 {
     tp_quantize_dir_call *c = (tp_quantize_dir_call *)call;
+    if (call->strict)
+        TP_TRY(hear_warnings(c, err));
     if (call->json) {
         c->options.finished = put_model;
         c->options.user = call->json;

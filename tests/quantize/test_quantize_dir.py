@@ -62,6 +62,13 @@ def test_the_original_command_line(models):
     assert [line.split(":")[0] for line in result.stdout.splitlines()] == ["7B", "13B"]
 
 
+def test_strict_hears_the_last_model_before_it_writes_the_first(models):
+    repeats = legacy.vocabulary((b" ", b"  ", b"t", b"h", b"e", b" t", b"he", b"he", b"the"))
+    legacy.write(models / "odd", MODEL, tokens=repeats)
+    job = ["quantize-dir", "--to", "gguf", "--remove-16", "--strict"]
+    assert_fails(*job, "7B", "odd", says="repeated token", untouched=models)
+
+
 @pytest.mark.parametrize("kind", ["Q4_0", "Q4_1"])
 @pytest.mark.parametrize(("container", "parts"), [("ggml", 2), ("ggmf", 4), ("ggjt1", 1), ("ggjt2", 1)])
 def test_bytes_are_those_of_the_2023_quantizer(tmp_path, container, parts, kind):
