@@ -308,7 +308,7 @@ static void discard(machine *m)
 static void remember(machine *m, uint64_t index)
 {
     tp_pickle *node = top(m);
-    if (index > TP_PICKLE_MAX_OPCODES)
+    if (index > m->reader.position + UINT8_MAX) /* Python numbers objects in order, and each takes a byte */
         fail(m, "a memo index is out of range");
     while (m->memo.count <= index && !failed(m))
         append(m, &m->memo, NULL);

@@ -175,6 +175,7 @@ def long_keys(levels):
         (Raw(opcodes(W, {}) + b"\x85" * 100_000), ["nesting", "limit"]),
         (Raw(b"h\x07"), ["damaged pickle", "never stored"]),
         (Raw(b"Nr\xff\xff\xff\x7f"), ["damaged pickle", "memo"]),
+        (Raw(b"Nr\xff\xff\xff\x00"), ["damaged pickle", "memo"]),
         (Raw(b"N\x86"), ["damaged pickle", "operand"]),
         (Raw(b"}Na"), ["damaged pickle", "items"]),
         (Raw(b"\x8e" + b"\xff" * 8), ["truncated"]),
