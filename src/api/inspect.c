@@ -2,6 +2,8 @@
 
 #include "api/convert.h"
 #include "api/scale.h"
+#include "model/checkpoint.h"
+#include "model/packed/packed.h"
 #include "tensor/metadata.h"
 
 static void put_statistics(tp_json_writer *json, const tp_statistics *statistics)
@@ -48,22 +50,37 @@ static void put_model(tp_json_writer *json, const tp_inspect_call *c)
 static int read_details(tp_inspect_call *c, tp_error *err)
 {
     const char *details;
-    TP_TRY(tp_model_details(c->model, &details, err));
+    TP_TRY(tp_model_details(c->stored, &details, err));
     char *text = tp_arena_strdup(c->call.arena, details);
     return text ? tp_json_parse(c->call.arena, text, strlen(text), &c->details, err) : tp_fail_memory(err);
 }
 
+static int choose_tensors(tp_inspect_call *c, tp_error *err)
+{
+    tp_checkpoint checkpoint = {c->call.arena, &c->call.context, .stored = c->stored};
+    const char *layout = tp_packed_layout(c->stored);
+    if (c->decodes)
+        TP_TRY(tp_checkpoint_read_values(&checkpoint, err));
+    else if (layout)
+        tp_info(&c->call.context,
+                "%s: its weights are packed, as %s; --decode shows their real shapes and values", c->location,
+                layout);
+    c->model = c->decodes ? checkpoint.values : c->stored;
+    return 0;
+}
+
 static void release(void *call)
 {
-    tp_model_free(((tp_inspect_call *)call)->model);
+    tp_model_free(((tp_inspect_call *)call)->stored);
 }
 
 static int run(tp_call *call, tp_error *err)
 {
     tp_inspect_call *c = (tp_inspect_call *)call;
-    c->open.index_only = !c->wants_statistics;
-    TP_TRY(tp_model_open(&c->model, c->location, &c->open, &call->context, err));
+    c->open.index_only = !c->wants_statistics && !c->decodes;
+    TP_TRY(tp_model_open(&c->stored, c->location, &c->open, &call->context, err));
     TP_TRY(read_details(c, err));
+    TP_TRY(choose_tensors(c, err));
     if (c->wants_statistics) {
         c->statistics = TP_NEW_ARRAY(call->arena, tp_statistics, tp_model_tensor_count(c->model));
         TP_TRY(c->statistics ? tp_model_statistics(c->model, &call->context, c->statistics, err)
@@ -81,6 +98,8 @@ static const tp_option options[] = {
      .is_required = true},
     {"stats", TP_OPTION_FLAG, FIELD(wants_statistics), NULL,
      "read every tensor for its range, mean, deviation, zeros, NaN and infinities"},
+    {"decode", TP_OPTION_FLAG, FIELD(decodes), NULL,
+     "show quantized weights as the real values that their codes and scales mean"},
     TP_STREAM_OPTION(NULL),
     TP_KEY_OPTION(tp_inspect_call),
     {0},

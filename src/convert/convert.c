@@ -129,11 +129,10 @@ static int read_values(conversion *c, tp_error *err)
     TP_TRY(tp_checkpoint_read_values(&c->source, err));
     c->model = c->source.values;
     if (c->source.changes.dequantized && tp_type_block_bytes(c->options->type) == 1)
-        return tp_fail_input(
-            err,
-            "%s: its weights are FP8 with scales, which another FP8 type would lose; leave out "
-            "--dtype, or give a wider one",
-            c->source.stored->location);
+        return tp_fail_input(err,
+                             "%s: its weights have scales, which an FP8 type would lose; leave out "
+                             "--dtype, or give a wider one",
+                             c->source.stored->location);
     return 0;
 }
 

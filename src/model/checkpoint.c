@@ -3,48 +3,35 @@
 #include "base/checked.h"
 #include "format/format.h"
 #include "model/fp8.h"
+#include "model/packed/packed.h"
 
 #define USE_THE_ORIGINAL "start from the original F16 or BF16 checkpoint"
 
-/* Methods that store 8-bit floats, at least in some of their modes. */
-static const char *const fp8_methods[] = {"fp8", "fbgemm_fp8", "compressed-tensors", "modelopt", "quark"};
-
-/* Names that give a packed checkpoint away, whatever its config.json says. */
-static const struct {
-    const char *suffix;
-    const char *method;
-} packed_names[] = {{".qweight", "GPTQ or AWQ"},
-                    {".weight_packed", "compressed-tensors"},
-                    {".absmax", "bitsandbytes"},
-                    {".SCB", "bitsandbytes"}};
+/* Some have modes that are not read too. Those are refused by their tensors. */
+static const char *const known_methods[] = {
+    "fp8",  "fbgemm_fp8", "modelopt",   "quark",        "mxfp4",
+    "gptq", "awq",        "auto-round", "bitsandbytes", "compressed-tensors"};
 
 static int check_method(const tp_checkpoint *checkpoint, tp_error *err)
 {
-    const tp_json *quantization = tp_json_get(checkpoint->config, "quantization_config");
-    const char *method = tp_json_text(tp_json_get(quantization, "quant_method"));
-    if (method && tp_same_name(method, "mxfp4"))
-        return 0;
-    for (size_t i = 0; method && i < TP_COUNT_OF(fp8_methods); i++)
-        if (tp_same_name(method, fp8_methods[i]))
+    const char *method = tp_json_text(tp_json_get(tp_packed_settings(checkpoint->config), "quant_method"));
+    for (size_t i = 0; method && i < TP_COUNT_OF(known_methods); i++)
+        if (tp_same_name(method, known_methods[i]))
             return 0;
     return method ? tp_fail(err, TP_ERR_UNSUPPORTED,
                             "%s: the checkpoint is already quantized with %s "
-                            "(quantization_config); " USE_THE_ORIGINAL,
+                            "(quantization_config), which is not read; " USE_THE_ORIGINAL,
                             checkpoint->config_path, method)
                   : 0;
 }
 
-static int check_not_packed(const tp_tensor *tensor, tp_error *err)
+static int check_is_real(const tp_tensor *tensor, tp_error *err)
 {
-    for (size_t i = 0; i < TP_COUNT_OF(packed_names); i++)
-        if (tp_ends_with(tensor->name, packed_names[i].suffix))
-            return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
-                                  "the checkpoint is already quantized with %s; " USE_THE_ORIGINAL,
-                                  packed_names[i].method);
     if (tp_type_is_integer(tensor->type) && tp_ends_with(tensor->name, ".weight"))
-        return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
-                              "the checkpoint is already quantized to %s; " USE_THE_ORIGINAL,
-                              tp_type_name(tensor->type));
+        return tp_tensor_fail(
+            tensor, err, TP_ERR_UNSUPPORTED,
+            "the checkpoint is already quantized to %s, in a layout that is not read; " USE_THE_ORIGINAL,
+            tp_type_name(tensor->type));
     return 0;
 }
 
@@ -82,10 +69,24 @@ static int apply_scales(tp_checkpoint *checkpoint, tp_error *err)
     return 0;
 }
 
+static int unpack(tp_checkpoint *checkpoint, tp_error *err)
+{
+    TP_TRY(tp_checkpoint_read_config(checkpoint, err));
+    TP_TRY(check_method(checkpoint, err));
+    tp_unpacking unpacking = {checkpoint->config, checkpoint->keeps_codes, false};
+    TP_TRY(tp_model_unpack(checkpoint->arena, checkpoint->stored, &unpacking, &checkpoint->values, err));
+    checkpoint->changes.dequantized = true;
+    checkpoint->requantizes |= unpacking.has_decoded;
+    return 0;
+}
+
 /* Each step that has work to do replaces `values` by a model that is derived from it. */
 int tp_checkpoint_read_values(tp_checkpoint *checkpoint, tp_error *err)
 {
     checkpoint->values = checkpoint->stored;
+    bool is_graph = checkpoint->stored->format && checkpoint->stored->format->dequantize;
+    if (!is_graph && tp_packed_layout(checkpoint->stored))
+        TP_TRY(unpack(checkpoint, err));
     return apply_scales(checkpoint, err);
 }
 
@@ -93,7 +94,8 @@ int tp_checkpoint_require_values(tp_checkpoint *checkpoint, tp_error *err)
 {
     TP_TRY(tp_checkpoint_read_config(checkpoint, err));
     TP_TRY(check_method(checkpoint, err));
-    for (size_t i = 0; i < checkpoint->stored->tensors.count; i++)
-        TP_TRY(check_not_packed(checkpoint->stored->tensors.items[i], err));
-    return tp_checkpoint_read_values(checkpoint, err);
+    TP_TRY(tp_checkpoint_read_values(checkpoint, err));
+    for (size_t i = 0; i < checkpoint->values->tensors.count; i++)
+        TP_TRY(check_is_real(checkpoint->values->tensors.items[i], err));
+    return 0;
 }

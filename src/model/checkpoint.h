@@ -18,6 +18,7 @@ typedef struct tp_checkpoint {
     const char *pre;          /* llama.cpp's name for the pre-tokenizer; NULL: as the tokenizer's files say */
     const char *recipe;       /* a file or a built-in name, for the architecture; NULL: by the model type */
     bool keeps_graph_codes;   /* the integers of an ONNX or TFLite graph stay beside their scales */
+    bool keeps_codes;         /* packed weights that fit a block type of ggml get that type */
     const tp_key_edit *edits; /* that the job will make to the GGUF */
     size_t edit_count;
 
@@ -27,6 +28,7 @@ typedef struct tp_checkpoint {
 
     tp_model *values;          /* `stored` itself if no step had work to do */
     bool merged;               /* `stored` now has its adapters in it */
+    bool requantizes;          /* some of its floats were integers, so quantizing them rounds a second time */
     tp_config_changes changes; /* what config.json says that no longer holds */
     const tp_json *config;     /* config.json, or NULL if there is none */
     const char *config_path;   /* NULL likewise */
@@ -38,10 +40,10 @@ int tp_checkpoint_read_config(tp_checkpoint *checkpoint, tp_error *err);
 /* Makes `config` say what is in `changes`. */
 int tp_checkpoint_revise_config(tp_checkpoint *checkpoint, tp_error *err);
 
-/* Sets `values`. Weights that are packed in a way that no step reads stay as they are. */
+/* Sets `values`. Integer weights that no step knows stay as they are. */
 int tp_checkpoint_read_values(tp_checkpoint *checkpoint, tp_error *err);
 
-/* The same for a job that needs every weight as a real number, and refuses such packed ones. */
+/* The same for a job that needs every weight as a real number, and refuses those. */
 int tp_checkpoint_require_values(tp_checkpoint *checkpoint, tp_error *err);
 
 #endif

@@ -25,6 +25,12 @@ static bool is_private(const char *key, const tp_json *value)
     return names_place && (text[0] == '/' || (text[0] && tp_starts_with(text + 1, ":\\")));
 }
 
+static bool describes_quantization(tp_string key)
+{
+    return tp_string_is(key, "quantization_config") || tp_string_is(key, "compression_config") ||
+           tp_string_is(key, "quantization");
+}
+
 /* transformers casts to the config's type as it loads, also in each nested config. Returns whether anything
  * changed. */
 static bool put_config(tp_json_writer *json, const tp_json *config, tp_config_changes changes)
@@ -35,7 +41,7 @@ static bool put_config(tp_json_writer *json, const tp_json *config, tp_config_ch
         tp_string key = tp_json_key(config, i);
         const tp_json *value = tp_json_at(config, i);
         if (is_private(key.data, value) || (changes.untied && tp_string_is(key, "tie_word_embeddings")) ||
-            (changes.dequantized && tp_string_is(key, "quantization_config"))) {
+            (changes.dequantized && describes_quantization(key))) {
             changed = true;
             continue;
         }

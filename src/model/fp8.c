@@ -14,9 +14,11 @@ static const struct {
 #define COMFY_MARK "scaled_fp8"
 
 /* These only matter to an engine that quantizes activations and caches. */
-static const char *const runtime_suffixes[] = {
-    ".input_scale", ".input_scale_ub", "activation_scale", ".output_scale", ".q_scale",     ".k_scale",
-    ".v_scale",     ".kv_scale",       ".prob_scale",      ".scale_input",  ".comfy_quant", COMFY_MARK};
+static const char *const runtime_suffixes[] = {".input_scale",      ".input_scale_ub", "activation_scale",
+                                               ".output_scale",     ".q_scale",        ".k_scale",
+                                               ".v_scale",          ".kv_scale",       ".prob_scale",
+                                               ".scale_input",      ".comfy_quant",    ".input_global_scale",
+                                               ".input_zero_point", COMFY_MARK};
 
 static bool is_fp8(tp_type type)
 {
@@ -71,7 +73,7 @@ static int scale_weight(tp_arena *arena, const tp_tensor *weight, const tp_tenso
     return tp_tensor_scaled(arena, &scaled, tensor, err);
 }
 
-static bool is_runtime_scale(const char *name)
+bool tp_is_runtime_scale(const char *name)
 {
     for (size_t i = 0; i < TP_COUNT_OF(runtime_suffixes); i++)
         if (tp_ends_with(name, runtime_suffixes[i]))
@@ -131,7 +133,7 @@ static int refuse_unknown_scale(tp_arena *scratch, const pairing *pairs, const t
 {
     const char *dot = strrchr(tensor->name, '.'), *last = dot ? dot + 1 : tensor->name;
     size_t weight;
-    if (!strcasestr(last, "scale") || is_runtime_scale(tensor->name))
+    if (!strcasestr(last, "scale") || tp_is_runtime_scale(tensor->name))
         return 0;
     TP_TRY(find_fp8(scratch, pairs->source, (tp_string){tensor->name, (size_t)(last - tensor->name)},
                     "weight", &weight, err));
@@ -160,7 +162,7 @@ static int apply(tp_arena *arena, tp_arena *scratch, tp_model *source, tp_model 
     TP_TRY(tp_metadata_merge(&(*scaled)->metadata, &source->metadata, err));
     for (size_t i = 0; i < source->tensors.count; i++) {
         const tp_tensor *tensor = source->tensors.items[i];
-        if (tp_map_find(&pairs.names, tp_string_of(tensor->name), NULL) || is_runtime_scale(tensor->name))
+        if (tp_map_find(&pairs.names, tp_string_of(tensor->name), NULL) || tp_is_runtime_scale(tensor->name))
             continue;
         if (pairs.scales[i])
             TP_TRY(scale_weight(arena, tensor, pairs.scales[i], stated_block_size(config), &tensor, err));

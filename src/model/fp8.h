@@ -9,4 +9,7 @@
  * the shapes. The scales, those for activations too, are left out. Gives `source` itself if it has none. */
 int tp_model_apply_fp8_scales(tp_arena *arena, tp_model *source, tp_model **scaled, tp_error *err);
 
+/* Whether the tensor only matters to an engine that quantizes activations and caches. */
+bool tp_is_runtime_scale(const char *name);
+
 #endif

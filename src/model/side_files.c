@@ -82,7 +82,9 @@ static int copy_file(copier *c, const char *relative)
 static int want_if_known(copier *c, const char *relative)
 {
     bool is_known = tp_is_side_file(relative) || tp_is_model_document(relative);
-    if (!is_known || strcmp(relative, "adapter_config.json") == 0)
+    bool is_outdated =
+        c->changes.dequantized && strstr(relative, "quant") && tp_ends_with(relative, "_config.json");
+    if (!is_known || strcmp(relative, "adapter_config.json") == 0 || is_outdated)
         return 0;
     const char *path = tp_path_join(c->writer->arena, c->checkpoint->stored->folder, relative);
     if (!path)

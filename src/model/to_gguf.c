@@ -84,6 +84,8 @@ int tp_llm_set_file_type(tp_model *gguf, tp_error *err)
 static tp_type stored_type(const tp_tensor *tensor)
 {
     bool runs_as_it_is = tensor->type == TP_TYPE_F16 || tensor->type == TP_TYPE_BF16;
+    if (tp_type_is_quantized(tensor->type) && !tp_llm_is_matrix(tensor))
+        return TP_TYPE_F32;
     if (!tp_type_is_float(tensor->type) || (runs_as_it_is && tp_llm_is_matrix(tensor)))
         return tensor->type;
     return TP_TYPE_F32;
@@ -93,6 +95,7 @@ static int from_hugging_face(tp_checkpoint *checkpoint, tp_model **gguf, tp_erro
 {
     tp_arena *arena = checkpoint->arena;
     tp_model *named;
+    checkpoint->keeps_codes = true;
     TP_TRY(tp_hf_to_gguf(checkpoint, &named, err));
     TP_TRY(tp_card_to_gguf(named, checkpoint->context, err));
     TP_TRY(tp_model_derive(arena, named, gguf, err));

@@ -78,8 +78,9 @@ static int read_scaled(const tp_tensor *tensor, uint64_t first, size_t count, vo
         return tp_fail_memory(err);
     float *zero_points = scales + needed;
     TP_TRY(tp_tensor_read_floats(parts->scales, begin, needed, scales, worker, err));
-    if (parts->zero_points)
-        TP_TRY(tp_tensor_read_floats(parts->zero_points, begin, needed, zero_points, worker, err));
+    const tp_tensor *shifts = parts->biases ? parts->biases : parts->zero_points;
+    if (shifts)
+        TP_TRY(tp_tensor_read_floats(shifts, begin, needed, zero_points, worker, err));
     TP_TRY(tp_tensor_read_floats(parts->codes, first, count, values, worker, err));
 
     const grouped_axis *row = d->axes;
@@ -90,6 +91,8 @@ static int read_scaled(const tp_tensor *tensor, uint64_t first, size_t count, vo
             run = tp_min(run, row_end - done);
             scale_run(values + done, run, parts->zero_points ? zero_points[at] : parts->zero_point,
                       scales[at]);
+            for (size_t i = 0; parts->biases && i < run; i++)
+                values[done + i] += zero_points[at];
             done += run;
         }
     }

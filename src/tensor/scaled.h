@@ -24,6 +24,7 @@ typedef struct tp_scaled {
     const tp_tensor *zero_points; /* the same, or NULL */
     float zero_point;             /* of every group, if there are no `zero_points` */
     tp_shape group;               /* of the rank of the codes */
+    const tp_tensor *biases;      /* in place of zero points, as MLX has: code * scale + bias. May be NULL */
 } tp_scaled;
 
 /* The group that holds all values with the same index along `axis`. */

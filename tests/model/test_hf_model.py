@@ -366,8 +366,8 @@ def test_head_and_embedding_that_disagree(folder, tensors):
         ({"rope_scaling": {"rope_type": "linear"}}, ["factor", "missing"]),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, ["low_freq_factor", "missing"]),
         ({"model_type": None}, ["config.json", "model_type"]),
-        ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, ["already quantized", "gptq"]),
-        ({"quantization_config": {"quant_method": "awq"}}, ["already quantized", "awq"]),
+        ({"quantization_config": {"quant_method": "hqq", "bits": 4}}, ["already quantized", "hqq"]),
+        ({"quantization_config": {"quant_method": "aqlm"}}, ["already quantized", "aqlm"]),
     ],
 )
 def test_bad_config(changes, says, folder, tensors):

@@ -44,7 +44,8 @@ static int mark_used(finder *f, const tp_scaled *stored)
 static int open_bytes(finder *f, const tp_tensor *codes, const char *stem, const tp_message *reader,
                       const tp_tensor **real)
 {
-    tp_scaled w = {codes, find_part(f, stem, "_scale"), find_part(f, stem, "_zero_point"), 0, codes->shape};
+    tp_scaled w = {codes, find_part(f, stem, "_scale"), find_part(f, stem, "_zero_point"), 0,
+                   .group = codes->shape};
     if (!w.scales || !tp_type_is_float(w.scales->type) ||
         (w.zero_points && w.zero_points->count != w.scales->count))
         return 0;

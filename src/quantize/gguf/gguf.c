@@ -113,6 +113,8 @@ static int open_network(tp_quantize_job *driver, tp_error *err)
                                 .loras = options->loras,
                                 .base = options->base};
     TP_TRY(tp_checkpoint_to_gguf(&checkpoint, &gguf, err));
+    job->was_packed = checkpoint.changes.dequantized;
+    job->was_rounded = checkpoint.requantizes;
     if (tp_string_is(tp_value_string(tp_metadata_find(&gguf->metadata, "general.type")), "imatrix"))
         return tp_fail_input(err, "%s: an importance matrix, not a model; give it with --imatrix",
                              source->location);

@@ -34,6 +34,8 @@ typedef struct tp_gguf_job {
     tp_overrides overrides;
     TP_VECTOR(tp_variant) variants;
     const tp_model *source;
+    bool was_packed;  /* for a server, so its block types hold the codes that it had */
+    bool was_rounded; /* and some of its floats were such codes, which no block type can hold */
     tp_network network;
     tp_calibrated calibrated;
     tp_imatrix imatrix;

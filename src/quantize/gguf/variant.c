@@ -13,7 +13,15 @@ static int check_choice(const tp_gguf_job *job, const tp_weight *weight, tp_type
     if (type == tensor->type)
         return 0;
     TP_TRY(tp_tensor_check_decodable(tensor, err));
-    if (tp_type_is_quantized(tensor->type) && !job->options->allow_requantize)
+    if (job->options->allow_requantize || (job->was_packed && !tp_type_is_quantized(type)))
+        return 0;
+    if (job->was_rounded && tp_type_is_quantized(type))
+        return tp_fail_input(
+            err,
+            "%s: already quantized, in a way that GGUF cannot hold, and a second rounding adds to "
+            "the error; start from the float model, or give --allow-requantize",
+            job->source->location);
+    if (tp_type_is_quantized(tensor->type))
         return tp_tensor_fail(tensor, err, TP_ERR_INPUT,
                               "already quantized, to %s, and a second rounding adds to the error; start from "
                               "the float model, or give --allow-requantize",
@@ -58,6 +66,16 @@ static int fit_rows(tp_arena *arena, const tp_tensor *tensor, tp_type wanted, tp
     return choice->note ? 0 : tp_fail_memory(err);
 }
 
+/* Where a model is published in these codes, as gpt-oss is in MXFP4, there may be no float one to start from.
+ */
+static bool keeps_its_codes(const tp_gguf_job *job, const tp_tensor *tensor, tp_type wanted)
+{
+    if (job->options->allow_requantize || wanted == TP_TYPE_NONE || wanted == tensor->type)
+        return false;
+    return job->was_packed ? tp_type_is_quantized(tensor->type) && tp_type_is_quantized(wanted)
+                           : tensor->type == TP_TYPE_MXFP4;
+}
+
 int tp_variant_choose(const tp_gguf_job *job, tp_variant *variant, tp_error *err)
 {
     const tp_network *network = &job->network;
@@ -72,11 +90,9 @@ int tp_variant_choose(const tp_gguf_job *job, tp_variant *variant, tp_error *err
         tp_type wanted = copies ? weight->tensor->type : tp_overrides_type(&job->overrides, network, weight);
         if (wanted == TP_TYPE_NONE && preset)
             wanted = job->options->pure ? preset->base : tp_preset_next_type(&walk, weight);
-        /* gpt-oss is published in MXFP4: there is no float model to start from. */
-        if (weight->tensor->type == TP_TYPE_MXFP4 && wanted != TP_TYPE_MXFP4 && wanted != TP_TYPE_NONE &&
-            !job->options->allow_requantize) {
-            wanted = TP_TYPE_MXFP4;
-            variant->choices[i].note = "kept, as it is MXFP4 already and --allow-requantize is not given";
+        if (keeps_its_codes(job, weight->tensor, wanted)) {
+            wanted = weight->tensor->type;
+            variant->choices[i].note = "kept, as it is quantized already and --allow-requantize is not given";
         }
         TP_TRY(fit_rows(job->arena, weight->tensor, wanted, &variant->choices[i], err));
         TP_TRY(check_choice(job, weight, variant->choices[i].type, err));
