@@ -37,6 +37,9 @@ typedef struct tp_quantize_options {
     const char *const *override_kv; /* "KEY=int:4", or float:, bool:, str: */
     const char *prune_layers;       /* layers to drop, such as "3,4" */
 
+    const char *mmproj;  /* the path of one more GGUF, for the vision tower; the last model of the result */
+    tp_type mmproj_type; /* of its matrices; none: F16, unless `type` is F32 or BF16 */
+
     bool keep_split;         /* one output file for each file of a split GGUF */
     uint64_t max_shard_size; /* 0: one file */
 

@@ -17,6 +17,7 @@ typedef struct tp_checkpoint {
 
     const char *pre;          /* llama.cpp's name for the pre-tokenizer; NULL: as the tokenizer's files say */
     const char *recipe;       /* a file or a built-in name, for the architecture; NULL: by the model type */
+    bool writes_projector;    /* for a GGUF, the vision tower is wanted too */
     bool keeps_graph_codes;   /* the integers of an ONNX or TFLite graph stay beside their scales */
     bool keeps_codes;         /* packed weights that fit a block type of ggml get that type */
     const tp_key_edit *edits; /* that the job will make to the GGUF */
@@ -32,6 +33,8 @@ typedef struct tp_checkpoint {
     tp_config_changes changes; /* what config.json says that no longer holds */
     const tp_json *config;     /* config.json, or NULL if there is none */
     const char *config_path;   /* NULL likewise */
+
+    tp_model *projector; /* under GGUF's names, if it was wanted */
 } tp_checkpoint;
 
 /* Sets `config` and `config_path`. A job that needs no config is not stopped by a damaged one. */

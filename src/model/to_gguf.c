@@ -119,9 +119,10 @@ int tp_checkpoint_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *
     } else if ((*gguf)->format != &tp_format_gguf) {
         return from_hugging_face(checkpoint, gguf, err);
     }
-    if (checkpoint->recipe)
-        return tp_fail(err, TP_ERR_ARGUMENT, "--recipe is for a Hugging Face model, but %s is %s",
-                       checkpoint->stored->location, checkpoint->stored->format->name);
+    if (checkpoint->recipe || checkpoint->writes_projector)
+        return tp_fail(err, TP_ERR_ARGUMENT, "%s is for a Hugging Face model, but %s is %s",
+                       checkpoint->recipe ? "--recipe" : "--mmproj", checkpoint->stored->location,
+                       checkpoint->stored->format->name);
     if (!pre)
         return 0;
     TP_TRY(tp_tokenizer_check_pre(pre, err));

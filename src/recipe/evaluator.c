@@ -91,8 +91,12 @@ static int parse_index(tp_evaluator *e, const char *start, tp_operand *value)
     tp_string path;
     TP_TRY(tp_evaluator_parse(e, &index));
     TP_TRY(tp_evaluator_expect(e, "]"));
-    TP_TRY(tp_evaluator_require_number(e, index));
     TP_TRY(copy_text(e, start, &path));
+    if (index.kind == TP_OPERAND_TEXT && tp_json_is(whole.json, TP_JSON_OBJECT)) {
+        *value = tp_operand_of(tp_json_get(whole.json, index.text.data), path);
+        return 0;
+    }
+    TP_TRY(tp_evaluator_require_number(e, index));
     *value = tp_operand_missing(path);
     if (index.kind != TP_OPERAND_NUMBER || !(index.number >= 0) || index.number != floor(index.number))
         return 0;

@@ -67,7 +67,7 @@ bool tp_hf_has_recipe(tp_hf_mapping *mapping)
     return name_recipe(mapping, &known, &recipe, &ignored) == 0 && recipe;
 }
 
-static int load_recipe(tp_hf_mapping *mapping, const char *name, tp_error *err)
+int tp_hf_load_recipe(tp_hf_mapping *mapping, const char *name, tp_error *err)
 {
     TP_TRY(tp_recipe_load(mapping->arena, name, &mapping->recipe, err));
     TP_TRY(tp_hf_check_settings(mapping->recipe, err));
@@ -92,7 +92,7 @@ static int choose_variant(tp_hf_mapping *mapping, tp_error *err)
         int status = tp_scope_evaluate_bound(mapping->scope, tp_json_get(variant, "if"), &holds, err);
         TP_TRY(tp_error_at(err, status, "%s", mapping->config_path));
         if (tp_operand_is_true(holds))
-            return load_recipe(mapping, tp_json_string(tp_json_get(variant, "recipe")).data, err);
+            return tp_hf_load_recipe(mapping, tp_json_string(tp_json_get(variant, "recipe")).data, err);
     }
     return 0;
 }
@@ -107,6 +107,6 @@ int tp_hf_find_architecture(tp_hf_mapping *mapping, tp_error *err)
                                   err);
     if (mapping->checkpoint->recipe)
         TP_TRY(TP_PUSH(mapping->source->arena, mapping->source->inputs, err, recipe));
-    TP_TRY(load_recipe(mapping, recipe, err));
+    TP_TRY(tp_hf_load_recipe(mapping, recipe, err));
     return choose_variant(mapping, err);
 }

@@ -32,7 +32,7 @@ static int evaluate(const tp_hf_mapping *mapping, const tp_json *expression, tp_
     return tp_error_at(err, status, "%s", mapping->config_path);
 }
 
-static int applies(const tp_hf_mapping *mapping, const tp_json *definition, bool *holds, tp_error *err)
+int tp_hf_applies(const tp_hf_mapping *mapping, const tp_json *definition, bool *holds, tp_error *err)
 {
     const tp_json *when = tp_json_get(definition, "when");
     tp_operand value;
@@ -138,7 +138,7 @@ static int add_key(tp_hf_mapping *mapping, const char *name, const tp_json *defi
 {
     static const value_kind *const kinds[] = {&COUNT, &U32, &I32, &F32, &FLAG, &TEXT};
     bool holds;
-    TP_TRY(applies(mapping, definition, &holds, err));
+    TP_TRY(tp_hf_applies(mapping, definition, &holds, err));
     if (!holds)
         return 0;
     bool is_global = tp_starts_with(name, "general.") || tp_starts_with(name, "tokenizer.");
@@ -200,7 +200,7 @@ static int add_tensor(tp_hf_mapping *mapping, const char *name, const tp_json *d
 {
     bool holds;
     uint64_t length;
-    TP_TRY(applies(mapping, definition, &holds, err));
+    TP_TRY(tp_hf_applies(mapping, definition, &holds, err));
     if (!holds)
         return 0;
     TP_TRY(evaluate_length(mapping, name, definition, &length, err));

@@ -1,8 +1,5 @@
 #include "model/architecture/map.h"
 
-#include <stdlib.h>
-
-#include "base/path.h"
 #include "model/architecture/mapping.h"
 #include "model/tokenizer/tokenizer.h"
 
@@ -36,19 +33,24 @@ int tp_hf_check_bare(tp_checkpoint *checkpoint, tp_error *err)
                        err->message);
 }
 
-static int map_model(tp_hf_mapping *mapping, tp_error *err)
+int tp_hf_apply_recipe(tp_hf_mapping *mapping, tp_error *err)
 {
-    TP_TRY(tp_hf_find_architecture(mapping, err));
-    TP_TRY(tp_hf_prepare_weights(mapping, err));
-    TP_TRY(tp_hf_make_scope(mapping, err));
-    TP_TRY(tp_hf_read_modules(mapping, err));
     TP_TRY(tp_model_derive(mapping->arena, mapping->source, &mapping->gguf, err));
 
     /* The keys come first, so that a fault of config.json is not reported as hundreds of wrong shapes. */
     TP_TRY(tp_hf_add_keys(mapping, err));
     tp_recipe_run run = {.recipe = mapping->recipe, .scope = mapping->scope, .context = mapping->context};
     TP_TRY(tp_recipe_apply(&run, mapping->source, mapping->gguf, err));
-    TP_TRY(tp_hf_add_computed_tensors(mapping, err));
+    return tp_hf_add_computed_tensors(mapping, err);
+}
+
+static int map_model(tp_hf_mapping *mapping, tp_error *err)
+{
+    TP_TRY(tp_hf_find_architecture(mapping, err));
+    TP_TRY(tp_hf_prepare_weights(mapping, err));
+    TP_TRY(tp_hf_make_scope(mapping, err));
+    TP_TRY(tp_hf_read_modules(mapping, err));
+    TP_TRY(tp_hf_apply_recipe(mapping, err));
     return tp_hf_drop_tied_output(mapping, err);
 }
 
@@ -61,21 +63,6 @@ int tp_hf_map_tensors(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
     return 0;
 }
 
-/* The folder's name, or the repository's for .../models--OWNER--NAME/snapshots/HASH. NULL without memory. */
-static const char *name_of(tp_arena *arena, const char *folder)
-{
-    char *real = realpath(folder, NULL);
-    char *path = tp_arena_strdup(arena, real ? real : folder);
-    free(real);
-    char *repository = path ? strstr(path, "/models--") : NULL;
-    char *end = repository ? strchr(repository + 1, '/') : NULL;
-    if (!end || !tp_starts_with(end, "/snapshots/"))
-        return path ? tp_path_name(path) : NULL;
-    *end = '\0';
-    const char *name = repository + strlen("/models--"), *owner_end = strstr(name, "--");
-    return owner_end ? owner_end + 2 : name;
-}
-
 static const char *find_phi3(const char *name)
 {
     const char *found = strcasestr(name, "phi3");
@@ -86,7 +73,7 @@ static const char *find_phi3(const char *name)
  * not what a folder happens to be called. */
 static int add_name(tp_model *gguf, bool strips_like_phi3, tp_error *err)
 {
-    const char *name = name_of(gguf->arena, gguf->folder);
+    const char *name = tp_hf_model_name(gguf->arena, gguf->folder);
     if (name && !tp_utf8_valid(tp_string_of(name)))
         name = "model";
     if (name && strips_like_phi3 && !find_phi3(name))
@@ -117,5 +104,8 @@ int tp_hf_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
     tp_metadata tokenizer = {.arena = checkpoint->arena};
     TP_TRY(tp_tokenizer_to_gguf(&run, &tokenizer, err));
     TP_TRY(add_name(*gguf, run.strips_like_phi3, err));
-    return tp_metadata_merge(&(*gguf)->metadata, &tokenizer, err);
+    TP_TRY(tp_metadata_merge(&(*gguf)->metadata, &tokenizer, err));
+    mapping.text = *gguf;
+    TP_TRY(tp_hf_add_token_rows(&mapping, err));
+    return checkpoint->writes_projector ? tp_hf_map_projector(&mapping, &checkpoint->projector, err) : 0;
 }

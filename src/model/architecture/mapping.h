@@ -16,10 +16,14 @@ typedef struct tp_hf_mapping {
     const char *architecture;
     tp_scope *scope;
     tp_model *gguf;
+    const tp_model *text; /* the text model's GGUF, once it has its tokenizer */
 } tp_hf_mapping;
 
 /* find.c: reads config.json, and loads the user's recipe or the one for the model type. */
 int tp_hf_find_architecture(tp_hf_mapping *mapping, tp_error *err);
+
+/* Sets `recipe` and `architecture`. */
+int tp_hf_load_recipe(tp_hf_mapping *mapping, const char *name, tp_error *err);
 
 /* Whether tp_hf_find_architecture() has a recipe to load. */
 bool tp_hf_has_recipe(tp_hf_mapping *mapping);
@@ -60,11 +64,27 @@ int tp_hf_drop_tied_output(tp_hf_mapping *mapping, tp_error *err);
 /* facts.c: sets `scope`, with the variables that come from the tensors of `source`. */
 int tp_hf_make_scope(tp_hf_mapping *mapping, tp_error *err);
 
+/* Whether the recipe has this variable, and it is true. */
+int tp_hf_flag(const tp_hf_mapping *mapping, const char *name, bool *holds, tp_error *err);
+/* The folder's name, or the repository's for .../models--OWNER--NAME/snapshots/HASH. NULL without memory. */
+const char *tp_hf_model_name(tp_arena *arena, const char *folder);
+
+/* map.c: makes `gguf` from `source`, with the recipe's keys and tensors. */
+int tp_hf_apply_recipe(tp_hf_mapping *mapping, tp_error *err);
+
 /* modules.c: reads the stages that sentence-transformers runs after the model. */
 int tp_hf_read_modules(tp_hf_mapping *mapping, tp_error *err);
 
 /* keys.c: the recipe's "keys" and "tensors". */
 int tp_hf_add_keys(tp_hf_mapping *mapping, tp_error *err);
 int tp_hf_add_computed_tensors(tp_hf_mapping *mapping, tp_error *err);
+/* Whether the "when" of such a member holds. */
+int tp_hf_applies(const tp_hf_mapping *mapping, const tp_json *definition, bool *holds, tp_error *err);
+
+/* token_rows.c: the recipe's "rows", from `text`. */
+int tp_hf_add_token_rows(tp_hf_mapping *mapping, tp_error *err);
+
+/* projector.c: runs the recipe that the finished mapping of a text model names for its vision tower. */
+int tp_hf_map_projector(const tp_hf_mapping *text, tp_model **projector, tp_error *err);
 
 #endif

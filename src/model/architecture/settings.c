@@ -10,15 +10,18 @@ static int check_members(const tp_json *members, const char *what, const char *c
 
 static int check(const tp_json *settings, tp_error *err)
 {
-    static const char *const names[] = {"architecture", "model_types", "instead", "unwrap",  "detect",
-                                        "shapes",       "keys",        "tensors", "comment", NULL};
+    static const char *const names[] = {"architecture", "model_types", "instead", "unwrap", "detect",
+                                        "shapes",       "keys",        "tensors", "rows",   "titles",
+                                        "only",         "comment",     NULL};
     static const char *const of_key[] = {"count", "u32",    "i32",  "f32",     "bool", "text",
                                          "each",  "length", "when", "comment", NULL};
     static const char *const of_tensor[] = {"length", "list", "steps", "when", "comment", NULL};
+    static const char *const of_rows[] = {"of", "tokens", "when", "comment", NULL};
     static const char *const of_variant[] = {"if", "recipe", "comment", NULL};
     TP_TRY(tp_check_keys(settings, "\"gguf\"", names, err));
     TP_TRY(check_members(tp_json_get(settings, "keys"), "a key", of_key, err));
     TP_TRY(check_members(tp_json_get(settings, "tensors"), "a tensor", of_tensor, err));
+    TP_TRY(check_members(tp_json_get(settings, "rows"), "an entry of \"rows\"", of_rows, err));
     return check_members(tp_json_get(settings, "instead"), "an entry of \"instead\"", of_variant, err);
 }
 

@@ -79,6 +79,7 @@ static int begin(tp_quantize_job *job, tp_error *err)
     tp_gguf_job *gguf = job->state;
     *gguf = (tp_gguf_job){.arena = job->arena, .options = options, .context = job->context};
     TP_TRY(check_options(options, err));
+    TP_TRY(tp_projector_check_options(options, job->context, err));
     TP_TRY(tp_calibrated_begin(job, &gguf->calibrated, err));
     TP_TRY(tp_parts_check(job->context, options->max_shard_size || options->keep_split, err));
     if (options->html && tp_context_works_by_shard(job->context))
@@ -107,6 +108,7 @@ static int open_network(tp_quantize_job *driver, tp_error *err)
                                 job->context,
                                 source,
                                 .pre = options->pre,
+                                .writes_projector = options->mmproj != NULL,
                                 .recipe = options->recipe,
                                 .edits = job->overrides.edits.items,
                                 .edit_count = job->overrides.edits.count,
@@ -120,6 +122,7 @@ static int open_network(tp_quantize_job *driver, tp_error *err)
                              source->location);
     if (gguf->tensors.count == 0)
         return tp_fail_input(err, "%s: holds no tensors to quantize", source->location);
+    job->projector_source = checkpoint.projector;
     TP_TRY(tp_network_open(job->arena, gguf, network, err));
     if (options->calibrate)
         TP_TRY(tp_calibrated_measure(driver, &job->calibrated, gguf, &job->imatrix, err));
@@ -140,6 +143,8 @@ static int protect_inputs(const tp_gguf_job *job, tp_writer *writer, tp_error *e
         TP_TRY(tp_outputs_protect(writer->outputs, *path, err));
     if (job->options->imatrix)
         TP_TRY(tp_outputs_protect(writer->outputs, job->options->imatrix, err));
+    if (job->projector_source)
+        TP_TRY(tp_writer_protect(writer, job->projector_source, err));
     return tp_writer_protect(writer, job->network.model, err);
 }
 
@@ -178,6 +183,21 @@ static int add_files(const tp_gguf_job *job, const tp_variant *variant, tp_write
     return 0;
 }
 
+static int add_projector(tp_quantize_job *job, tp_error *err)
+{
+    tp_gguf_job *gguf = job->state;
+    const tp_variant *projector = &gguf->projector;
+    const char *path = job->options->mmproj;
+    TP_TRY(tp_projector_build(gguf, err));
+    TP_TRY(tp_gguf_write_split(&job->writer, projector->model, path, &projector->split, false, err));
+    tp_quantized_model written = {.path = path,
+                                  .label = projector->label,
+                                  .file_count = 1,
+                                  .source_bytes = tp_model_bytes(gguf->projector_source),
+                                  .bytes = tp_gguf_size(projector->model, &projector->split)};
+    return TP_PUSH(job->arena, &job->outputs, err, (tp_quantize_output){.path = path, .written = written});
+}
+
 static int plan(tp_quantize_job *job, tp_error *err)
 {
     tp_gguf_job *gguf = job->state;
@@ -188,12 +208,14 @@ static int plan(tp_quantize_job *job, tp_error *err)
     TP_TRY(protect_inputs(gguf, &job->writer, err));
     for (size_t i = 0; i < gguf->variants.count; i++)
         TP_TRY(add_files(gguf, &gguf->variants.items[i], &job->writer, &job->outputs.items[i], err));
-    return 0;
+    return gguf->projector_source ? add_projector(job, err) : 0;
 }
 
 static int summarize(tp_quantize_job *job, size_t output, tp_error *err)
 {
     const tp_gguf_job *gguf = job->state;
+    if (output == gguf->variants.count)
+        return tp_projector_report(gguf, job->result, err);
     TP_TRY(tp_ternary_check_errors(gguf, &gguf->variants.items[output], err));
     return tp_variant_report(gguf, &gguf->variants.items[output], job->result, err);
 }

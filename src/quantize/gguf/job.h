@@ -36,6 +36,8 @@ typedef struct tp_gguf_job {
     const tp_model *source;
     bool was_packed;  /* for a server, so its block types hold the codes that it had */
     bool was_rounded; /* and some of its floats were such codes, which no block type can hold */
+    const tp_model *projector_source; /* NULL without options->mmproj */
+    tp_variant projector;             /* has a choice for each tensor of that, and no preset */
     tp_network network;
     tp_calibrated calibrated;
     tp_imatrix imatrix;
@@ -53,11 +55,19 @@ int tp_variant_build(const tp_gguf_job *job, tp_variant *variant, tp_error *err)
 /* Gives each tensor of a variant that is built a row on the job's page, which streaming then fills. */
 int tp_variant_watch(const tp_gguf_job *job, tp_variant *variant, tp_error *err);
 
+/* What streaming made of `source`, but for the note. */
+tp_quantized_tensor tp_choice_result(const tp_choice *choice, const tp_tensor *source);
+
 /* Adds the variant's tensors, as they were written, to `result`. */
 int tp_variant_report(const tp_gguf_job *job, const tp_variant *variant, tp_quantize_result *result,
                       tp_error *err);
 
 /* Fills the free choices so that the variant meets the job's target, and builds it. */
 int tp_variant_fit_target(tp_gguf_job *job, tp_variant *variant, tp_error *err);
+
+/* The same steps for the vision projector. */
+int tp_projector_check_options(const tp_quantize_options *options, const tp_context *context, tp_error *err);
+int tp_projector_build(tp_gguf_job *job, tp_error *err);
+int tp_projector_report(const tp_gguf_job *job, tp_quantize_result *result, tp_error *err);
 
 #endif

@@ -220,24 +220,29 @@ static int make_note(const tp_gguf_job *job, const tp_weight *weight, const tp_c
     return *note ? 0 : tp_fail_memory(err);
 }
 
+tp_quantized_tensor tp_choice_result(const tp_choice *choice, const tp_tensor *source)
+{
+    tp_error_sums sums = tp_meter_read(&choice->meter), output = tp_meter_read(&choice->rounding.output);
+    return (tp_quantized_tensor){.name = source->name,
+                                 .source_type = source->type,
+                                 .type = choice->type,
+                                 .rank = source->shape.rank,
+                                 .shape = source->shape.dims,
+                                 .value_count = source->count,
+                                 .bytes = tp_type_bytes(choice->type, source->count),
+                                 .signal = sums.signal,
+                                 .noise = sums.noise,
+                                 .output_signal = output.signal,
+                                 .output_noise = output.noise};
+}
+
 int tp_variant_report(const tp_gguf_job *job, const tp_variant *variant, tp_quantize_result *result,
                       tp_error *err)
 {
     for (size_t i = 0; i < job->network.count; i++) {
         const tp_tensor *source = job->network.weights[i].tensor;
         const tp_choice *choice = &variant->choices[i];
-        tp_error_sums sums = tp_meter_read(&choice->meter), output = tp_meter_read(&choice->rounding.output);
-        tp_quantized_tensor tensor = {.name = source->name,
-                                      .source_type = source->type,
-                                      .type = choice->type,
-                                      .rank = source->shape.rank,
-                                      .shape = source->shape.dims,
-                                      .value_count = source->count,
-                                      .bytes = tp_type_bytes(choice->type, source->count),
-                                      .signal = sums.signal,
-                                      .noise = sums.noise,
-                                      .output_signal = output.signal,
-                                      .output_noise = output.noise};
+        tp_quantized_tensor tensor = tp_choice_result(choice, source);
         TP_TRY(make_note(job, &job->network.weights[i], choice, &tensor.note, err));
         TP_TRY(tp_quantize_result_add_tensor(result, &tensor, err));
     }

@@ -8,10 +8,11 @@ from libllama import Model
 from mixed_text import ASCII, MIXED, WITHOUT_HANGUL
 from tokenizers import Tokenizer
 
-from support import THREADS, gguf_file, run
+from support import THREADS, assert_fails, gguf_file, run
 from support.real import GPT2, SMOLLM2, evaluation_text, fetch
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 PROSE = "Translate to German: The café by the river opens at 7, and serves 20 kinds of bread. Où est la gare?"
 
 torch.set_num_threads(THREADS)
@@ -100,3 +101,53 @@ def test_encoder(repository, convert):
         ids = ours.tokenize(PROSE)
         assert ids == tokenizer.encode(PROSE)
         assert relative_error(ours.embeddings(ids), model(torch.tensor([ids])).last_hidden_state[0]) <= 4e-3
+
+
+def test_reranker(tmp_path):
+    """llama.cpp has no token types: it matches a reference that gets none, and is far from the real scores."""
+    folder = fetch(RERANKER)
+    out = tmp_path / "reranker.gguf"
+    assert_fails("quantize", folder, out, "F32", says=["token types", "--allow-mismatch"])
+    run("quantize", folder, out, "F32", "--no-sync", "--allow-mismatch")
+    query = "How many people live in Berlin?"
+    documents = [
+        "Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square kilometers.",
+        "Berlin is well known for its museums.",
+        "New York City has more than eight million people.",
+        "Bread rises because yeast gives off gas.",
+    ]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    pairs = [tokenizer(query, document, return_tensors="pt") for document in documents]
+    with Model(out) as ours, torch.no_grad():
+        assert_same_ids(ours, folder, WITHOUT_HANGUL)
+        ids = [ours.tokenize(f"{query}[SEP]{document}") for document in documents]
+        assert ids == [pair.input_ids[0].tolist() for pair in pairs]
+        scores = np.concatenate([ours.scores(pair) for pair in ids])
+        assert relative_error(scores, torch.cat([model(pair.input_ids).logits[0] for pair in pairs])) <= 2e-3
+        typed = torch.cat([model(**pair).logits[0] for pair in pairs])
+    print(f"scores {scores}; with token types {typed}")
+    assert relative_error(scores, typed) > 0.5
+
+
+def test_t5(convert):
+    folder = fetch("google-t5/t5-small")
+    text = "translate English to German: " + ASCII[0]
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt").input_ids
+    with Model(convert(folder)) as ours, torch.no_grad():
+        assert ours.tokenize(text) == ids[0].tolist()
+        assert (
+            relative_error(ours.logits(ids[0].tolist()), model(ids, decoder_input_ids=ids).logits[0]) <= 1e-4
+        )
+
+
+@pytest.mark.thorough
+def test_xlm_roberta(convert):
+    folder = fetch("FacebookAI/xlm-roberta-base")
+    text = ASCII[0] + " Grüße aus Köln. Привет, мир! 你好，世界。"
+    model = transformers.AutoModel.from_pretrained(folder)
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt").input_ids
+    with Model(convert(folder)) as ours, torch.no_grad():
+        assert ours.tokenize(text) == ids[0].tolist()
+        assert relative_error(ours.embeddings(ids[0].tolist()), model(ids).last_hidden_state[0]) <= 2e-3

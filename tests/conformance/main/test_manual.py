@@ -19,6 +19,7 @@ from support import (
     run,
     safetensors_file,
     savedmodel_file,
+    vision_folder,
 )  # fmt: skip
 from support.checkpoint_files import tensor, torch_bytes
 from support.circle_file import Graph, save_samples
@@ -114,6 +115,7 @@ STAND_INS = {
     "recipes": [recipe],
     "target-size": [gguf_files],
     "verify": [edge_files],
+    "vision": [lambda: vision_folder.write_mistral3(Path("Ministral-3B"))],
 }
 
 
