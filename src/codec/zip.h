@@ -24,7 +24,8 @@ typedef struct tp_zip_member {
 } tp_zip_member;
 
 typedef struct tp_zip {
-    tp_arena *arena;
+    tp_arena *arena; /* for opened members. They need nothing of the directory, so it may be changed to a
+                        longer-lived one */
     const tp_source *source;
     TP_VECTOR(tp_zip_member) members; /* in the directory's order */
     tp_map index;

@@ -52,8 +52,9 @@ typedef struct tp_inflater {
 
 struct deflated_member {
     tp_source source;
-    const tp_zip *zip;
-    const tp_zip_member *entry;
+    const tp_source *archive;
+    tp_inflater *inflater;
+    tp_zip_member entry;
     uint64_t offset;
     uint64_t inflated; /* over all passes */
     bool spilled;
@@ -63,7 +64,7 @@ struct deflated_member {
 static int fail_damaged(const deflated_member *member, const char *cause, tp_error *err)
 {
     return tp_fail_input(err, "%s: the zip member '%s' is damaged: %s; if it was downloaded, fetch it again",
-                         member->source.name, member->entry->name, cause);
+                         member->source.name, member->entry.name, cause);
 }
 
 static void drop_cursor(cursor **slot)
@@ -100,8 +101,8 @@ static int start_cursor(cursor **slot, deflated_member *member, tp_error *err)
 static int refill(cursor *c, tp_error *err)
 {
     const deflated_member *member = c->owner;
-    size_t size = tp_min(member->entry->compressed_size - c->consumed, INPUT_BYTES);
-    TP_TRY(tp_source_read(member->zip->source, member->offset + c->consumed, c->input, size, err));
+    size_t size = tp_min(member->entry.compressed_size - c->consumed, INPUT_BYTES);
+    TP_TRY(tp_source_read(member->archive, member->offset + c->consumed, c->input, size, err));
     c->consumed += size;
     c->state.next_in = c->input;
     c->state.avail_in = (uint32_t)size;
@@ -128,7 +129,7 @@ static int advance(cursor *c, tp_error *err)
     c->crc = tp_crc32(c->crc, step, size);
     c->produced += size;
     member->inflated += size;
-    if (c->produced == member->source.size && c->crc != member->entry->crc)
+    if (c->produced == member->source.size && c->crc != member->entry.crc)
         return fail_damaged(member, "its CRC does not match", err);
     return 0;
 }
@@ -157,7 +158,7 @@ static int fail_spill(const deflated_member *member, tp_error *err)
 {
     return tp_fail_errno(err,
                          "%s: cannot use a temporary file in %s (set TMPDIR to change that) to inflate '%s'",
-                         member->source.name, spill_folder(), member->entry->name);
+                         member->source.name, spill_folder(), member->entry.name);
 }
 
 static int open_spill_file(void)
@@ -204,7 +205,7 @@ static int spill(tp_inflater *inflater, cursor *c, tp_error *err)
 /* Fills `dst`, unless it spills the member instead. */
 static int read_locked(deflated_member *member, uint64_t offset, void *dst, size_t size, tp_error *err)
 {
-    tp_inflater *inflater = member->zip->inflater;
+    tp_inflater *inflater = member->inflater;
     cursor **slot = find_slot(inflater, member);
     bool restarts = !*slot || (*slot)->owner != member || offset + RING_BYTES < (*slot)->produced;
     bool spills = restarts && member->inflated / PASSES_BEFORE_SPILLING >= member->source.size;
@@ -223,7 +224,7 @@ static int read_locked(deflated_member *member, uint64_t offset, void *dst, size
 static int read_deflated(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err)
 {
     deflated_member *member = (deflated_member *)source;
-    tp_inflater *inflater = member->zip->inflater;
+    tp_inflater *inflater = member->inflater;
     pthread_mutex_lock(&inflater->lock);
     int status = member->spilled ? 0 : read_locked(member, offset, dst, size, err);
     bool spilled = member->spilled;
@@ -255,12 +256,15 @@ int tp_zip_open_deflated(tp_zip *zip, const tp_zip_member *member, uint64_t offs
         zip->inflater = inflater;
     }
     deflated_member *made = TP_NEW(zip->arena, deflated_member);
-    if (!made)
+    const char *name = tp_arena_strdup(zip->arena, member->name);
+    if (!made || !name)
         return tp_fail_memory(err);
     *made = (deflated_member){.source = {zip->source->name, member->size, read_deflated},
-                              .zip = zip,
-                              .entry = member,
+                              .archive = zip->source,
+                              .inflater = zip->inflater,
+                              .entry = *member,
                               .offset = offset};
+    made->entry.name = name;
     *source = &made->source;
     return 0;
 }

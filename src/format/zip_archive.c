@@ -65,11 +65,12 @@ static int write_archive(tp_writer *writer, archive *a, const char *path, tp_err
 {
     TP_TRY(lay_out(a, err));
     tp_zip_add_directory(&a->buffer, a->records, a->count, a->directory_offset); /* only for its size */
+    TP_TRY(tp_buffer_check(&a->buffer, err));
     if (a->buffer.size > TP_MAX_TEXT_BYTES)
         return tp_fail(err, TP_ERR_UNSUPPORTED, "%s: too many tensors for one zip; give --max-shard-size",
                        path);
     TP_TRY(tp_outputs_add(writer->outputs, path, a->directory_offset + a->buffer.size, &a->output, err));
-    a->buffer.size = 0;
+    tp_buffer_free(&a->buffer);
     for (size_t i = 0; i < a->count; i++) {
         const tp_archive_member *member = &a->members[i];
         tp_stream_entry entry = {member->tensor, a->output, data_offset(&a->records[i]) + member->prefix.size,

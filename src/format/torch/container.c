@@ -78,7 +78,8 @@ static int read_byte_order(tp_torch_file *file, tp_error *err)
 
 static int open_zip(tp_torch_file *file, tp_error *err)
 {
-    TP_TRY(tp_zip_open(file->request->model->arena, file->request->source, &file->zip, err));
+    TP_TRY(tp_zip_open(file->scratch, file->request->source, &file->zip, err));
+    file->zip->arena = file->request->model->arena;
     const tp_zip_member *member = tp_torch_find_pickle(file->zip);
     if (!member)
         return tp_fail_input(err, "the zip holds no " PICKLE_NAME);
