@@ -135,6 +135,8 @@ def test_qwen3_reranker(tied, folder):
     tokenizer.add_tokens(["no", "yes"])
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "README.md").write_text("---\nlicense: apache-2.0\n---\n# Qwen3-Reranker-0.6B\n")
+    if tied:
+        write_json(folder / "modules.json", [{"path": "1_LogitScore", "type": "modules.LogitScore"}])
     expected = scores(model, ids)[-1, [tokenizer.token_to_id(word) for word in ("yes", "no")]].softmax(0)
     keys = assert_gives(folder, ids, expected, EXACT, Model.scores)
     assert "\n<Query>: {query}\n<Document>: {document}<|im_end|>\n" in keys["chat_template.rerank"]

@@ -10,6 +10,7 @@ import transformers
 from libllama import Model
 from libmtmd import image_features
 from model_zoo import CASES, GELU, build, save
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
 from support import ROOT, assert_fails, gguf_file, run
@@ -135,6 +136,14 @@ def test_image_features(name, folder):
 def test_every_model_type_has_a_tower():
     served = json.loads((ROOT / "recipes/gguf/parts/towers.json").read_text())["vars"]["projectors"]
     assert {case.model_type for case, _, _ in TOWERS.values()} == {*served, "llava"}
+
+
+def test_names_of_the_published_gemma3(folder):
+    case, processor, size = TOWERS["gemma3"]
+    model, path = prepare(case, processor, folder), folder / "model.safetensors"
+    tensors = load_file(path).items()
+    save_file({name.replace("_tower.", "_tower.vision_model."): t.clone() for name, t in tensors}, path)
+    assert measure(model, processor, folder, size)[0] <= GELU
 
 
 def test_qwen3_at_another_size_than_its_positions(folder):
