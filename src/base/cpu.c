@@ -6,8 +6,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/cgroup.h"
 #include "base/checked.h"
-#include "base/cpu_quota.h"
 #include "tensorpress/core.h"
 
 static const char *const level_names[TP_CPU_LEVEL_COUNT] = {

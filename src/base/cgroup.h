@@ -1,6 +1,6 @@
 /* The share of the processor that a container or a batch system grants. */
-#ifndef TP_BASE_CPU_QUOTA_H
-#define TP_BASE_CPU_QUOTA_H
+#ifndef TP_BASE_CGROUP_H
+#define TP_BASE_CGROUP_H
 
 /* The smallest quota of a process's cgroups and those above them, rounded up to cores; UINT_MAX for none.
  * `membership` is a file like /proc/self/cgroup, and `mounts` a folder like /sys/fs/cgroup. */

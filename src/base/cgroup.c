@@ -1,4 +1,4 @@
-#include "base/cpu_quota.h"
+#include "base/cgroup.h"
 
 #include <limits.h>
 #include <stdio.h>

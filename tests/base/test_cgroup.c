@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/cpu_quota.h"
+#include "base/cgroup.h"
 #include "base/path.h"
 
 static void put(const char *path, const char *text)
