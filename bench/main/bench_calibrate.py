@@ -47,10 +47,14 @@ def evaluate(report: Report, model: Path, chunks: int, megabytes: int) -> None:
     run("quantize", model, report.scratch / "candidates", ",".join(CANDIDATES), "--no-sync")
     candidates = sorted((report.scratch / "candidates").iterdir())
     runs = [peer("perplexity", model, "-f", text, "--chunks", chunks, "--kl-divergence-base", logits)]
-    runs += [peer("perplexity", each, "--kl-divergence-base", logits, "--kl-divergence") for each in candidates]
+    runs += [
+        peer("perplexity", each, "--kl-divergence-base", logits, "--kl-divergence") for each in candidates
+    ]
     job = "--text", text, "--tokens", CHUNK * chunks
     ours = best_of(1, command("evaluate", model, *candidates, *job))
-    report.cost("evaluate, 3 candidates: time", ours.seconds, sum(each.seconds for each in runs), at_most=1, unit="s")
+    report.cost(
+        "evaluate, 3 candidates: time", ours.seconds, sum(each.seconds for each in runs), at_most=1, unit="s"
+    )
     memory_row(report, "evaluate --memory", megabytes, "evaluate", model, candidates[0], *job)
 
 

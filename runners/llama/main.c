@@ -62,6 +62,8 @@ static void describe_backend(tp_llama_facts *facts, bool offloads)
         append(facts->backend, sizeof facts->backend, " : ", ggml_backend_dev_description(device));
     }
     append(facts->backend, sizeof facts->backend, " | ", llama_print_system_info());
+    for (size_t end = strlen(facts->backend); end > 0 && strchr(" |", facts->backend[end - 1]); end--)
+        facts->backend[end - 1] = '\0';
 }
 
 static void describe_model(tp_llama_facts *facts, const struct llama_model *model)
@@ -151,9 +153,10 @@ static void run_slots(const runner *self, const tp_llama_slot *slots, uint32_t c
         batch.seq_id[i][0] = slots[i].sequence;
         batch.logits[i] = (int8_t)slots[i].is_output;
     }
-    int32_t status = llama_decode(self->context, batch);
+    int32_t status =
+        (llama_model_has_encoder(self->model) ? llama_encode : llama_decode)(self->context, batch);
     if (status != 0)
-        fail("llama_decode() returned %d", status);
+        fail("running the model returned %d", status);
     llama_synchronize(self->context);
     llama_batch_free(batch);
 }
@@ -207,6 +210,9 @@ int main(int argc, char **argv)
         fail("tensorpress-llama is started by 'tensorpress calibrate' and 'tensorpress evaluate'");
     /* Otherwise a failed assertion attaches a debugger. */
     (void)setenv("GGML_NO_BACKTRACE", "1", 1);
+    /* Idle threads of LLVM's OpenMP would spin for 200 ms, on the cores that tensorpress needs in between. */
+    (void)setenv("KMP_BLOCKTIME", "1", 0);
+    (void)setenv("MKL_NUM_THREADS", argv[2], 1);
     static runner self;
     self.threads = (int32_t)strtol(argv[2], NULL, 10);
     load(&self, argv[1], (int32_t)strtol(argv[3], NULL, 10));

@@ -22,34 +22,49 @@ static uint64_t read_number(const char *folder, const char *name, unsigned index
     return tp_parse_u64((tp_string){word, strcspn(word, " \n")}, &number) ? number : 0;
 }
 
-/* A container may see its own group at the top of the mount, and no folder of that group's name. */
-static uint64_t smallest_along(const char *mounts, const char *group, bool is_version_1)
+/* One controller's limit in one group. UINT64_MAX for none. */
+typedef uint64_t (*limit_fn)(const char *folder, bool is_version_1);
+
+static uint64_t cores_in(const char *folder, bool is_version_1)
 {
-    char folder[PATH_MAX];
-    uint64_t cores = UINT_MAX;
-    (void)snprintf(folder, sizeof folder, "%s%s%s/", mounts, is_version_1 ? "/cpu" : "", group);
-    for (char *slash; (slash = strrchr(folder + strlen(mounts), '/'));) {
-        *slash = '\0';
-        uint64_t quota = read_number(folder, is_version_1 ? "cpu.cfs_quota_us" : "cpu.max", 0);
-        uint64_t period =
-            is_version_1 ? read_number(folder, "cpu.cfs_period_us", 0) : read_number(folder, "cpu.max", 1);
-        if (quota && period)
-            cores = tp_min(cores, tp_divide_up(quota, period));
-    }
-    return cores;
+    uint64_t quota = read_number(folder, is_version_1 ? "cpu.cfs_quota_us" : "cpu.max", 0);
+    uint64_t period =
+        is_version_1 ? read_number(folder, "cpu.cfs_period_us", 0) : read_number(folder, "cpu.max", 1);
+    return quota && period ? tp_divide_up(quota, period) : UINT64_MAX;
 }
 
-static bool lists_cpu(char *controllers)
+static uint64_t bytes_in(const char *folder, bool is_version_1)
+{
+    uint64_t bytes = read_number(folder, is_version_1 ? "memory.limit_in_bytes" : "memory.max", 0);
+    return bytes ? bytes : UINT64_MAX;
+}
+
+/* A container may see its own group at the top of the mount, and no folder of that group's name. The
+ * controller is "" in version 2. */
+static uint64_t smallest_along(const char *mounts, const char *controller, const char *group, limit_fn limit)
+{
+    char folder[PATH_MAX];
+    uint64_t smallest = UINT64_MAX;
+    (void)snprintf(folder, sizeof folder, "%s%s%s%s/", mounts, *controller ? "/" : "", controller, group);
+    for (char *slash; (slash = strrchr(folder + strlen(mounts), '/'));) {
+        *slash = '\0';
+        smallest = tp_min(smallest, limit(folder, *controller != '\0'));
+    }
+    return smallest;
+}
+
+static bool lists(char *controllers, const char *controller)
 {
     for (const char *name; (name = strsep(&controllers, ","));)
-        if (strcmp(name, "cpu") == 0)
+        if (strcmp(name, controller) == 0)
             return true;
     return false;
 }
 
-unsigned tp_cpu_quota(const char *membership, const char *mounts)
+static uint64_t smallest_limit(const char *membership, const char *mounts, const char *controller,
+                               limit_fn limit)
 {
-    uint64_t cores = UINT_MAX;
+    uint64_t smallest = UINT64_MAX;
     FILE *file = fopen(membership, "re");
     /* NUMBER:CONTROLLERS:GROUP, with no controllers in version 2 */
     for (char line[PATH_MAX]; file && fgets(line, sizeof line, file);) {
@@ -57,10 +72,20 @@ unsigned tp_cpu_quota(const char *membership, const char *mounts)
         (void)strsep(&rest, ":");
         char *controllers = strsep(&rest, ":");
         const char *group = strsep(&rest, "\n");
-        if (group && (!*controllers || lists_cpu(controllers)))
-            cores = tp_min(cores, smallest_along(mounts, group, *controllers != '\0'));
+        if (group && (!*controllers || lists(controllers, controller)))
+            smallest = tp_min(smallest, smallest_along(mounts, *controllers ? controller : "", group, limit));
     }
     if (file)
         (void)fclose(file);
-    return (unsigned)cores;
+    return smallest;
+}
+
+unsigned tp_cpu_quota(const char *membership, const char *mounts)
+{
+    return (unsigned)tp_min(UINT_MAX, smallest_limit(membership, mounts, "cpu", cores_in));
+}
+
+uint64_t tp_memory_quota(const char *membership, const char *mounts)
+{
+    return smallest_limit(membership, mounts, "memory", bytes_in);
 }

@@ -7,6 +7,7 @@ import numpy as np
 from support import ROOT, inspect, onnx_file, run, safetensors_file, savedmodel_file
 from support.circle_file import Graph
 from support.synthetic import llama_gguf
+from support.tiny_language import CHUNK, as_embedder, result_of, tiny_llama, write_text
 
 NAMED_BY_THE_MODEL = {"metadata", "operators", "opsets", "quantization"}  # as objects, their keys are data
 
@@ -69,4 +70,9 @@ def test_the_keys_are_the_listed_ones(tmp_path):
         found |= keys_of(result, f"{command} ")
     for model in [*models, tmp_path / "q.circle"]:
         found |= keys_of(inspect(model, "--stats"), "inspect ")
+    text = "--text", write_text(tmp_path / "t.txt"), "--tokens", CHUNK
+    for change in (None, as_embedder):
+        model = tiny_llama(tmp_path / "tiny.gguf", change)
+        found |= keys_of(result_of("evaluate", model, model, *text), "evaluate ")
+    found |= keys_of(result_of("calibrate", model, tmp_path / "s.gguf", *text), "calibrate ")
     assert sorted(found) == (ROOT / "tests/api/json_keys.txt").read_text().splitlines()

@@ -44,6 +44,14 @@ static void the_smallest_quota_counts(void **state)
     put("mounts/cpu/cpu.cfs_quota_us", "200000\n");
     assert_int_equal(quota_of("4:memory:/\n3:cpuacct,cpu:/docker/1f\n"), 4);
     assert_int_equal(quota_of("2:cpuset:/\n"), UINT_MAX);
+
+    assert_true(tp_memory_quota("membership", "mounts") == UINT64_MAX);
+    put("mounts/memory/slurm/memory.limit_in_bytes", "5000000000\n");
+    put("mounts/pod/memory.max", "7000000000\n");
+    put("membership", "4:memory:/slurm/job\n");
+    assert_int_equal(tp_memory_quota("membership", "mounts"), 5000000000);
+    put("membership", "0::/pod/job\n");
+    assert_int_equal(tp_memory_quota("membership", "mounts"), 7000000000);
     assert_true(chdir("/") == 0 && tp_path_remove_tree(scratch));
 }
 

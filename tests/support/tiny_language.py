@@ -102,6 +102,6 @@ def peak_of_family(*arguments):
         while job.poll() is None:
             children = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
             peak = max(peak, sum(map(resident, [job.pid, *children])))
-            time.sleep(0.1)
+            time.sleep(0.2)
     assert job.returncode == os.EX_OK
     return peak

@@ -161,7 +161,7 @@ static int begin_file(job *self, tp_writer *writer, const char *path, tp_error *
     TP_TRY(describe_text(self, writer->arena, &dataset, err));
     tp_statistics_plan contents = {.gguf = self->model.gguf,
                                    .inputs = self->survey.inputs,
-                                   .input_count = self->survey.count,
+                                   .input_count = self->survey.count + self->survey.idle_count,
                                    .datasets = {&dataset, 1, 1},
                                    .chunk_count = (uint32_t)(total_tokens(self) / self->chunks.length),
                                    .chunk_size = self->chunks.length,

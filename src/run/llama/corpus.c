@@ -12,7 +12,6 @@ enum {
     MARKED_BYTES = 4096,
     BYTES_PER_TOKEN = 4, /* a first guess */
     SPARE_TOKENS = 64,   /* before a cut in a text, which may change the last few */
-    DEEPEST_FOLDER = 32,
 };
 
 static int add_path(tp_arena *arena, const char *path, unsigned depth, tp_corpus *corpus, tp_error *err)
@@ -20,10 +19,12 @@ static int add_path(tp_arena *arena, const char *path, unsigned depth, tp_corpus
     struct stat status;
     if (stat(path, &status) != 0)
         return tp_fail_errno(err, "%s: cannot read the text", path);
-    if (!S_ISDIR(status.st_mode))
+    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+        return tp_fail_input(err, "%s: not a regular file; save the text to one first", path);
+    if (S_ISREG(status.st_mode))
         return TP_PUSH(arena, &corpus->files, err,
                        (tp_corpus_file){.path = path, .size = (uint64_t)status.st_size});
-    if (depth == DEEPEST_FOLDER)
+    if (depth == TP_MAX_NESTING)
         return tp_fail_input(err, "%s: the folders are nested too deeply, or link to themselves", path);
     tp_names names = {0};
     TP_TRY(tp_path_list(arena, path, &names, err));

@@ -1,5 +1,7 @@
 #include "run/llama/runnable.h"
 
+#include <stdio.h>
+
 #include "format/gguf/gguf.h"
 #include "format/shard_name.h"
 
@@ -36,13 +38,18 @@ static int write_copy(tp_arena *arena, const tp_model *gguf, const char *scratch
     return 0;
 }
 
-static uint64_t architecture_number(tp_arena *arena, const tp_model *gguf, const char *key, uint64_t fallback)
+static double setting(const tp_model *gguf, const char *architecture, const char *key, double fallback)
 {
-    tp_string architecture = tp_value_string(tp_metadata_find(&gguf->metadata, "general.architecture"));
-    const char *name = tp_arena_printf(arena, "%s.%s", architecture.data, key);
+    tp_label name;
+    (void)snprintf(name.text, sizeof name.text, "%s.%s", architecture, key);
     double number;
-    bool found = name && tp_value_double(tp_metadata_find(&gguf->metadata, name), 0, &number);
-    return found && number >= 0 && number < UINT32_MAX ? (uint64_t)number : fallback;
+    return tp_value_double(tp_metadata_find(&gguf->metadata, name.text), 0, &number) ? number : fallback;
+}
+
+static bool is_embedder(const tp_model *gguf, const char *architecture)
+{
+    return setting(gguf, architecture, "pooling_type", 0) > 0 ||
+           setting(gguf, architecture, "attention.causal", 1) == 0 || strcmp(architecture, "t5encoder") == 0;
 }
 
 int tp_runnable_prepare(tp_arena *arena, const tp_model *source, const tp_model *gguf,
@@ -51,11 +58,10 @@ int tp_runnable_prepare(tp_arena *arena, const tp_model *source, const tp_model 
 {
     if (tp_string_is(tp_value_string(tp_metadata_find(&gguf->metadata, "general.type")), "imatrix"))
         return tp_fail_input(err, "%s: a statistics file, not a model", gguf->location);
-    if (tp_value_string(tp_metadata_find(&gguf->metadata, "general.architecture")).size == 0)
+    tp_string architecture = tp_value_string(tp_metadata_find(&gguf->metadata, "general.architecture"));
+    if (architecture.size == 0)
         return tp_fail_input(err, "%s: names no architecture, so llama.cpp cannot run it", gguf->location);
-    *runnable = (tp_runnable){.gguf = gguf,
-                              .embeds = architecture_number(arena, gguf, "pooling_type", 0) ||
-                                        !architecture_number(arena, gguf, "attention.causal", 1)};
+    *runnable = (tp_runnable){.gguf = gguf, .embeds = is_embedder(gguf, architecture.data)};
     for (size_t i = 0; i < gguf->tensors.count; i++)
         runnable->has_f16 |= gguf->tensors.items[i]->type == TP_TYPE_F16;
     if (tp_runnable_needs_copy(source, gguf))

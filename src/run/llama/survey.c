@@ -70,6 +70,20 @@ static int trace_products(tp_llama *llama, tracing *trace, tp_error *err)
     return tp_llama_decode(llama, &batch, err);
 }
 
+static int add_idle(const tracing *trace, tp_survey *survey, tp_error *err)
+{
+    for (const traced_weight *weight = trace->weights.items; weight < TP_END(&trace->weights); weight++) {
+        const tp_tensor *tensor = weight->tensor;
+        if (weight->events || !tp_starts_with(tensor->name, "blk."))
+            continue;
+        tp_statistics_input *input = &survey->inputs[survey->count + survey->idle_count++];
+        *input =
+            (tp_statistics_input){.length = tp_tensor_row_length(tensor), .experts = expert_count(tensor)};
+        TP_TRY(TP_PUSH(trace->arena, &input->weights, err, tensor->name));
+    }
+    return 0;
+}
+
 int tp_survey_take(tp_llama *llama, tp_arena *arena, tp_survey *survey, tp_error *err)
 {
     tracing trace = {.arena = arena};
@@ -78,8 +92,8 @@ int tp_survey_take(tp_llama *llama, tp_arena *arena, tp_survey *survey, tp_error
     if (count == 0)
         return tp_fail_input(err, "%s: llama.cpp multiplies by none of its matrices",
                              llama->model->gguf->location);
-    *survey = (tp_survey){0, TP_NEW_ARRAY(arena, tp_statistics_input, count),
-                          TP_NEW_ARRAY(arena, tp_input_use, count), count};
+    *survey = (tp_survey){0, TP_NEW_ARRAY(arena, tp_statistics_input, trace.weights.count),
+                          TP_NEW_ARRAY(arena, tp_input_use, count), count, 0};
     if (!survey->inputs || !survey->uses)
         return tp_fail_memory(err);
 
@@ -102,5 +116,5 @@ int tp_survey_take(tp_llama *llama, tp_arena *arena, tp_survey *survey, tp_error
         use->is_output = i == count - 1 && tensor->shape.dims[0] == llama->facts.vocabulary;
         TP_TRY(TP_PUSH(arena, &survey->inputs[index].weights, err, tensor->name));
     }
-    return 0;
+    return add_idle(&trace, survey, err);
 }

@@ -18,6 +18,9 @@ typedef struct tp_survey {
     tp_statistics_input *inputs; /* none has a covariance yet */
     tp_input_use *uses;
     size_t weight_count;
+    /* After those inputs come the layers' matrices that never run, such as those that predict further tokens.
+     * They get entries of no tokens, since the smallest types are refused to a matrix without an entry. */
+    size_t idle_count;
 } tp_survey;
 
 /* The engine has room for a sequence. */

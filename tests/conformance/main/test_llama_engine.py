@@ -2,6 +2,7 @@
 
 import json
 
+import model_zoo
 import numpy as np
 import pytest
 
@@ -89,6 +90,19 @@ def test_a_real_embedding_model(tmp_path):
     result = run("evaluate", model, quantized, "--text", real.evaluation_text(), "--json", *TWO_CHUNKS)
     (candidate,) = json.loads(result.stdout)["candidates"]
     assert 0.95 < candidate["worst_cosine"] < candidate["cosine"] < 0.9999
+
+
+@pytest.mark.parametrize("name", ["mamba2", "deepseek-v2", "gemma3n", "t5-encoder"])
+def test_other_kinds_of_graph(tmp_path, name):
+    """A state, a stack of matrices for the heads, matrices that never run, and an encoder without a pooling."""
+    model, statistics, quantized = (tmp_path / file for file in ("m.gguf", "s.gguf", "q.gguf"))
+    model_zoo.save(model_zoo.build(model_zoo.CASES[name]), tmp_path / "hf")
+    run("quantize", tmp_path / "hf", model, "F32", "--no-sync")
+    run("calibrate", model, statistics, "--text", real.calibration_text(), *TWO_CHUNKS)
+    run("quantize", model, quantized, "Q4_0", "--imatrix", statistics, "--strict", "--no-sync")
+    result = run("evaluate", model, quantized, "--text", real.evaluation_text(), "--json", *TWO_CHUNKS)
+    (candidate,) = json.loads(result.stdout)["candidates"]
+    assert 0 < (1 - candidate["cosine"] if name == "t5-encoder" else candidate["kl"]) < 0.5
 
 
 @pytest.mark.thorough

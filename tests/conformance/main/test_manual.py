@@ -47,6 +47,17 @@ def gguf_files():
     Path("calibration.txt").write_text((ROOT / "LICENSE").read_text() * 5)
 
 
+def texts():
+    Path("wiki.txt").write_text((ROOT / "CONTRIBUTING.md").read_text() * 2)
+    hf_folder.write_json("chats.jsonl", {"messages": [{"role": "user", "content": "Hello. " * 200}]})
+
+
+def candidates():
+    model = llama_gguf(Path("model-f16.gguf"))
+    for preset in ("Q4_K_M", "Q3_K_M"):
+        run("quantize", model, f"model-{preset}.gguf", preset)
+
+
 def hugging_face():
     hf_folder.write_llama("my-model")
     hf_folder.write_tokenizer("my-model")
@@ -102,10 +113,12 @@ def tensorflow_files():
 
 
 STAND_INS = {
-    "README": [checkpoints, onnx_files, edge_files, tensorflow_files],
+    "README": [candidates, checkpoints, onnx_files, edge_files, tensorflow_files],
     "architectures": [hugging_face],
+    "calibrate": [gguf_files, texts],
     "convert": [checkpoints],
     "edge": [edge_files],
+    "evaluate": [candidates, texts],
     "gguf": [gguf_files],
     "new-architecture": [new_architecture],
     "onnx": [onnx_files],
@@ -127,6 +140,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for program, *words in map(shlex.split, examples(page)):
         if program == "llama-imatrix":  # the whole text would take minutes
             llamacpp.imatrix(Path(words[1]), Path(words[-1]), chunks=1, context=32)
+        elif words[0] in ("calibrate", "evaluate") or "--calibrate" in words:
+            run(*words, "--tokens", 1024 if "--text" in words else 512)
         else:
             run(*words, status=int(words[0] == "compare"))  # each compares a model with its quantized form
 
