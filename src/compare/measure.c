@@ -43,22 +43,12 @@ static tp_type part_type(tp_type type)
     return type == TP_TYPE_C128 ? TP_TYPE_F64 : TP_TYPE_NONE;
 }
 
-static int read_parts(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
-                      tp_error *err)
-{
-    return tp_tensor_read(tensor->state, first / 2, count / 2, dst, worker, err);
-}
-
 /* Complex numbers as their real and imaginary parts in turn. Only whole numbers may be read. */
 static int split_complex(tp_arena *arena, const tp_tensor **tensor, tp_error *err)
 {
-    tp_tensor *parts;
-    TP_TRY(tp_tensor_derive(arena, *tensor, part_type((*tensor)->type),
-                            &(tp_shape){1, {2 * (*tensor)->count}}, &parts, err));
-    parts->read = read_parts;
-    parts->state = *tensor;
-    *tensor = parts;
-    return 0;
+    return tp_tensor_produce(arena, *tensor, part_type((*tensor)->type),
+                             &(tp_shape){1, {2 * (*tensor)->count}},
+                             (tp_producer){tp_tensor_read_halved, .state = *tensor}, tensor, err);
 }
 
 /* Text is compared as it is stored, which only one format does alike. What cannot be compared is not equal.

@@ -46,13 +46,8 @@ static int read_or_refuse(const tp_tensor *tensor, uint64_t first, size_t count,
 static int refuse_overflows(tp_arena *arena, const _Atomic uint64_t *overflows, const tp_tensor **tensor,
                             tp_error *err)
 {
-    tp_tensor *made;
-    TP_TRY(tp_tensor_derive(arena, *tensor, (*tensor)->type, &(*tensor)->shape, &made, err));
-    made->read = read_or_refuse;
-    made->input = *tensor;
-    made->state = (const void *)overflows;
-    *tensor = made;
-    return 0;
+    tp_producer producer = {read_or_refuse, .state = (const void *)overflows};
+    return tp_tensor_elementwise(arena, *tensor, (*tensor)->type, producer, tensor, err);
 }
 
 static int add_tensor(tp_retyping *retyping, size_t index, tp_model *model, tp_error *err)

@@ -49,12 +49,8 @@ static int join(tp_arena *arena, halves parts, const tp_tensor **tensor, tp_erro
                               tp_type_name(parts.codes->type), tp_shape_text(&parts.codes->shape).text,
                               tp_type_name(parts.scales->type), tp_shape_text(&shape).text);
     shape.dims[shape.rank - 1] *= BLOCK_VALUES;
-    tp_tensor *made;
-    TP_TRY(tp_tensor_derive(arena, parts.codes, TP_TYPE_MXFP4, &shape, &made, err));
-    made->read = read_blocks;
-    made->state = tp_arena_copy(arena, &parts, sizeof parts);
-    *tensor = made;
-    return made->state ? 0 : tp_fail_memory(err);
+    return tp_tensor_produce(arena, parts.codes, TP_TYPE_MXFP4, &shape,
+                             (tp_producer){read_blocks, &parts, sizeof parts}, tensor, err);
 }
 
 /* The tensor whose name has the other suffix. */

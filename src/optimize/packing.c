@@ -84,13 +84,7 @@ static int read_packed(const tp_tensor *tensor, uint64_t first, size_t count, vo
 int tp_tensor_pack(tp_arena *arena, const tp_tensor *matrix, tp_packing packing, const tp_tensor **tensor,
                    tp_error *err)
 {
-    tp_tensor *made;
-    packed *state = TP_NEW(arena, packed);
-    TP_TRY(state ? tp_tensor_derive(arena, matrix, TP_TYPE_F32, &matrix->shape, &made, err)
-                 : tp_fail_memory(err));
-    *state = (packed){matrix, packing};
-    made->read = read_packed;
-    made->state = state;
-    *tensor = made;
-    return 0;
+    packed state = {matrix, packing};
+    return tp_tensor_produce(arena, matrix, TP_TYPE_F32, &matrix->shape,
+                             (tp_producer){read_packed, &state, sizeof state}, tensor, err);
 }

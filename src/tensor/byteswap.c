@@ -29,10 +29,5 @@ int tp_tensor_byteswap(tp_arena *arena, const tp_tensor *input, const tp_tensor 
     if (tp_type_block_length(input->type) > 1)
         return tp_tensor_fail(input, err, TP_ERR_UNSUPPORTED, "big-endian %s blocks are not supported",
                               tp_type_name(input->type));
-    tp_tensor *made;
-    TP_TRY(tp_tensor_derive(arena, input, input->type, &input->shape, &made, err));
-    made->read = read_swapped;
-    made->input = input;
-    *tensor = made;
-    return 0;
+    return tp_tensor_elementwise(arena, input, input->type, (tp_producer){.read = read_swapped}, tensor, err);
 }

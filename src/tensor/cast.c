@@ -218,13 +218,9 @@ int tp_tensor_cast(tp_arena *arena, const tp_tensor *input, tp_type type, const 
     }
     if (!same_type)
         TP_TRY(check_cast(input, type, chosen.importance, err));
-    tp_tensor *made;
-    TP_TRY(tp_tensor_derive(arena, input, type, &input->shape, &made, err));
-    made->read = same_type ? read_checked : read_cast;
-    made->input = input;
-    made->state = tp_arena_copy(arena, &chosen, sizeof chosen);
-    *tensor = made;
-    return made->state ? 0 : tp_fail_memory(err);
+    tp_read_fn read = same_type ? read_checked : read_cast;
+    return tp_tensor_elementwise(arena, input, type, (tp_producer){read, &chosen, sizeof chosen}, tensor,
+                                 err);
 }
 
 typedef struct affine {
@@ -246,13 +242,8 @@ static int read_affine(const tp_tensor *tensor, uint64_t first, size_t count, vo
 int tp_tensor_affine(tp_arena *arena, const tp_tensor *input, float add, float scale,
                      const tp_tensor **tensor, tp_error *err)
 {
-    tp_tensor *made;
     TP_TRY(tp_tensor_check_decodable(input, err));
-    TP_TRY(tp_tensor_derive(arena, input, TP_TYPE_F32, &input->shape, &made, err));
     affine map = {add == 0 ? -0.0F : add, scale}; /* adding -0 leaves the sign of a zero alone */
-    made->read = read_affine;
-    made->input = input;
-    made->state = tp_arena_copy(arena, &map, sizeof map);
-    *tensor = made;
-    return made->state ? 0 : tp_fail_memory(err);
+    return tp_tensor_elementwise(arena, input, TP_TYPE_F32, (tp_producer){read_affine, &map, sizeof map},
+                                 tensor, err);
 }

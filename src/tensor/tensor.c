@@ -70,6 +70,39 @@ int tp_tensor_derive(tp_arena *arena, const tp_tensor *from, tp_type type, const
     return 0;
 }
 
+static int attach(tp_arena *arena, tp_tensor *made, tp_producer producer, const tp_tensor **tensor,
+                  tp_error *err)
+{
+    made->read = producer.read;
+    made->state =
+        producer.state_size ? tp_arena_copy(arena, producer.state, producer.state_size) : producer.state;
+    *tensor = made;
+    return producer.state_size && !made->state ? tp_fail_memory(err) : 0;
+}
+
+int tp_tensor_produce(tp_arena *arena, const tp_tensor *from, tp_type type, const tp_shape *shape,
+                      tp_producer producer, const tp_tensor **tensor, tp_error *err)
+{
+    tp_tensor *made;
+    TP_TRY(tp_tensor_derive(arena, from, type, shape, &made, err));
+    return attach(arena, made, producer, tensor, err);
+}
+
+int tp_tensor_elementwise(tp_arena *arena, const tp_tensor *input, tp_type type, tp_producer producer,
+                          const tp_tensor **tensor, tp_error *err)
+{
+    tp_tensor *made;
+    TP_TRY(tp_tensor_derive(arena, input, type, &input->shape, &made, err));
+    made->input = input;
+    return attach(arena, made, producer, tensor, err);
+}
+
+int tp_tensor_read_halved(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
+                          tp_error *err)
+{
+    return tp_tensor_read(tensor->state, first / 2, count / 2, dst, worker, err);
+}
+
 typedef struct stored_range {
     const tp_source *source;
     uint64_t offset;

@@ -63,6 +63,25 @@ int tp_tensor_describe(tp_tensor *made, const char *name, tp_type type, const tp
 int tp_tensor_derive(tp_arena *arena, const tp_tensor *from, tp_type type, const tp_shape *shape,
                      tp_tensor **tensor, tp_error *err);
 
+/* How a derived tensor gets its values. The state is copied if it has a size, and else borrowed. */
+typedef struct tp_producer {
+    tp_read_fn read;
+    const void *state;
+    size_t state_size;
+} tp_producer;
+
+/* A derived tensor in one step. */
+int tp_tensor_produce(tp_arena *arena, const tp_tensor *from, tp_type type, const tp_shape *shape,
+                      tp_producer producer, const tp_tensor **tensor, tp_error *err);
+
+/* The same where each value follows from the same value of `input`. */
+int tp_tensor_elementwise(tp_arena *arena, const tp_tensor *input, tp_type type, tp_producer producer,
+                          const tp_tensor **tensor, tp_error *err);
+
+/* Reads the tensor that is the state, each of its elements as two of half the size: whole pairs only. */
+int tp_tensor_read_halved(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
+                          tp_error *err);
+
 /* Contiguous bytes of a source. Fails if they are not all there. */
 int tp_tensor_stored(tp_arena *arena, const char *name, tp_type type, const tp_shape *shape,
                      const tp_source *source, uint64_t offset, const tp_tensor **tensor, tp_error *err);

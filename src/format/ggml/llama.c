@@ -63,12 +63,7 @@ static int modernize(tp_arena *arena, const tp_tensor **tensor, tp_error *err)
     tp_type today = tp_repacked_type((*tensor)->type);
     if (today == TP_TYPE_NONE)
         return 0;
-    tp_tensor *repacked;
-    TP_TRY(tp_tensor_derive(arena, *tensor, today, &(*tensor)->shape, &repacked, err));
-    repacked->read = read_repacked;
-    repacked->input = *tensor;
-    *tensor = repacked;
-    return 0;
+    return tp_tensor_elementwise(arena, *tensor, today, (tp_producer){.read = read_repacked}, tensor, err);
 }
 
 static int require(const mapping *m, const char *name, const tp_tensor **tensor, tp_error *err)

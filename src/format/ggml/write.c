@@ -63,12 +63,7 @@ static int quantize(tp_arena *arena, tp_type stored, const tp_tensor **tensor, t
     TP_TRY(tp_tensor_cast(arena, *tensor, encoded_as(stored), &checked, tensor, err));
     if ((*tensor)->type == stored)
         return 0;
-    tp_tensor *reordered;
-    TP_TRY(tp_tensor_derive(arena, *tensor, stored, &(*tensor)->shape, &reordered, err));
-    reordered->read = read_reordered;
-    reordered->input = *tensor;
-    *tensor = reordered;
-    return 0;
+    return tp_tensor_elementwise(arena, *tensor, stored, (tp_producer){.read = read_reordered}, tensor, err);
 }
 
 typedef struct record {

@@ -147,14 +147,9 @@ static int widen(tp_arena *arena, const tp_onnx_element *element, const tp_shape
     tp_type type = element->type == TP_TYPE_F4 ? TP_TYPE_F32
                    : element->name[0] == 'u'   ? TP_TYPE_U8
                                                : TP_TYPE_I8;
-    narrow_values *narrow = TP_NEW(arena, narrow_values);
-    tp_tensor *wide;
-    TP_TRY(narrow ? tp_tensor_derive(arena, data->raw, type, shape, &wide, err) : tp_fail_memory(err));
-    *narrow = (narrow_values){data->raw, element};
-    wide->read = read_narrow;
-    wide->state = narrow;
-    data->values = wide;
-    return 0;
+    narrow_values narrow = {data->raw, element};
+    return tp_tensor_produce(arena, data->raw, type, shape,
+                             (tp_producer){read_narrow, &narrow, sizeof narrow}, &data->values, err);
 }
 
 /* From the first string to the end of the last, with the lengths that lie between them. */

@@ -85,12 +85,8 @@ static int make_data(tp_arena *arena, tp_message *sparse, const char *name, tp_e
     if (tp_type_block_length(parts->values->type) != 1)
         return tp_tensor_unreadable(arena, name, TP_TYPE_U8, &shape, "sparse 4-bit values are not supported",
                                     &data->values, err);
-    tp_tensor *dense;
-    TP_TRY(tp_tensor_derive(arena, parts->values, parts->values->type, &shape, &dense, err));
-    dense->read = read_dense;
-    dense->state = parts;
-    data->values = dense;
-    return 0;
+    return tp_tensor_produce(arena, parts->values, parts->values->type, &shape,
+                             (tp_producer){read_dense, .state = parts}, &data->values, err);
 }
 
 int tp_onnx_attach_sparse(tp_arena *arena, tp_message *sparse, const char *name, tp_error *err)

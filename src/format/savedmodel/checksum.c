@@ -141,13 +141,7 @@ static int read_summed(const tp_tensor *tensor, uint64_t first, size_t count, vo
 int tp_bundle_summed(tp_arena *arena, const tp_tensor *input, uint32_t *crc, const tp_tensor **tensor,
                      tp_error *err)
 {
-    tp_tensor *made;
-    summed *state = TP_NEW(arena, summed);
-    TP_TRY(state ? tp_tensor_derive(arena, input, input->type, &input->shape, &made, err)
-                 : tp_fail_memory(err));
-    *state = (summed){input, crc};
-    made->read = read_summed;
-    made->state = state;
-    *tensor = made;
-    return 0;
+    summed state = {input, crc};
+    return tp_tensor_produce(arena, input, input->type, &input->shape,
+                             (tp_producer){read_summed, &state, sizeof state}, tensor, err);
 }

@@ -42,17 +42,10 @@ int tp_torch_apply_signs(tp_arena *arena, bool negate, bool conjugate, const tp_
     if (type == TP_TYPE_BOOL || (tp_type_is_float(type) && size == 1))
         return tp_fail(err, TP_ERR_UNSUPPORTED, "a negated view of %s is not supported", tp_type_name(type));
 
-    tp_tensor *made;
-    TP_TRY(tp_tensor_derive(arena, input, type, &input->shape, &made, err));
-    sign_mask *mask = TP_NEW(arena, sign_mask);
-    if (!mask)
-        return tp_fail_memory(err);
+    sign_mask mask = {0};
     if (is_complex)
-        mask->bytes[size / 2 - 1] = negate ? 0x80 : 0;
-    mask->bytes[size - 1] = negate != (conjugate && is_complex) ? 0x80 : 0;
-    made->read = tp_type_is_integer(type) ? read_negated_integers : read_flipped;
-    made->state = mask;
-    made->input = input;
-    *tensor = made;
-    return 0;
+        mask.bytes[size / 2 - 1] = negate ? 0x80 : 0;
+    mask.bytes[size - 1] = negate != (conjugate && is_complex) ? 0x80 : 0;
+    tp_read_fn read = tp_type_is_integer(type) ? read_negated_integers : read_flipped;
+    return tp_tensor_elementwise(arena, input, type, (tp_producer){read, &mask, sizeof mask}, tensor, err);
 }

@@ -141,23 +141,13 @@ static int make_array(tp_torch_file *file, pickled_array *array, const char *nam
                : 0;
 }
 
-static int read_pairs(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
-                      tp_error *err)
-{
-    return tp_tensor_read(tensor->state, first / 2, count / 2, dst, worker, err);
-}
-
 /* torch counts a byte of two 4-bit floats as one element. */
 static int unpack_pairs(tp_arena *arena, const tp_tensor **tensor, tp_error *err)
 {
     tp_shape shape = (*tensor)->shape.rank ? (*tensor)->shape : (tp_shape){1, {1}};
     shape.dims[shape.rank - 1] *= 2;
-    tp_tensor *made;
-    TP_TRY(tp_tensor_derive(arena, *tensor, TP_TYPE_F4, &shape, &made, err));
-    made->read = read_pairs;
-    made->state = *tensor;
-    *tensor = made;
-    return 0;
+    return tp_tensor_produce(arena, *tensor, TP_TYPE_F4, &shape,
+                             (tp_producer){tp_tensor_read_halved, .state = *tensor}, tensor, err);
 }
 
 /* Whether these are exactly `count` values in order. */

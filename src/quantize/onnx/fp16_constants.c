@@ -65,13 +65,8 @@ static int read_halves(const tp_tensor *tensor, uint64_t first, size_t count, vo
 int tp_fp16_tensor(tp_arena *arena, const tp_tensor *source, tp_weight_plan *weight_plan,
                    const tp_tensor **tensor, tp_error *err)
 {
-    tp_tensor *made;
-    TP_TRY(tp_tensor_derive(arena, source, TP_TYPE_F16, &source->shape, &made, err));
-    made->read = read_halves;
-    made->input = source;
-    made->state = weight_plan;
-    *tensor = made;
-    return 0;
+    return tp_tensor_elementwise(arena, source, TP_TYPE_F16, (tp_producer){read_halves, .state = weight_plan},
+                                 tensor, err);
 }
 
 static int set_value(tp_arena *arena, tp_message *proto, const tp_shape *shape, const void *data,

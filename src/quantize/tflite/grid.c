@@ -214,16 +214,11 @@ int tp_tensor_on_grids(tp_arena *arena, const tp_tensor *values, tp_affine_grids
     if (!e)
         return tp_fail_memory(err);
     *e = (encoder){values, grids, type, encoding};
-    tp_tensor *made;
+    tp_producer producer = {read_encoded, .state = e};
     if (encoding == TP_ENCODE_DECODED)
-        TP_TRY(tp_tensor_derive(arena, values, TP_TYPE_F32, &values->shape, &made, err));
-    else if (type == TP_TYPE_I4)
-        TP_TRY(tp_tensor_derive(arena, values, TP_TYPE_U8, &(tp_shape){1, {tp_divide_up(values->count, 2)}},
-                                &made, err));
-    else
-        TP_TRY(tp_tensor_derive(arena, values, type, &values->shape, &made, err));
-    made->read = read_encoded;
-    made->state = e;
-    *tensor = made;
-    return 0;
+        return tp_tensor_produce(arena, values, TP_TYPE_F32, &values->shape, producer, tensor, err);
+    if (type == TP_TYPE_I4)
+        return tp_tensor_produce(arena, values, TP_TYPE_U8, &(tp_shape){1, {tp_divide_up(values->count, 2)}},
+                                 producer, tensor, err);
+    return tp_tensor_produce(arena, values, type, &values->shape, producer, tensor, err);
 }
