@@ -8,8 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/checked.h"
 #include "base/text.h"
+#include "base/words.h"
 
 enum {
     TEXT_COLUMNS = 56, /* of a bar's line, beside the bar itself */
@@ -91,10 +91,7 @@ static int bar_width(void)
 static bool counts_tokens(const char *stage)
 {
     static const char *const stages[] = {"generating", "calibrating", "probing", "evaluating"};
-    for (size_t i = 0; i < TP_COUNT_OF(stages); i++)
-        if (strcmp(stage, stages[i]) == 0)
-            return true;
-    return false;
+    return tp_is_among(stage, TP_WORDS(stages));
 }
 
 static void draw_bar(const char *stage, double seconds)

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/path.h"
+#include "base/words.h"
 #include "evaluate/fairness.h"
 #include "evaluate/judge.h"
 #include "evaluate/scores.h"
@@ -36,10 +37,7 @@ typedef struct judging {
 static bool claims(const tp_model *original)
 {
     static const char *const graphs[] = {"onnx", "tflite", "circle", "savedmodel"};
-    for (size_t i = 0; i < TP_COUNT_OF(graphs); i++)
-        if (strcmp(tp_model_format(original), graphs[i]) == 0)
-            return false;
-    return true;
+    return !tp_is_among(tp_model_format(original), TP_WORDS(graphs));
 }
 
 static void remove_folder(void *path)

@@ -1,6 +1,7 @@
 #include "model/fp8.h"
 
 #include "base/checked.h"
+#include "base/words.h"
 #include "tensor/scaled.h"
 
 /* How the name of a scale ends, and that of its weight. Despite its name, weight_scale_inv multiplies too: it
@@ -75,10 +76,7 @@ static int scale_weight(tp_arena *arena, const tp_tensor *weight, const tp_tenso
 
 bool tp_is_runtime_scale(const char *name)
 {
-    for (size_t i = 0; i < TP_COUNT_OF(runtime_suffixes); i++)
-        if (tp_ends_with(name, runtime_suffixes[i]))
-            return true;
-    return false;
+    return tp_fits_any(name, tp_ends_with, TP_WORDS(runtime_suffixes));
 }
 
 /* As transformers states it, or as compressed-tensors does. */

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "base/words.h"
 #include "format/gguf/gguf.h"
 #include "model/tokenizer/tokenizer.h"
 
@@ -62,17 +63,9 @@ static const char *const other_required_keys[] = {"*.context_length",      "*_ep
                                                   "tokenizer.ggml.tokens", "tokenizer.ggml.merges",
                                                   "tokenizer.ggml.scores", "tokenizer.ggml.token_type"};
 
-static bool matches(const char *pattern, const char *key)
+static bool matches(const char *key, const char *pattern)
 {
     return fnmatch(pattern, key, 0) == 0;
-}
-
-static bool matches_any(const char *const *patterns, size_t count, const char *key)
-{
-    for (size_t i = 0; i < count; i++)
-        if (matches(patterns[i], key))
-            return true;
-    return false;
 }
 
 static const char *kind_of(tp_value_type type)
@@ -180,7 +173,7 @@ int tp_key_edit_parse(tp_arena *arena, const char *word, tp_key_edit *edit, tp_e
 static int choose_type(const tp_key_edit *edit, const tp_value *old, key_type *type, tp_error *err)
 {
     size_t usual = 0;
-    while (usual < TP_COUNT_OF(usual_types) && !matches(usual_types[usual].pattern, edit->key))
+    while (usual < TP_COUNT_OF(usual_types) && !matches(edit->key, usual_types[usual].pattern))
         usual++;
     if (old)
         *type = (key_type){old->type, old->is_array};
@@ -254,16 +247,16 @@ static int check_range(const char *key, const tp_value *value, const tp_value *o
     const tp_value *tokens = tp_metadata_find(&gguf->metadata, "tokenizer.ggml.tokens");
     uint64_t number = 0, experts = 0;
     (void)tp_value_u64(value, 0, &number);
-    if (matches("*_token_id", key) && tokens && number >= tokens->count)
+    if (matches(key, "*_token_id") && tokens && number >= tokens->count)
         return tp_fail_input(err, "%s: %" PRIu64 " is past the vocabulary of %zu tokens", key, number,
                              tokens->count);
-    if (matches("*.context_length", key) && number == 0)
+    if (matches(key, "*.context_length") && number == 0)
         return tp_fail_input(err, "%s must be above 0", key);
     for (const tp_metadata_item *item = gguf->metadata.items.items; item != TP_END(&gguf->metadata.items);
          item++)
-        if (matches("*.expert_count", item->key))
+        if (matches(item->key, "*.expert_count"))
             (void)tp_value_u64(&item->value, 0, &experts);
-    if (matches("*.expert_used_count", key) && (number > experts || (experts && !number)))
+    if (matches(key, "*.expert_used_count") && (number > experts || (experts && !number)))
         return tp_fail_input(err, "%s: the model has %" PRIu64 " experts, and cannot use %" PRIu64, key,
                              experts, number);
     if (old && old->count != value->count && !tp_starts_with(key, "general.") &&
@@ -277,7 +270,7 @@ static int check_meaning(const char *key, const tp_value *value, const tp_value 
                          const tp_context *context, tp_error *err)
 {
     tp_error unknown;
-    if (old && !same_value(old, value) && matches_any(shape_keys, TP_COUNT_OF(shape_keys), key))
+    if (old && !same_value(old, value) && tp_fits_any(key, matches, TP_WORDS(shape_keys)))
         return tp_mismatch(context, err,
                            "%s describes the tensors, which would no longer fit it; leave it as it is", key);
     if (strcmp(key, "tokenizer.ggml.pre") == 0 &&
@@ -320,8 +313,8 @@ int tp_key_delete(const char *key, tp_model *gguf, const tp_context *context, tp
     if (!old || tp_gguf_is_layout_key(key))
         return tp_fail_input(err, "there is no key '%s' to delete%s", key,
                              old ? "" : tp_suggestion_text(&nearest).text);
-    if (matches_any(shape_keys, TP_COUNT_OF(shape_keys), key) ||
-        matches_any(other_required_keys, TP_COUNT_OF(other_required_keys), key) ||
+    if (tp_fits_any(key, matches, TP_WORDS(shape_keys)) ||
+        tp_fits_any(key, matches, TP_WORDS(other_required_keys)) ||
         (strcmp(key, "general.name") == 0 && names_phi3(old)))
         TP_TRY(tp_mismatch(context, err, "llama.cpp needs %s to run the model; leave it in", key));
     return tp_metadata_remove(&gguf->metadata, key, err);

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/checked.h"
 #include "base/limits.h"
 #include "base/map.h"
 #include "base/path.h"
 #include "base/stamp.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "package/repository.h"
 #include "remote/hub/hub.h"
 
@@ -28,9 +28,8 @@ static bool is_telling(const char *name)
 {
     static const char *const dull[] = {"onnx",   "model",   "models",    "export",    "exported", "out",
                                        "output", "outputs", "snapshots", "artifacts", "latest"};
-    for (size_t i = 0; i < TP_COUNT_OF(dull); i++)
-        if (tp_same_name(name, dull[i]))
-            return false;
+    if (tp_fits_any(name, tp_same_name, TP_WORDS(dull)))
+        return false;
     const char *number = name + (*name == 'v');
     bool is_hash = strlen(name) == 40 && !name[strspn(name, "0123456789abcdef")];
     return number[strspn(number, "0123456789.")] && !is_hash && tp_is_model_name(name);

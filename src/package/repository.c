@@ -3,9 +3,9 @@
 #include <dirent.h>
 #include <stdlib.h>
 
-#include "base/checked.h"
 #include "base/claim.h"
 #include "base/path.h"
+#include "base/words.h"
 #include "codec/zip.h"
 #include "package/config.h"
 
@@ -59,14 +59,6 @@ bool tp_folder_has_config(tp_arena *arena, const char *folder)
     return path && tp_path_exists(path);
 }
 
-static bool is_among(const char *name, const char *const *names, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(name, names[i]) == 0)
-            return true;
-    return false;
-}
-
 /* A number alone does not make a version: it may be a year. */
 static int holds_version(tp_arena *arena, const char *folder, const char *name, const tp_message *config,
                          bool *holds, tp_error *err)
@@ -81,7 +73,7 @@ static int holds_version(tp_arena *arena, const char *folder, const char *name, 
     TP_TRY(tp_path_list_all(arena, path, &names, err));
     *holds = names.count == 0;
     for (size_t i = 0; i < names.count; i++)
-        *holds |= is_among(names.items[i], files, TP_COUNT_OF(files)) ||
+        *holds |= tp_is_among(names.items[i], TP_WORDS(files)) ||
                   (config && strcmp(names.items[i], tp_config_model_file(config)) == 0);
     return 0;
 }
@@ -93,7 +85,7 @@ static bool goes_with_config(const char *name, const tp_message *config)
     for (size_t at = 0; config && (output = tp_config_next(config, "output", &at));)
         if (tp_string_is(tp_config_string(output, "label_filename"), name))
             return true;
-    return is_among(name, usual, TP_COUNT_OF(usual));
+    return tp_is_among(name, TP_WORDS(usual));
 }
 
 int tp_repository_check_replaceable(tp_arena *arena, const char *folder, const char *version, tp_error *err)

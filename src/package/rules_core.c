@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "base/path.h"
+#include "base/words.h"
 
 enum {
     KIND_AUTO = 0,
@@ -172,10 +173,7 @@ void tp_rules_of_core(const tp_inspection *in)
 static bool is_switch(const char *value)
 {
     static const char *const words[] = {"true", "false", "on", "off", "1", "0"};
-    for (size_t i = 0; i < TP_COUNT_OF(words); i++)
-        if (strcasecmp(value, words[i]) == 0)
-            return true;
-    return false;
+    return tp_fits_any(value, tp_same_name, TP_WORDS(words));
 }
 
 void tp_rules_of_parameters(const tp_inspection *in)

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "base/words.h"
 
 enum {
     CHOICES_LISTED = 24,
@@ -20,10 +21,7 @@ static const char *const training_words[] = {"optim",  "sched",     "scaler", "r
 
 static bool has_weight_key(const tp_torch_branch *branch)
 {
-    for (size_t i = 0; i < TP_COUNT_OF(weight_keys); i++)
-        if (tp_same_name(branch->key, weight_keys[i]))
-            return true;
-    return false;
+    return tp_fits_any(branch->key, tp_same_name, TP_WORDS(weight_keys));
 }
 
 static bool is_training_state(const tp_torch_branch *branch)

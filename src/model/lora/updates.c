@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/checked.h"
+#include "base/words.h"
 #include "tensor/layout.h"
 
 #define AMBIGUOUS (SIZE_MAX - 1)
@@ -23,9 +24,8 @@ static const char *plain_part(const tp_lora_base *base, const char *part)
     static const char *const wrappers[] = {"model",           "transformer",     "language_model",
                                            "vision_model",    "roberta",         "base_layer",
                                            "modules_to_save", "original_module", "token_adapter"};
-    for (size_t i = 0; i < TP_COUNT_OF(wrappers); i++)
-        if (strcmp(part, wrappers[i]) == 0)
-            return NULL;
+    if (tp_is_among(part, TP_WORDS(wrappers)))
+        return NULL;
     if (strcmp(part, model_type(base)) == 0)
         return NULL;
     return strcmp(part, "block_sparse_moe") == 0 ? "mlp" : part;

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "base/checked.h"
+#include "base/words.h"
 
 static const float ADDED_SCORE = -1000;
 
@@ -23,9 +23,8 @@ static bool is_framed(const char *text, const char *opening, const char *closing
 static bool looks_special(const char *text)
 {
     static const char *const known[] = {"<pad>", "<mask>", "<2mass>", "[@BOS@]"};
-    for (size_t i = 0; i < TP_COUNT_OF(known); i++)
-        if (strcmp(text, known[i]) == 0)
-            return true;
+    if (tp_is_among(text, TP_WORDS(known)))
+        return true;
     return is_framed(text, "<|", "|>") || is_framed(text, "<｜", "｜>") || is_framed(text, "<unused", ">");
 }
 
@@ -35,10 +34,7 @@ static bool is_read_by_chat_parser(tp_string text)
     static const char *const markers[] = {"<|channel>",   "<channel|>",       "<|tool_call>",
                                           "<tool_call|>", "<|tool_response>", "<tool_response|>",
                                           "<|\"|>"};
-    for (size_t i = 0; i < TP_COUNT_OF(markers); i++)
-        if (tp_string_is(text, markers[i]))
-            return true;
-    return false;
+    return tp_string_is_among(text, TP_WORDS(markers));
 }
 
 static bool marks_spaces(const tp_vocabulary *vocabulary)

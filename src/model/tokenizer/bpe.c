@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/text_file.h"
+#include "base/words.h"
 
 /* The score of a token that no merge makes. */
 static const float UNREACHABLE = -1e9F;
@@ -142,9 +143,8 @@ static const char *pre_of_class(const tp_vocabulary *vocabulary)
     const char *model_type = tp_json_string(tp_json_get(vocabulary->run->config, "model_type")).data;
     if (!*class)
         return tp_starts_with(model_type, "qwen") ? "qwen2" : "gpt-2";
-    for (size_t i = 0; i < TP_COUNT_OF(like_gpt2); i++)
-        if (tp_starts_with(class, like_gpt2[i]))
-            return "gpt-2";
+    if (tp_fits_any(class, tp_starts_with, TP_WORDS(like_gpt2)))
+        return "gpt-2";
     return tp_starts_with(class, "Qwen2") ? "qwen2" : NULL;
 }
 

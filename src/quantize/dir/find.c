@@ -1,5 +1,6 @@
 /* What a model's folder holds: legacy parts, else an f16 GGUF, else a Hugging Face checkpoint. */
 #include "base/path.h"
+#include "base/words.h"
 #include "format/ggml/ggml.h"
 #include "format/shard_name.h"
 #include "quantize/dir/dir.h"
@@ -111,26 +112,17 @@ static int refuse_several(const char *folder, const tp_names *ggufs, tp_error *e
     return TP_ERR_INPUT;
 }
 
-static bool holds(const tp_names *names, const char *name)
-{
-    for (size_t i = 0; i < names->count; i++) {
-        if (strcmp(names->items[i], name) == 0)
-            return true;
-    }
-    return false;
-}
-
 int batch_find_source(tp_arena *arena, const char *folder, batch_source *source, tp_error *err)
 {
     tp_names names = {0}, ggufs = {0};
     TP_TRY(tp_path_list(arena, folder, &names, err));
-    bool has_legacy = holds(&names, LEGACY_NAME);
+    bool has_legacy = tp_is_among(LEGACY_NAME, names.items, names.count);
     TP_TRY(has_legacy ? open_source(arena, folder, LEGACY_NAME, source, err) : 0);
     TP_TRY(refuse_strays(folder, &names, source->files.count, err));
     if (has_legacy)
         return 0;
 
-    if (holds(&names, GGUF_NAME))
+    if (tp_is_among(GGUF_NAME, names.items, names.count))
         return open_source(arena, folder, GGUF_NAME, source, err);
     TP_TRY(find_f16_ggufs(arena, folder, &names, &ggufs, err));
     if (ggufs.count)
@@ -138,7 +130,7 @@ int batch_find_source(tp_arena *arena, const char *folder, batch_source *source,
                                 : refuse_several(folder, &ggufs, err);
 
     *source = (batch_source){.kind = BATCH_CHECKPOINT, .path = folder};
-    if (holds(&names, "config.json"))
+    if (tp_is_among("config.json", names.items, names.count))
         return 0;
     return tp_fail_input(
         err, "%s: " LEGACY_NAME " was not found, nor an f16 GGUF, nor a Hugging Face model's config.json",

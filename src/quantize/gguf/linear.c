@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/text.h"
+#include "base/words.h"
 
 /* clang-format off */
 /* Between them, these lists have every such tensor of every architecture of llama.cpp b9222. */
@@ -59,8 +60,7 @@ bool tp_is_linear_weight(const tp_tensor *tensor)
     const tp_shape *shape = &tensor->shape;
     if (tensor->count != shape->dims[shape->rank - 2] * shape->dims[shape->rank - 1])
         return false;
-    for (size_t i = 0; i < TP_COUNT_OF(matrices); i++)
-        if (tp_string_is(module, matrices[i]))
-            return true;
+    if (tp_string_is_among(module, TP_WORDS(matrices)))
+        return true;
     return ends_with_any(module, matrix_endings, TP_COUNT_OF(matrix_endings));
 }

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "base/checked.h"
+#include "base/words.h"
 
 enum {
     DEFAULT_BLOCK = 32,
@@ -69,9 +69,8 @@ static bool computes_on_codes(const char *name)
     static const char *const marks[] = {"Quantize",    "Dequantize",  "QLinear",   "QGemm",
                                         "QAttention",  "QMoE",        "QOrdered",  "MatMulInteger",
                                         "ConvInteger", "MatMulNBits", "MatMulBnb4"};
-    for (size_t i = 0; i < TP_COUNT_OF(marks); i++)
-        if (tp_starts_with(name, marks[i]))
-            return true;
+    if (tp_fits_any(name, tp_starts_with, TP_WORDS(marks)))
+        return true;
     return tp_starts_with(name, "DynamicQuantize") || strcmp(name, "GatherBlockQuantized") == 0;
 }
 

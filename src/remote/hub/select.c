@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "codec/json.h"
 #include "remote/hub/repository.h"
 #include "remote/side_files.h"
@@ -46,13 +47,9 @@ static const char *const not_weights[] = {
     "scaler.pt",         "*mmproj*",    "*imatrix.gguf", "imatrix*",
 };
 
-static bool matches_any(const char *const *patterns, size_t count, const char *path)
+static bool matches(const char *path, const char *pattern)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (fnmatch(patterns[i], path, FNM_PATHNAME) == 0)
-            return true;
-    }
-    return false;
+    return fnmatch(pattern, path, 0) == 0;
 }
 
 /* The length of the folder part of a path, with its slash. */
@@ -227,8 +224,8 @@ static bool is_candidate(const hub_repository *repository, const hub_file *file,
 {
     const char *relative = within(repository, file->path);
     shard set;
-    return relative && fnmatch(pattern, relative, 0) == 0 &&
-           !matches_any(not_weights, TP_COUNT_OF(not_weights), tp_path_name(relative)) &&
+    return relative && matches(relative, pattern) &&
+           !tp_fits_any(tp_path_name(relative), matches, TP_WORDS(not_weights)) &&
            !(parse_shard(relative, &set) && set.number > 1);
 }
 
