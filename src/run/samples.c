@@ -15,10 +15,7 @@ enum {
 
 uint64_t tp_samples_values(const tp_circle_tensor *input)
 {
-    uint64_t count = 1;
-    for (unsigned i = 0; i < input->shape.rank; i++)
-        count *= input->shape.dims[i];
-    return count;
+    return tp_shape_product(&input->shape, 0, input->shape.rank);
 }
 
 uint64_t tp_samples_bytes(const tp_circle_tensor *input)

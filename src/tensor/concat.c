@@ -56,14 +56,6 @@ static int read_concat(const tp_tensor *tensor, uint64_t first, size_t count, vo
     return 0;
 }
 
-static uint64_t segment_length(const tp_tensor *part, unsigned axis)
-{
-    uint64_t length = 1;
-    for (unsigned i = axis; i < part->shape.rank; i++)
-        length *= part->shape.dims[i];
-    return length;
-}
-
 static bool holds_reals(tp_type type)
 {
     return tp_type_is_float(type) || tp_type_is_quantized(type);
@@ -84,7 +76,8 @@ static int plan(const tp_tensor *const *parts, size_t count, unsigned axis, tp_s
             return tp_tensor_fail(part, err, TP_ERR_INPUT, "%s %s cannot be joined to '%s', which is %s %s",
                                   tp_type_name(part->type), tp_shape_text(&part->shape).text, parts[0]->name,
                                   tp_type_name(parts[0]->type), tp_shape_text(&parts[0]->shape).text);
-        if (part->type != *type || segment_length(part, axis) % tp_type_block_length(*type))
+        if (part->type != *type ||
+            tp_shape_product(&part->shape, axis, part->shape.rank) % tp_type_block_length(*type))
             *type = part->type == TP_TYPE_F64 || *type == TP_TYPE_F64 ? TP_TYPE_F64 : TP_TYPE_F32;
     }
     shape->dims[axis] = total;
@@ -112,7 +105,7 @@ int tp_tensor_concat(tp_arena *arena, const tp_tensor *const *parts, size_t coun
         return tp_fail_memory(err);
     for (size_t i = 0; i < count; i++) {
         TP_TRY(tp_tensor_cast(arena, parts[i], type, NULL, &inputs[i], err));
-        starts[i + 1] = starts[i] + segment_length(parts[i], axis);
+        starts[i + 1] = starts[i] + tp_shape_product(&parts[i]->shape, axis, parts[i]->shape.rank);
         made->grain = tp_max(made->grain, parts[i]->grain);
         made->problem = made->problem ? made->problem : parts[i]->problem;
     }

@@ -26,11 +26,26 @@ tp_label tp_shape_text(const tp_shape *shape)
     return label;
 }
 
+uint64_t tp_shape_product(const tp_shape *shape, unsigned first, unsigned end)
+{
+    uint64_t product = 1;
+    for (unsigned i = first; i < end; i++)
+        product *= shape->dims[i];
+    return product;
+}
+
+uint64_t tp_shape_from_end(const tp_shape *shape, unsigned back)
+{
+    return back < shape->rank ? shape->dims[shape->rank - 1 - back] : 1;
+}
+
+uint64_t tp_shape_stride(const tp_shape *shape, unsigned axis)
+{
+    return tp_shape_product(shape, axis + 1, shape->rank);
+}
+
 void tp_shape_strides(const tp_shape *shape, uint64_t strides[TP_MAX_RANK])
 {
-    uint64_t stride = 1;
-    for (unsigned i = shape->rank; i-- > 0;) {
-        strides[i] = stride;
-        stride *= shape->dims[i];
-    }
+    for (unsigned i = 0; i < shape->rank; i++)
+        strides[i] = tp_shape_stride(shape, i);
 }

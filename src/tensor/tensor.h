@@ -23,6 +23,12 @@ int tp_shape_push(tp_shape *shape, uint64_t dim, tp_error *err);
 bool tp_shape_equal(const tp_shape *a, const tp_shape *b);
 /* "[4096, 11008]" */
 tp_label tp_shape_text(const tp_shape *shape);
+/* Of dimensions [first, end). */
+uint64_t tp_shape_product(const tp_shape *shape, unsigned first, unsigned end);
+/* Dimension `back` from the end, which is 1 before the first. */
+uint64_t tp_shape_from_end(const tp_shape *shape, unsigned back);
+/* Values between two steps along an axis. */
+uint64_t tp_shape_stride(const tp_shape *shape, unsigned axis);
 /* The element strides of a contiguous row-major tensor. */
 void tp_shape_strides(const tp_shape *shape, uint64_t strides[TP_MAX_RANK]);
 

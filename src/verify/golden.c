@@ -41,17 +41,12 @@ int tp_golden_parse(tp_arena *arena, const tp_json *json, tp_golden *golden, tp_
     return flatten(arena, json, &(tp_shape){0}, golden, err);
 }
 
-static uint64_t dim_from_end(const tp_shape *shape, unsigned back)
-{
-    return back < shape->rank ? shape->dims[shape->rank - 1 - back] : 1;
-}
-
 static bool broadcast_shapes(const tp_shape *a, const tp_shape *b, tp_shape *both, uint64_t *count)
 {
     both->rank = a->rank > b->rank ? a->rank : b->rank;
     *count = 1;
     for (unsigned back = 0; back < both->rank; back++) {
-        uint64_t x = dim_from_end(a, back), y = dim_from_end(b, back), dim = x == 1 ? y : x;
+        uint64_t x = tp_shape_from_end(a, back), y = tp_shape_from_end(b, back), dim = x == 1 ? y : x;
         if ((y != dim && y != 1) || !tp_multiply(*count, dim, count))
             return false;
         both->dims[both->rank - 1 - back] = dim;
@@ -62,9 +57,9 @@ static bool broadcast_shapes(const tp_shape *a, const tp_shape *b, tp_shape *bot
 /* Zero along the axes that are stretched. */
 static void broadcast_strides(const tp_shape *shape, unsigned rank, uint64_t strides[TP_MAX_RANK])
 {
-    uint64_t stride = 1;
-    for (unsigned back = 0; back < rank; stride *= dim_from_end(shape, back++))
-        strides[rank - 1 - back] = dim_from_end(shape, back) == 1 ? 0 : stride;
+    for (unsigned back = 0; back < rank; back++)
+        strides[rank - 1 - back] =
+            tp_shape_from_end(shape, back) == 1 ? 0 : tp_shape_stride(shape, shape->rank - 1 - back);
 }
 
 typedef struct matching {

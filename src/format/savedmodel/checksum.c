@@ -53,10 +53,8 @@ static int check_strings(const checked_source *c, tp_error *err)
     tp_reader reader;
     tp_reader_init(&reader, c->shard, entry->offset, err);
     tp_pb_span rest = {entry->offset, entry->offset + entry->size};
-    uint64_t count = 1, length;
+    uint64_t count = tp_shape_product(&entry->shape, 0, entry->shape.rank), length;
     uint32_t crc = 0;
-    for (unsigned axis = 0; axis < entry->shape.rank; axis++)
-        count *= entry->shape.dims[axis];
     for (; count && tp_pb_next_varint(&reader, &rest, &length); count--)
         crc = tp_crc32c(crc, &length, length > UINT32_MAX ? 8 : 4);
     TP_TRY(reader.status);

@@ -121,7 +121,4 @@ int tp_circle_unpack(tp_arena *arena, const tp_circle_tensor *tensor, const tp_t
 int tp_circle_dequantize(tp_arena *arena, const tp_circle_tensor *tensor, const tp_tensor **values,
                          tp_error *err);
 
-/* Values between two steps along an axis. */
-uint64_t tp_circle_axis_stride(const tp_shape *shape, unsigned axis);
-
 #endif

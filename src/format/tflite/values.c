@@ -3,14 +3,6 @@
 
 #include "tensor/scaled.h"
 
-uint64_t tp_circle_axis_stride(const tp_shape *shape, unsigned axis)
-{
-    uint64_t stride = 1;
-    for (unsigned i = axis + 1; i < shape->rank; i++)
-        stride *= shape->dims[i];
-    return stride;
-}
-
 bool tp_circle_is_quantized(const tp_circle_tensor *tensor)
 {
     const tp_fb_table *table = tp_fb_get(tensor->table, TENSOR_QUANTIZATION, TP_FB_TABLE).table;

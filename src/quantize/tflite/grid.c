@@ -101,7 +101,7 @@ typedef struct run {
 
 static run first_run(const tp_tensor *tensor, unsigned axis, size_t channels, uint64_t first, size_t count)
 {
-    uint64_t stride = channels > 1 ? tp_circle_axis_stride(&tensor->shape, axis) : TP_MAX_VALUES;
+    uint64_t stride = channels > 1 ? tp_shape_stride(&tensor->shape, axis) : TP_MAX_VALUES;
     return (run){stride, channels, first / stride % channels, 0, tp_min(stride - first % stride, count),
                  count};
 }

@@ -42,14 +42,6 @@ int tp_net_axis(int64_t axis, unsigned rank, unsigned *result, tp_error *err)
     return 0;
 }
 
-size_t tp_net_product(const tp_shape *shape, unsigned first, unsigned end)
-{
-    size_t product = 1;
-    for (unsigned i = first; i < end; i++)
-        product *= shape->dims[i];
-    return product;
-}
-
 int tp_net_count(const tp_shape *shape, size_t *count, tp_error *err)
 {
     uint64_t bound = 1;
@@ -58,7 +50,7 @@ int tp_net_count(const tp_shape *shape, size_t *count, tp_error *err)
             return tp_fail(err, TP_ERR_UNSUPPORTED,
                            "the shape %s is too large to run: the limit is 2^28 values",
                            tp_shape_text(shape).text);
-    *count = tp_net_product(shape, 0, shape->rank);
+    *count = tp_shape_product(shape, 0, shape->rank);
     return 0;
 }
 
@@ -81,17 +73,11 @@ void tp_net_run_copy(tp_net_call *call)
     memcpy(call->out[0], call->in[0], call->node->out[0]->count * sizeof(float));
 }
 
-/* Dimension `back` from the end, which is 1 before the first. */
-static uint64_t dim_from_end(const tp_shape *shape, unsigned back)
-{
-    return back < shape->rank ? shape->dims[shape->rank - 1 - back] : 1;
-}
-
 int tp_net_broadcast(tp_shape *shape, const tp_shape *other, tp_error *err)
 {
     tp_shape result = {.rank = (unsigned)tp_max(shape->rank, other->rank)};
     for (unsigned back = 0; back < result.rank; back++) {
-        uint64_t a = dim_from_end(shape, back), b = dim_from_end(other, back);
+        uint64_t a = tp_shape_from_end(shape, back), b = tp_shape_from_end(other, back);
         TP_NET_REQUIRE(a == b || a == 1 || b == 1, "the shapes %s and %s do not broadcast",
                        tp_shape_text(shape).text, tp_shape_text(other).text);
         result.dims[result.rank - 1 - back] = a == 1 ? b : a;
@@ -104,7 +90,7 @@ size_t tp_net_broadcast_index(const tp_shape *whole, const tp_shape *part, size_
 {
     size_t index = 0, stride = 1;
     for (unsigned back = 0; back < part->rank && flat; back++) {
-        size_t dim = dim_from_end(whole, back), own = dim_from_end(part, back);
+        size_t dim = tp_shape_from_end(whole, back), own = tp_shape_from_end(part, back);
         index += own == 1 ? 0 : flat % dim * stride;
         flat /= dim;
         stride *= own;
@@ -117,7 +103,7 @@ size_t tp_net_broadcast_run(const tp_shape *whole, const tp_shape *part, size_t 
     size_t run = 1;
     *step = 0;
     for (unsigned back = 0; back < whole->rank; back++) {
-        size_t dim = dim_from_end(whole, back), moves = dim_from_end(part, back) != 1;
+        size_t dim = tp_shape_from_end(whole, back), moves = tp_shape_from_end(part, back) != 1;
         if (run > 1 && dim > 1 && moves != *step)
             break;
         if (dim > 1)

@@ -65,9 +65,6 @@ int tp_net_shape_argument(const tp_net_node *node, size_t index, tp_shape *shape
 /* Resolves an axis that may count from the end. */
 int tp_net_axis(int64_t axis, unsigned rank, unsigned *result, tp_error *err);
 
-/* The product of dimensions [first, end). */
-size_t tp_net_product(const tp_shape *shape, unsigned first, unsigned end);
-
 /* Fails if a tensor of this shape is too large to run. */
 int tp_net_count(const tp_shape *shape, size_t *count, tp_error *err);
 

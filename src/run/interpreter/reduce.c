@@ -20,7 +20,7 @@ static int prepare_reduce(tp_arena *arena, tp_net_node *node, tp_error *err)
     for (axis = 0; axis < kept->rank; axis++)
         if (!(reduced >> axis & 1) || tp_net_option(node, 0, 0))
             out->dims[out->rank++] = kept->dims[axis];
-    node->scratch = 2 * tp_net_product(kept, 0, kept->rank);
+    node->scratch = 2 * tp_shape_product(kept, 0, kept->rank);
     return 0;
 }
 
@@ -85,7 +85,7 @@ static void run_arg_extreme(tp_net_call *call)
     const tp_net_node *node = call->node;
     const tp_shape *in = &node->in[0]->shape;
     unsigned axis = *(const unsigned *)node->state;
-    size_t length = in->dims[axis], inner = tp_net_product(in, axis + 1, in->rank);
+    size_t length = in->dims[axis], inner = tp_shape_product(in, axis + 1, in->rank);
     float sign = node->op->code == TP_OP_ARG_MAX ? 1 : -1;
     for (size_t at = 0; at < node->out[0]->count; at++) {
         const float *x = call->in[0] + at / inner * length * inner + at % inner;
@@ -96,17 +96,12 @@ static void run_arg_extreme(tp_net_call *call)
     }
 }
 
-static size_t row_length(const tp_net_value *value)
-{
-    return value->shape.rank ? value->shape.dims[value->shape.rank - 1] : 1;
-}
-
 static void run_softmax(tp_net_call *call)
 {
     const tp_net_node *node = call->node;
     bool is_log = node->op->code == TP_OP_LOG_SOFTMAX;
     float beta = is_log ? 1 : tp_fb_float(node->op->options, 0);
-    size_t length = row_length(node->in[0]);
+    size_t length = tp_shape_from_end(&node->in[0]->shape, 0);
     for (size_t at = 0; at < node->in[0]->count; at += length) {
         const float *x = call->in[0] + at;
         float *out = call->out[0] + at, top = x[0];
@@ -133,7 +128,7 @@ static double sum_of_squares(const float *x, size_t count, size_t stride, double
 
 static void run_l2_normalization(tp_net_call *call)
 {
-    size_t length = row_length(call->node->in[0]);
+    size_t length = tp_shape_from_end(&call->node->in[0]->shape, 0);
     for (size_t at = 0; at < call->node->in[0]->count; at += length) {
         float norm = fmaxf((float)sqrt(sum_of_squares(call->in[0] + at, length, 1, 0)), 1e-6F);
         for (size_t i = at; i < at + length; i++)
@@ -146,7 +141,8 @@ static int prepare_norm(tp_arena *arena, tp_net_node *node, tp_error *err)
     TP_NET_REQUIRE(node->op->code == TP_OP_RMS_NORM || node->in[0]->shape.rank >= 3,
                    "its input %s has no spatial axes", tp_shape_text(&node->in[0]->shape).text);
     for (size_t i = 1; i < node->kernel->inputs; i++)
-        TP_NET_REQUIRE(node->in[i]->count == 1 || node->in[i]->count == row_length(node->in[0]),
+        TP_NET_REQUIRE(node->in[i]->count == 1 ||
+                           node->in[i]->count == tp_shape_from_end(&node->in[0]->shape, 0),
                        "'%s' does not have a value for each channel", node->in[i]->tensor->name);
     return tp_net_prepare_like_input(arena, node, err);
 }
@@ -159,7 +155,7 @@ static double channel_value(const tp_net_call *call, size_t index, size_t channe
 
 static void run_rms_norm(tp_net_call *call)
 {
-    size_t length = row_length(call->node->in[0]);
+    size_t length = tp_shape_from_end(&call->node->in[0]->shape, 0);
     double epsilon = tp_fb_float(call->node->op->options, 0);
     for (size_t at = 0; at < call->node->in[0]->count; at += length) {
         double rms = sqrt(sum_of_squares(call->in[0] + at, length, 1, 0) / (double)length + epsilon);
@@ -171,7 +167,8 @@ static void run_rms_norm(tp_net_call *call)
 static void run_instance_norm(tp_net_call *call)
 {
     const tp_net_value *in = call->node->in[0];
-    size_t channels = row_length(in), pixels = tp_net_product(&in->shape, 1, in->shape.rank - 1);
+    size_t channels = tp_shape_from_end(&in->shape, 0),
+           pixels = tp_shape_product(&in->shape, 1, in->shape.rank - 1);
     double epsilon = tp_fb_float(call->node->op->options, 0);
     for (size_t plane = 0; plane < in->shape.dims[0] * channels; plane++) {
         size_t channel = plane % channels, first = plane / channels * pixels * channels + channel;

@@ -32,7 +32,7 @@ void tp_net_run_remap(tp_net_call *call)
     const int64_t *last = remap->offsets[shape->rank - 1];
     const float *in = call->in[0];
     float *out = call->out[0], padding = node->op->code == TP_OP_PADV2 ? call->in[2][0] : 0;
-    size_t length = shape->dims[shape->rank - 1], count = tp_net_product(shape, 0, shape->rank);
+    size_t length = shape->dims[shape->rank - 1], count = tp_shape_product(shape, 0, shape->rank);
     size_t index[TP_MAX_RANK] = {0};
     if (remap->walks_input)
         tp_net_fill_rows(out, 1, NULL, node->out[0]->count);
@@ -54,7 +54,7 @@ void tp_net_run_remap(tp_net_call *call)
 
 static int64_t input_stride(const tp_net_node *node, unsigned axis)
 {
-    return (int64_t)tp_circle_axis_stride(&node->in[0]->shape, axis);
+    return (int64_t)tp_shape_stride(&node->in[0]->shape, axis);
 }
 
 static int prepare_transpose(tp_arena *arena, tp_net_node *node, tp_error *err)

@@ -35,13 +35,13 @@ static int prepare_nearest(tp_arena *arena, tp_net_node *node, tp_error *err)
     tp_net_remap *remap;
     TP_TRY(prepare_resize(arena, node, err));
     TP_TRY(tp_net_remap_new(arena, node, out, &remap, err));
-    tp_net_remap_linear(remap, 0, 0, (int64_t)tp_circle_axis_stride(in, 0));
+    tp_net_remap_linear(remap, 0, 0, (int64_t)tp_shape_stride(in, 0));
     tp_net_remap_linear(remap, 3, 0, 1);
     for (unsigned axis = 1; axis <= 2; axis++)
         for (size_t i = 0; i < out->dims[axis]; i++) {
             float at = ((float)i + centre) * resize_scale(node, axis, aligns_corners);
             uint64_t nearest = tp_min((uint64_t)(aligns_corners ? roundf(at) : at), in->dims[axis] - 1);
-            remap->offsets[axis][i] = (int64_t)(nearest * tp_circle_axis_stride(in, axis));
+            remap->offsets[axis][i] = (int64_t)(nearest * tp_shape_stride(in, axis));
         }
     return 0;
 }
@@ -57,8 +57,7 @@ static neighbours neighbours_at(const tp_net_node *node, unsigned axis, size_t p
     float centre = tp_net_option(node, 3, 0) ? 0.5F : 0;
     float at =
         fmaxf(((float)position + centre) * resize_scale(node, axis, tp_net_option(node, 2, 0)) - centre, 0);
-    size_t last = in->dims[axis] - 1, low = tp_min((size_t)at, last),
-           stride = tp_circle_axis_stride(in, axis);
+    size_t last = in->dims[axis] - 1, low = tp_min((size_t)at, last), stride = tp_shape_stride(in, axis);
     return (neighbours){low * stride, tp_min(low + 1, last) * stride, at - (float)low};
 }
 
@@ -73,7 +72,7 @@ static void run_bilinear(tp_net_call *call)
     const uint64_t *dims = node->out[0]->shape.dims;
     float *out = call->out[0];
     for (size_t row = 0; row < dims[0] * dims[1]; row++) {
-        const float *image = call->in[0] + row / dims[1] * tp_circle_axis_stride(&node->in[0]->shape, 0);
+        const float *image = call->in[0] + row / dims[1] * tp_shape_stride(&node->in[0]->shape, 0);
         neighbours y = neighbours_at(node, 1, row % dims[1]);
         for (size_t column = 0; column < dims[2]; column++) {
             neighbours x = neighbours_at(node, 2, column);
@@ -103,11 +102,11 @@ static int prepare_depth(tp_arena *arena, tp_net_node *node, tp_error *err)
     tp_net_remap *remap;
     TP_TRY(tp_net_remap_new(arena, node, wide, &remap, err));
     remap->walks_input = to_depth;
-    tp_net_remap_linear(remap, 0, 0, (int64_t)tp_circle_axis_stride(deep, 0));
+    tp_net_remap_linear(remap, 0, 0, (int64_t)tp_shape_stride(deep, 0));
     tp_net_remap_linear(remap, 3, 0, 1);
     for (unsigned axis = 1; axis <= 2; axis++)
         for (size_t i = 0; i < wide->dims[axis]; i++)
-            remap->offsets[axis][i] = (int64_t)(i / block * tp_circle_axis_stride(deep, axis) +
+            remap->offsets[axis][i] = (int64_t)(i / block * tp_shape_stride(deep, axis) +
                                                 i % block * wide->dims[3] * (axis == 1 ? block : 1));
     return 0;
 }
@@ -146,13 +145,13 @@ static int prepare_batch(tp_arena *arena, tp_net_node *node, tp_error *err)
     tp_net_remap *remap;
     TP_TRY(tp_net_remap_new(arena, node, wide, &remap, err));
     remap->walks_input = to_batch;
-    uint64_t phase_stride = wide->dims[0] * tp_circle_axis_stride(many, 0);
+    uint64_t phase_stride = wide->dims[0] * tp_shape_stride(many, 0);
     for (unsigned axis = wide->rank; axis-- > 0;) {
         bool is_blocked = axis > 0 && axis <= blocks.rank;
         uint64_t block = is_blocked ? blocks.dims[axis - 1] : 1;
         uint64_t before = is_blocked ? (uint64_t)tp_net_argument(node, 2, (size_t)2 * (axis - 1)) : 0;
         for (size_t i = 0; i < wide->dims[axis]; i++)
-            remap->offsets[axis][i] = (int64_t)((before + i) / block * tp_circle_axis_stride(many, axis) +
+            remap->offsets[axis][i] = (int64_t)((before + i) / block * tp_shape_stride(many, axis) +
                                                 (before + i) % block * phase_stride);
         phase_stride *= block;
     }

@@ -79,7 +79,7 @@ static int keep_outer_count(tp_arena *arena, tp_net_node *node, const tp_shape *
     size_t *outer = tp_net_new_state(arena, node, sizeof *outer);
     if (!outer)
         return tp_fail_memory(err);
-    *outer = tp_net_product(shape, 0, axis);
+    *outer = tp_shape_product(shape, 0, axis);
     return 0;
 }
 
@@ -192,11 +192,11 @@ static int prepare_gather(tp_arena *arena, tp_net_node *node, tp_error *err)
                        memcmp(table->dims, indexes->dims, shared * sizeof *table->dims) == 0,
                    "its batch dimensions do not match");
     *g = (gathering){is_lookup,
-                     tp_net_product(table, 0, shared),
-                     tp_net_product(table, shared, axis),
+                     tp_shape_product(table, 0, shared),
+                     tp_shape_product(table, shared, axis),
                      table->dims[axis],
-                     tp_net_product(table, axis + 1, table->rank),
-                     tp_net_product(indexes, shared, indexes->rank)};
+                     tp_shape_product(table, axis + 1, table->rank),
+                     tp_shape_product(indexes, shared, indexes->rank)};
     TP_TRY(append_axes(&node->out[0]->shape, table, 0, axis, err));
     TP_TRY(append_axes(&node->out[0]->shape, indexes, shared, indexes->rank, err));
     return append_axes(&node->out[0]->shape, table, axis + 1, table->rank, err);
