@@ -4,12 +4,18 @@
 #include <stdio.h>
 
 #include "base/checked.h"
-#include "base/memory.h"
 
 void tp_buffer_free(tp_buffer *buffer)
 {
     tp_free(buffer->data);
     *buffer = (tp_buffer){0};
+}
+
+char *tp_buffer_keep(tp_buffer *buffer, tp_arena *arena)
+{
+    char *text = buffer->failed ? NULL : tp_arena_copy(arena, buffer->data, buffer->size);
+    tp_buffer_free(buffer);
+    return text;
 }
 
 char *tp_buffer_extend(tp_buffer *buffer, size_t size)

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "base/error.h"
+#include "base/memory.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "tensorpress needs a little-endian processor"
@@ -27,6 +27,9 @@ typedef struct tp_buffer {
 } tp_buffer;
 
 void tp_buffer_free(tp_buffer *buffer);
+
+/* Moves the text to the arena, and frees the buffer. NULL if memory ran out, now or before. */
+char *tp_buffer_keep(tp_buffer *buffer, tp_arena *arena);
 
 static inline int tp_buffer_check(const tp_buffer *buffer, tp_error *err)
 {

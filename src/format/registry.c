@@ -135,7 +135,6 @@ int tp_model_details(tp_model *model, const char **json, tp_error *err)
     tp_json_begin_object(&writer);
     int status = model->format && model->format->describe ? model->format->describe(model, &writer, err) : 0;
     tp_json_end_object(&writer);
-    *json = writer.text.failed ? NULL : tp_arena_strdup(model->arena, writer.text.data);
-    tp_buffer_free(&writer.text);
+    *json = tp_buffer_keep(&writer.text, model->arena);
     return status == 0 && !*json ? tp_fail_memory(err) : status;
 }

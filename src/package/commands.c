@@ -119,10 +119,8 @@ int tp_request_command(tp_remarks *remarks, const char *name, const tp_message *
     if (!text.failed)
         add_curl(&text, name, &json.text, zeros);
     tp_buffer_free(&json.text);
-    tp_string kept;
-    int status = tp_keep_text(remarks->arena, &text, &kept, err);
-    *command = kept.data;
-    return status;
+    *command = tp_buffer_keep(&text, remarks->arena);
+    return *command ? 0 : tp_fail_memory(err);
 }
 
 /* Whether a repository has a folder that is no model, which would stop the server. */

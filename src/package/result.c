@@ -44,9 +44,8 @@ int tp_package_result_finish(tp_package_result **result, int status)
 
 int tp_keep_text(tp_arena *arena, tp_buffer *buffer, tp_string *text, tp_error *err)
 {
-    *text =
-        (tp_string){buffer->failed ? NULL : tp_arena_copy(arena, buffer->data, buffer->size), buffer->size};
-    tp_buffer_free(buffer);
+    text->size = buffer->size;
+    text->data = tp_buffer_keep(buffer, arena);
     return text->data ? 0 : tp_fail_memory(err);
 }
 

@@ -170,7 +170,5 @@ const char *tp_name_render(tp_arena *arena, const tp_rule *rule, const tp_patter
         else
             tp_buffer_printf(&name, "{%s}", rule->placeholders.items[part->placeholder]);
     }
-    const char *copy = name.failed ? NULL : tp_arena_copy(arena, name.data, name.size);
-    tp_buffer_free(&name);
-    return copy;
+    return tp_buffer_keep(&name, arena);
 }

@@ -59,8 +59,7 @@ int tp_recipe_spell_out(tp_arena *arena, const tp_recipe *recipe, const char *te
     tp_buffer out = {0};
     unsigned budget = MOST_REPLACEMENTS;
     bool ended = spell_out(recipe, text, &budget, &out);
-    *spelt = out.failed ? NULL : tp_arena_strdup(arena, out.size ? out.data : "");
-    tp_buffer_free(&out);
+    *spelt = tp_buffer_keep(&out, arena);
     if (!ended)
         return tp_fail_input(err, "the \"names\" hold one another without end");
     return *spelt ? 0 : tp_fail_memory(err);

@@ -86,10 +86,9 @@ static int describe(tp_arena *arena, const tp_ggml_header *header, record *r, tp
     for (unsigned axis = tensor->shape.rank; axis-- > 0;)
         tp_buffer_add_le(&bytes, tensor->shape.dims[axis], 4);
     tp_buffer_add_text(&bytes, tensor->name);
-    r->description =
-        (tp_string){bytes.failed ? NULL : tp_arena_copy(arena, bytes.data, bytes.size), bytes.size};
     r->data_start = tp_round_up(r->start + bytes.size, header->alignment);
-    tp_buffer_free(&bytes);
+    r->description.size = bytes.size;
+    r->description.data = tp_buffer_keep(&bytes, arena);
     return r->description.data ? 0 : tp_fail_memory(err);
 }
 

@@ -10,9 +10,7 @@ const char *tp_savedmodel_tags(tp_arena *arena, const tp_message *meta_graph)
     for (size_t at = 0;
          tp_message_next_string(tp_message_child(meta_graph, TF_META_INFO), TF_INFO_TAG, &at, &tag);)
         tp_buffer_printf(&text, "%s%s", text.size ? "," : "", tag.data);
-    const char *tags = text.failed ? NULL : tp_arena_copy(arena, text.data, text.size);
-    tp_buffer_free(&text);
-    return tags;
+    return tp_buffer_keep(&text, arena);
 }
 
 static void put_shape(tp_json_writer *json, const tp_message *shape)

@@ -68,9 +68,7 @@ static const char *address(const hub_repository *repository, const char *before,
     tp_buffer text = {0};
     tp_buffer_add_text(&text, before);
     tp_http_add_escaped(&text, last, is_path);
-    const char *url = text.failed ? NULL : tp_arena_strdup(repository->arena, text.data);
-    tp_buffer_free(&text);
-    return url;
+    return tp_buffer_keep(&text, repository->arena);
 }
 
 static int collect(void *user, uint64_t offset, const char *data, size_t size, tp_error *err)

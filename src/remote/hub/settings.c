@@ -157,9 +157,7 @@ static const char *place(tp_arena *arena, const char *chosen, const char *parent
     tp_buffer path = {0};
     for (const char *rest = expand_user(&path, chosen); *rest;)
         rest = expand_variable(&path, rest);
-    const char *kept = path.failed ? NULL : tp_arena_copy(arena, path.data, path.size);
-    tp_buffer_free(&path);
-    return kept;
+    return tp_buffer_keep(&path, arena);
 }
 
 static int read_token(hub_repository *repository, const char *file)
