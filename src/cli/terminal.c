@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "base/words.h"
 
@@ -31,16 +31,9 @@ static struct {
     uint64_t total;
 } terminal;
 
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 double cli_elapsed(void)
 {
-    return now() - terminal.program_start;
+    return tp_now() - terminal.program_start;
 }
 
 static bool is_capable_terminal(void)
@@ -119,7 +112,7 @@ static bool on_progress(void *user, const char *stage, uint64_t done, uint64_t t
 {
     (void)user;
     if (terminal.draws_bar && total) {
-        double time = now();
+        double time = tp_now();
         bool new_stage = total != terminal.total || done < terminal.done;
         if (new_stage) {
             terminal.stage_start = time;
@@ -152,7 +145,7 @@ static void catch_signal(int number)
 
 void cli_terminal_attach(cli_line *line)
 {
-    terminal.program_start = now();
+    terminal.program_start = tp_now();
     terminal.draws_bar = !line->quiet && is_capable_terminal();
     line->call->context.log = on_log;
     line->call->context.progress = on_progress;

@@ -35,18 +35,6 @@ static int pair_by_name(tp_compare_job *job, tp_error *err)
     return 0;
 }
 
-static bool same_value(const tp_value *a, const tp_value *b)
-{
-    if (!a || !b || a->type != b->type || a->is_array != b->is_array || a->count != b->count)
-        return false;
-    if (a->type != TP_VALUE_STRING)
-        return a->count == 0 || memcmp(a->data, b->data, a->count * tp_value_size(a->type)) == 0;
-    for (size_t i = 0; i < a->count; i++)
-        if (!tp_string_equal(((const tp_string *)a->data)[i], ((const tp_string *)b->data)[i]))
-            return false;
-    return true;
-}
-
 /* A model that was mapped to GGUF has GGUF's keys; one that only had scales applied keeps those of its file.
  */
 static const tp_metadata *metadata_of(const tp_compare_job *job, size_t side)
@@ -62,7 +50,7 @@ static int compare_metadata(tp_compare_job *job, tp_error *err)
     for (size_t i = 0; i < a->items.count; i++) {
         const tp_metadata_item *item = &a->items.items[i];
         tp_metadata_difference found = {item->key, &item->value, tp_metadata_find(b, item->key)};
-        if (!same_value(found.a, found.b))
+        if (!tp_value_equal(found.a, found.b))
             TP_TRY(TP_PUSH(&job->arena, &differences, err, found));
     }
     for (size_t i = 0; i < b->items.count; i++) {

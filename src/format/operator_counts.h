@@ -16,10 +16,13 @@ typedef struct tp_operator_counts {
     tp_map index;
 } tp_operator_counts;
 
-/* Borrows `name`. */
+/* Borrows `name`, which is NULL if memory ran out. */
 int tp_operator_counts_add(tp_arena *arena, tp_operator_counts *counts, const char *name, tp_error *err);
 
-/* As an object, the most frequent first. Nothing can be added afterwards. */
-void tp_operator_counts_put(tp_operator_counts *counts, tp_json_writer *json);
+/* The most frequent first, and no longer in the order of adding. Nothing can be added afterwards. */
+void tp_operator_counts_sort(tp_operator_counts *counts);
+
+/* As an object. */
+void tp_operator_counts_put(const tp_operator_counts *counts, tp_json_writer *json);
 
 #endif

@@ -222,18 +222,6 @@ static int read_value(tp_arena *arena, const tp_key_edit *edit, key_type type, t
     return 0;
 }
 
-static bool same_value(const tp_value *a, const tp_value *b)
-{
-    if (a->count != b->count)
-        return false;
-    if (a->type != TP_VALUE_STRING)
-        return a->count == 0 || memcmp(a->data, b->data, a->count * tp_value_size(a->type)) == 0;
-    for (size_t i = 0; i < a->count; i++)
-        if (!tp_string_equal(((const tp_string *)a->data)[i], ((const tp_string *)b->data)[i]))
-            return false;
-    return true;
-}
-
 static bool names_phi3(const tp_value *name)
 {
     const char *text = tp_value_string(name).data;
@@ -270,7 +258,7 @@ static int check_meaning(const char *key, const tp_value *value, const tp_value 
                          const tp_context *context, tp_error *err)
 {
     tp_error unknown;
-    if (old && !same_value(old, value) && tp_fits_any(key, matches, TP_WORDS(shape_keys)))
+    if (old && !tp_value_equal(old, value) && tp_fits_any(key, matches, TP_WORDS(shape_keys)))
         return tp_mismatch(context, err,
                            "%s describes the tensors, which would no longer fit it; leave it as it is", key);
     if (strcmp(key, "tokenizer.ggml.pre") == 0 &&

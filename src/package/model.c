@@ -199,15 +199,6 @@ static int add_text(const packaging *p, const char *name, tp_string text, tp_err
     return tp_outputs_add_bytes(p->delivery->writer.outputs, path, text.data, text.size, err);
 }
 
-static int add_copy(tp_writer *writer, const tp_source *source, const char *path, tp_error *err)
-{
-    tp_stream_entry entry = {0};
-    TP_TRY(tp_tensor_stored(writer->arena, "data", TP_TYPE_U8, &(tp_shape){1, {source->size}}, source, 0,
-                            &entry.tensor, err));
-    TP_TRY(tp_outputs_add(writer->outputs, path, source->size, &entry.output, err));
-    return tp_stream_add(&writer->stream, entry, err);
-}
-
 static int add_quantized(const packaging *p, const char *path, tp_error *err)
 {
     tp_writer *writer = &p->delivery->writer;
@@ -234,11 +225,11 @@ static int add_model_files(const packaging *p, tp_error *err)
     if (p->job->options->quantize)
         return add_quantized(p, path, err);
     TP_TRY(p->adapted.edited ? tp_onnx_write_tree(writer, onnx->root, path, err)
-                             : add_copy(writer, onnx->source, path, err));
+                             : tp_writer_copy_source(writer, onnx->source, path, NULL, err));
     for (size_t i = 0; i < onnx->files.count; i++) {
         TP_TRY(tp_delivery_part(
             p->delivery, tp_path_join(p->arena, p->version, onnx->files.items[i].location), &path, err));
-        TP_TRY(add_copy(writer, onnx->files.items[i].source, path, err));
+        TP_TRY(tp_writer_copy_source(writer, onnx->files.items[i].source, path, NULL, err));
     }
     return 0;
 }

@@ -149,14 +149,6 @@ static void put_entry(tp_json_writer *json, const entry *row)
     tp_json_end_array(json);
 }
 
-static void put_texts(tp_json_writer *json, const tp_names *texts)
-{
-    tp_json_begin_array(json);
-    for (size_t i = 0; i < texts->count; i++)
-        tp_json_put_text(json, texts->items[i]);
-    tp_json_end_array(json);
-}
-
 static int put_data(const void *data, tp_page *page, tp_error *err)
 {
     const tp_report *report = data;
@@ -166,8 +158,8 @@ static int put_data(const void *data, tp_page *page, tp_error *err)
     tp_json_put_text(tp_json_put_key(json, "title"), report->heading.title);
     tp_json_put_text(tp_json_put_key(json, "exact"), report->heading.exact);
     tp_json_put_text(tp_json_put_key(json, "approximate"), report->heading.approximate);
-    put_texts(tp_json_put_key(json, "facts"), &report->facts);
-    put_texts(tp_json_put_key(json, "notes"), &report->notes);
+    tp_json_put_texts(tp_json_put_key(json, "facts"), report->facts.items, report->facts.count);
+    tp_json_put_texts(tp_json_put_key(json, "notes"), report->notes.items, report->notes.count);
     tp_json_begin_array(tp_json_put_key(json, "rows"));
     for (size_t i = 0; i < report->entries.count; i++) {
         put_entry(json, report->entries.items[i]);

@@ -27,6 +27,18 @@ static uint64_t bits_of(const tp_value *value, size_t index)
     return (bits ^ sign) - sign;
 }
 
+bool tp_value_equal(const tp_value *a, const tp_value *b)
+{
+    if (!a || !b || a->type != b->type || a->is_array != b->is_array || a->count != b->count)
+        return false;
+    if (a->type != TP_VALUE_STRING)
+        return a->count == 0 || memcmp(a->data, b->data, a->count * tp_value_size(a->type)) == 0;
+    for (size_t i = 0; i < a->count; i++)
+        if (!tp_string_equal(((const tp_string *)a->data)[i], ((const tp_string *)b->data)[i]))
+            return false;
+    return true;
+}
+
 bool tp_value_double(const tp_value *value, size_t index, double *number)
 {
     if (!value || index >= value->count || value->type == TP_VALUE_STRING)

@@ -20,6 +20,9 @@ typedef struct tp_metadata {
 /* Bytes of one element in memory. */
 size_t tp_value_size(tp_value_type type);
 
+/* In type and in every element. False if either is NULL. */
+bool tp_value_equal(const tp_value *a, const tp_value *b);
+
 /* Element `index` of a number or a bool. False for a string, or if it is not there. */
 bool tp_value_double(const tp_value *value, size_t index, double *number);
 bool tp_value_u64(const tp_value *value, size_t index, uint64_t *number);

@@ -45,10 +45,11 @@ static int put_operators(const tp_onnx *onnx, tp_json_writer *json, tp_error *er
     TP_TRY(tp_onnx_collect(onnx->arena, onnx->root, tp_onnx_node_schema, &nodes, err));
     for (size_t i = 0; i < nodes.count; i++) {
         const char *domain = tp_onnx_domain(nodes.items[i]), *name = tp_onnx_operator(nodes.items[i]);
-        if (*domain && !(name = tp_arena_printf(onnx->arena, "%s.%s", domain, name)))
-            return tp_fail_memory(err);
+        if (*domain)
+            name = tp_arena_printf(onnx->arena, "%s.%s", domain, name);
         TP_TRY(tp_operator_counts_add(onnx->arena, &counts, name, err));
     }
+    tp_operator_counts_sort(&counts);
     tp_operator_counts_put(&counts, json);
     return 0;
 }

@@ -106,6 +106,7 @@ int tp_savedmodel_describe(const tp_model *model, tp_json_writer *json, tp_error
     for (size_t at = 0; (meta = tp_message_next(saved->root, TF_MODEL_META_GRAPH, &at));)
         TP_TRY(put_signatures(model->arena, meta, json, err));
     tp_json_end_array(json);
+    tp_operator_counts_sort(&counts);
     tp_operator_counts_put(&counts, tp_json_put_key(json, "operators"));
     return 0;
 }

@@ -1,37 +1,7 @@
 /* What `inspect` tells of the graph. */
 #include "format/tflite/schema.h"
 
-typedef struct tally_item {
-    const char *key;
-    uint64_t count;
-} tally_item;
-
-/* Counts of names, in the order in which they first appear. */
-typedef struct name_tally {
-    TP_VECTOR(tally_item) items;
-    tp_map index;
-} name_tally;
-
-static int count_name(tp_arena *arena, name_tally *t, const char *name, tp_error *err)
-{
-    size_t at;
-    if (!name)
-        return tp_fail_memory(err);
-    if (tp_map_find(&t->index, tp_string_of(name), &at)) {
-        t->items.items[at].count++;
-        return 0;
-    }
-    TP_TRY(tp_map_put(arena, &t->index, tp_string_of(name), t->items.count, err));
-    return TP_PUSH(arena, &t->items, err, (tally_item){name, 1});
-}
-
-static void put_tally(tp_json_writer *json, const char *key, const name_tally *t)
-{
-    tp_json_begin_object(tp_json_put_key(json, key));
-    for (size_t i = 0; i < t->items.count; i++)
-        tp_json_put_u64(tp_json_put_key(json, t->items.items[i].key), t->items.items[i].count);
-    tp_json_end_object(json);
-}
+#include "format/operator_counts.h"
 
 static const char *type_name(const tp_circle_tensor *tensor)
 {
@@ -69,20 +39,22 @@ static void put_signatures(tp_json_writer *json, const tp_circle *circle)
     tp_json_end_array(json);
 }
 
-static int count_quantization(tp_arena *arena, name_tally *t, const tp_circle_tensor *tensor, tp_error *err)
+static int count_quantization(tp_arena *arena, tp_operator_counts *t, const tp_circle_tensor *tensor,
+                              tp_error *err)
 {
     const tp_circle_quantization *q = &tensor->quantization;
     const char *role = tensor->data ? "constants" : "activations";
     if (tp_circle_is_quantized(tensor)) {
         const char *grain = q->scale.count > 1 ? "channel" : q->scale.count ? "tensor" : "block";
-        return count_name(arena, t, tp_arena_printf(arena, "%s %s, per %s", type_name(tensor), role, grain),
-                          err);
+        return tp_operator_counts_add(
+            arena, t, tp_arena_printf(arena, "%s %s, per %s", type_name(tensor), role, grain), err);
     }
     if (q->scale.count || q->min.count)
-        return count_name(arena, t,
-                          tp_arena_printf(arena, "%s %s, %s", type_name(tensor), role,
-                                          q->scale.count ? "rounded to a grid" : "with a recorded range"),
-                          err);
+        return tp_operator_counts_add(
+            arena, t,
+            tp_arena_printf(arena, "%s %s, %s", type_name(tensor), role,
+                            q->scale.count ? "rounded to a grid" : "with a recorded range"),
+            err);
     return 0;
 }
 
@@ -92,20 +64,20 @@ int tp_circle_describe(const tp_model *model, tp_json_writer *json, tp_error *er
     if (!circle)
         return 0;
     tp_arena *arena = model->arena;
-    name_tally operators = {0}, quantization = {0};
+    tp_operator_counts operators = {0}, quantization = {0};
     for (const tp_circle_graph *graph = circle->graphs; graph < circle->graphs + circle->graph_count;
          graph++) {
         for (size_t i = 0; i < graph->operators.count; i++) {
             tp_label name = tp_circle_operator_name(graph->operators.items[i]);
-            TP_TRY(count_name(arena, &operators, tp_arena_strdup(arena, name.text), err));
+            TP_TRY(tp_operator_counts_add(arena, &operators, tp_arena_strdup(arena, name.text), err));
         }
         for (size_t i = 0; i < graph->tensors.count; i++)
             TP_TRY(count_quantization(arena, &quantization, graph->tensors.items[i], err));
     }
     put_edges(json, "inputs", &circle->graphs->inputs);
     put_edges(json, "outputs", &circle->graphs->outputs);
-    put_tally(json, "operators", &operators);
-    put_tally(json, "quantization", &quantization);
+    tp_operator_counts_put(&operators, tp_json_put_key(json, "operators"));
+    tp_operator_counts_put(&quantization, tp_json_put_key(json, "quantization"));
     put_signatures(json, circle);
     tp_json_put_u64(tp_json_put_key(json, "subgraphs"), circle->graph_count);
     return 0;
