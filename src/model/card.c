@@ -148,7 +148,9 @@ static int read_file(tp_arena *arena, const char *path, tp_card *card, tp_error 
     return tp_error_at(err, status, "%s", path);
 }
 
-int tp_card_read(tp_arena *arena, tp_model *model, const tp_context *context, tp_card *card, tp_error *err)
+/* The card is empty if there is none. One that cannot be read gets a note, as it changes no result. */
+static int read_card(tp_arena *arena, tp_model *model, const tp_context *context, tp_card *card,
+                     tp_error *err)
 {
     const char *path;
     *card = (tp_card){0};
@@ -239,7 +241,7 @@ int tp_card_to_gguf(tp_model *gguf, const tp_context *context, tp_error *err)
 {
     tp_metadata *keys = &gguf->metadata;
     tp_card card;
-    TP_TRY(tp_card_read(gguf->arena, gguf, context, &card, err));
+    TP_TRY(read_card(gguf->arena, gguf, context, &card, err));
     TP_TRY(set_joined(keys, "general.license", &card.license, err));
     TP_TRY(set_joined(keys, "general.license.name", &card.license_name, err));
     TP_TRY(set_joined(keys, "general.license.link", &card.license_link, err));

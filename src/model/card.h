@@ -11,9 +11,6 @@ typedef struct tp_card {
     tp_names languages, tags, pipeline_tag;
 } tp_card;
 
-/* The card is empty if there is none. One that cannot be read gets a note, as it changes no result. */
-int tp_card_read(tp_arena *arena, tp_model *model, const tp_context *context, tp_card *card, tp_error *err);
-
 /* Sets the general.* keys that come from the card and from generation_config.json. */
 int tp_card_to_gguf(tp_model *gguf, const tp_context *context, tp_error *err);
 

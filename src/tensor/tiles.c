@@ -16,7 +16,8 @@ typedef struct schedule {
     tp_progress progress;
 } schedule;
 
-size_t tp_tile_values(const tp_tensor *tensor)
+/* Values in each tile of this tensor but the last. */
+static size_t tile_values(const tp_tensor *tensor)
 {
     return tp_round_up(tp_round_up(TILE_VALUES, tp_max(tensor->grain, 1)), TP_BLOCK_MULTIPLE);
 }
@@ -26,7 +27,7 @@ static int run_tile(void *job, uint64_t number, tp_worker *worker, tp_error *err
     schedule *s = job;
     size_t item = tp_find_segment(s->first_tile, s->count, number);
     const tp_tensor *tensor = s->tensors[item];
-    size_t size = tp_tile_values(tensor);
+    size_t size = tile_values(tensor);
     uint64_t first = (number - s->first_tile[item]) * size;
     tp_tile tile = {item, number, first, tp_min(size, tensor->count - first)};
     TP_TRY(s->visit(s->job, &tile, worker, err));
@@ -40,7 +41,7 @@ int tp_tiles_run(const tp_context *context, const char *stage, const tp_tensor *
     if (!s.first_tile)
         return tp_fail_memory(err);
     for (size_t i = 0; i < count; i++) {
-        s.first_tile[i + 1] = s.first_tile[i] + tp_divide_up(tensors[i]->count, tp_tile_values(tensors[i]));
+        s.first_tile[i + 1] = s.first_tile[i] + tp_divide_up(tensors[i]->count, tile_values(tensors[i]));
         s.progress.total += tensors[i]->bytes;
     }
     int status = tp_parallel_for(context, s.first_tile[count], run_tile, &s, err);

@@ -13,9 +13,6 @@ typedef struct tp_tile {
 
 typedef int (*tp_tile_fn)(void *job, const tp_tile *tile, tp_worker *worker, tp_error *err);
 
-/* Values in each tile of this tensor but the last. */
-size_t tp_tile_values(const tp_tensor *tensor);
-
 /* Calls `visit` for every tile, and reports progress under the name `stage`. `visit` does the reading. */
 int tp_tiles_run(const tp_context *context, const char *stage, const tp_tensor *const *tensors, size_t count,
                  tp_tile_fn visit, void *job, tp_error *err);

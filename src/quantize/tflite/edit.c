@@ -83,7 +83,8 @@ int tp_edit_set_option(tp_edit *edit, tp_circle_operator *op, unsigned options_t
     return 0;
 }
 
-int tp_edit_set_grids(tp_edit *edit, tp_circle_tensor *tensor, tp_affine_grids grids, tp_error *err)
+/* Sets the scales, zero points and axis, and leaves the range. */
+static int set_grids(tp_edit *edit, tp_circle_tensor *tensor, tp_affine_grids grids, tp_error *err)
 {
     float *scales = TP_NEW_ARRAY(edit->arena, float, grids.count);
     int64_t *zeros = TP_NEW_ARRAY(edit->arena, int64_t, grids.count);
@@ -103,10 +104,10 @@ int tp_edit_set_grid(tp_edit *edit, tp_circle_tensor *tensor, tp_type type, tp_a
                      tp_error *err)
 {
     tensor->type = type;
-    return tp_edit_set_grids(edit, tensor, (tp_affine_grids){&grid, 1, 0}, err);
+    return set_grids(edit, tensor, (tp_affine_grids){&grid, 1, 0}, err);
 }
 
-int tp_edit_set_range(tp_edit *edit, tp_circle_tensor *tensor, tp_range range, tp_error *err)
+static int set_range(tp_edit *edit, tp_circle_tensor *tensor, tp_range range, tp_error *err)
 {
     const tp_range *kept = tp_arena_copy(edit->arena, &range, sizeof range);
     if (!kept)
@@ -120,7 +121,7 @@ int tp_edit_set_ranges(tp_edit *edit, const tp_calibration *calibration, tp_erro
 {
     for (size_t i = 0; i < edit->graph->tensors.count; i++)
         if (tp_calibration_covers(calibration, i))
-            TP_TRY(tp_edit_set_range(edit, edit->graph->tensors.items[i], calibration->ranges[i], err));
+            TP_TRY(set_range(edit, edit->graph->tensors.items[i], calibration->ranges[i], err));
     return 0;
 }
 
@@ -157,7 +158,7 @@ int tp_edit_replace_input(tp_edit *edit, tp_circle_operator *op, size_t index, c
     tensor->data = values;
     tensor->has_new_data = true;
     tensor->type = type;
-    return tp_edit_set_grids(edit, tensor, grids, err);
+    return set_grids(edit, tensor, grids, err);
 }
 
 int tp_edit_encode_input(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type,

@@ -44,14 +44,9 @@ int tp_edit_append_conversion(tp_edit *edit, tp_circle_tensor *from, tp_circle_t
 int tp_edit_set_option(tp_edit *edit, tp_circle_operator *op, unsigned options_type, unsigned slot,
                        tp_fb_field value, tp_error *err);
 
-/* Sets the scales, zero points and axis, and leaves the range. */
-int tp_edit_set_grids(tp_edit *edit, tp_circle_tensor *tensor, tp_affine_grids grids, tp_error *err);
-
 /* Makes an activation one of `type`. */
 int tp_edit_set_grid(tp_edit *edit, tp_circle_tensor *tensor, tp_type type, tp_affine_grid grid,
                      tp_error *err);
-
-int tp_edit_set_range(tp_edit *edit, tp_circle_tensor *tensor, tp_range range, tp_error *err);
 
 /* The calibration is of this graph, or of a copy of it. */
 int tp_edit_set_ranges(tp_edit *edit, const tp_calibration *calibration, tp_error *err);

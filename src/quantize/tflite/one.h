@@ -29,9 +29,6 @@ const tp_circle_tensor *tp_one_forwarded_input(const tp_circle_operator *op);
 /* For each tensor, the kind of the operator that its values come from. */
 int tp_one_trace_kinds(tp_edit *edit, const tp_one_kind **kinds, tp_error *err);
 
-/* Of a tensor that has a range. */
-tp_affine_grid tp_one_recorded_grid(const tp_circle_tensor *tensor, tp_type type);
-
 /* Puts QUANTIZE operators around the layers that are not of the usual type. */
 int tp_one_convert_layers(tp_edit *edit, const tp_edge_config *config, tp_error *err);
 

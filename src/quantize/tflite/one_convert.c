@@ -73,7 +73,8 @@ int tp_one_trace_kinds(tp_edit *edit, const tp_one_kind **result, tp_error *err)
     return 0;
 }
 
-tp_affine_grid tp_one_recorded_grid(const tp_circle_tensor *tensor, tp_type type)
+/* Of a tensor that has a range. */
+static tp_affine_grid recorded_grid(const tp_circle_tensor *tensor, tp_type type)
 {
     const tp_circle_quantization *q = &tensor->quantization;
     if (q->min.count && q->max.count)
@@ -99,8 +100,8 @@ static int convert(tp_edit *edit, tp_circle_tensor **tensor, tp_type type, tp_on
     if (type == TP_TYPE_F32)
         (*tensor)->quantization = (tp_circle_quantization){0};
     else
-        TP_TRY(tp_edit_set_grid(edit, *tensor, type,
-                                tp_one_fixed_grid(kind, type, tp_one_recorded_grid(from, type)), err));
+        TP_TRY(tp_edit_set_grid(edit, *tensor, type, tp_one_fixed_grid(kind, type, recorded_grid(from, type)),
+                                err));
     return tp_edit_append_conversion(edit, from, *tensor, err);
 }
 
@@ -217,7 +218,7 @@ static int convert_graph_input(tp_edit *edit, tp_circle_tensor *input, tp_type t
     if (type == TP_TYPE_F32)
         input->quantization = (tp_circle_quantization){0};
     else
-        TP_TRY(tp_edit_set_grid(edit, input, type, tp_one_recorded_grid(input, type), err));
+        TP_TRY(tp_edit_set_grid(edit, input, type, recorded_grid(input, type), err));
     input->type = type;
     return tp_edit_append_conversion(edit, input, s->items[input->index], err);
 }
