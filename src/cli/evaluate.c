@@ -34,7 +34,10 @@ static int print_table(cli_line *line, const tp_evaluation *result, tp_error *er
         cli_cell(&table, "%s", model->path);
         cli_cell(&table, "%s", tp_size_text(model->bytes).text);
         cli_cell(&table, "%.2f", model->bits_per_weight);
-        (writes ? add_language_cells : add_embedding_cells)(&table, model, i > 0);
+        if (writes)
+            add_language_cells(&table, model, i > 0);
+        else
+            add_embedding_cells(&table, model, i > 0);
     }
     return cli_print_table(&table, err);
 }

@@ -231,7 +231,7 @@ static int finish_file(plan *p, const tp_planned_file *file, tp_error *err)
     tp_writer *writer = p->writer;
     const tp_context *context = writer->context;
     tp_arena arena = {0};
-    int status = (file->is_done ? keep_file : write_file)(&arena, p, file, err);
+    int status = file->is_done ? keep_file(&arena, p, file, err) : write_file(&arena, p, file, err);
     tp_arena_free(&arena);
     if (status < 0 || file->is_done)
         return status;

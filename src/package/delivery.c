@@ -203,10 +203,12 @@ static int move_part(const tp_delivery *d, const tp_part *part, const char *fold
     char *path = tp_path_join(d->arena, folder, name);
     if (!path || !old)
         return tp_fail_memory(err);
-    for (char *slash = path + strlen(path) - strlen(name); (slash = strchr(slash, '/')); *slash++ = '/') {
+    char *below = path + strlen(path) - strlen(name);
+    for (char *slash = strchr(below, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (mkdir(path, 0777) != 0 && errno != EEXIST)
             return tp_fail_errno(err, "%s/%s: cannot create its folder", d->folder, part->name);
+        *slash = '/';
     }
     if (tp_path_exists(path))
         return tp_fail_input(err, "%s/%s: two files of the model need this name", d->folder, part->name);

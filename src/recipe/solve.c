@@ -72,7 +72,10 @@ static equation equation_of(const tp_layout *layout, unsigned dim, const tp_leng
     for (int term = 0; term == 0 || term <= last_term; term++) {
         unsigned open = open_outside;
         uint64_t product = times(outside, known_product(layout, dim, term, lengths, &e, &open));
-        *(open ? &e.slope : &e.constant) += product;
+        if (open)
+            e.slope += product;
+        else
+            e.constant += product;
         e.linear &= open <= 1;
     }
     return e;

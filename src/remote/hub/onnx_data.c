@@ -45,7 +45,10 @@ static int read_entry(tp_arena *arena, tp_reader *reader, tp_pb_span span, tp_na
 {
     tp_string key = {0}, value = {0};
     for (tp_pb_field field; tp_pb_next(reader, &span, &field);)
-        *(field.number == 1 ? &key : &value) = tp_pb_string(reader, arena, &field);
+        if (field.number == 1)
+            key = tp_pb_string(reader, arena, &field);
+        else
+            value = tp_pb_string(reader, arena, &field);
     if (reader->status < 0 || !tp_string_is(key, "location") || !value.size)
         return reader->status;
     return TP_PUSH(arena, locations, reader->err, value.data);

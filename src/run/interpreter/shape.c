@@ -162,7 +162,7 @@ static void run_split(tp_net_call *call)
 {
     const tp_net_node *node = call->node;
     size_t outer = *(const size_t *)node->state;
-    const float *in = call->in[node->op->code == TP_OP_SPLIT];
+    const float *in = call->in[node->op->code == TP_OP_SPLIT ? 1 : 0]; /* its axis comes first */
     for (size_t row = 0; row < outer; row++)
         for (size_t i = 0; i < node->out_count; i++) {
             size_t length = node->out[i]->count / outer;
