@@ -3,8 +3,7 @@
 #include "api/inspect.h"
 #include "base/checked.h"
 #include "cli/print.h"
-#include "tensor/metadata.h"
-#include "tensor/tensor.h"
+#include "tensor/model.h"
 
 enum {
     PREVIEW_ELEMENTS = 4,
@@ -118,11 +117,7 @@ static int print(cli_line *line, tp_error *err)
 {
     const tp_inspect_call *job = (tp_inspect_call *)line->call;
     size_t count = tp_model_tensor_count(job->model);
-    uint64_t values = 0, bytes = 0;
-    for (size_t i = 0; i < count; i++) {
-        values += tp_tensor_value_count(tp_model_tensor(job->model, i));
-        bytes += tp_tensor_bytes(tp_model_tensor(job->model, i));
-    }
+    uint64_t values = tp_model_value_count(job->model), bytes = tp_model_bytes(job->model);
     cli_print("%s: %s, %zu tensor%s, %s values, %s, %.2f bits per value", job->location,
               tp_model_format(job->model), count, tp_plural(count), cli_count_text(values).text,
               tp_size_text(bytes).text, values ? 8.0 * (double)bytes / (double)values : 0.0);

@@ -58,18 +58,6 @@ static void append_value(tp_label *label, const tp_value *value)
         append_element(label, value, 0);
 }
 
-static size_t first_difference(const tp_value *a, const tp_value *b)
-{
-    size_t size = tp_value_size(a->type), at = 0;
-    for (; at < a->count; at++) {
-        const void *x = (const char *)a->data + at * size, *y = (const char *)b->data + at * size;
-        if (a->type == TP_VALUE_STRING ? !tp_string_equal(*(const tp_string *)x, *(const tp_string *)y)
-                                       : memcmp(x, y, size) != 0)
-            break;
-    }
-    return at;
-}
-
 tp_label tp_describe_metadata(const tp_metadata_difference *difference)
 {
     const tp_value *a = difference->a, *b = difference->b;
@@ -78,7 +66,7 @@ tp_label tp_describe_metadata(const tp_metadata_difference *difference)
         append(&label, "only in %s: ", a ? "A" : "B");
         append_value(&label, a ? a : b);
     } else if (a->is_array && b->is_array && a->type == b->type && a->count == b->count) {
-        size_t at = first_difference(a, b);
+        size_t at = tp_value_first_difference(a, b);
         append(&label, "first at item %zu: ", at);
         append_element(&label, a, at);
         append(&label, " -> ");

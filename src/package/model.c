@@ -249,8 +249,7 @@ static int deliver(packaging *p, tp_error *err)
     TP_TRY(add_model_files(p, err));
     for (size_t i = 0; !p->adds_version && i < p->adapted.labels.count; i++)
         TP_TRY(add_text(p, labelled_output(p, i)->label_file, p->adapted.labels.items[i].text, err));
-    TP_TRY(tp_delivery_finish(p->delivery, err));
-    return 0;
+    return tp_delivery_finish(p->delivery, err);
 }
 
 /* Shapes stay, and are easier to follow through the float graph. So its interface is only brought up to date.

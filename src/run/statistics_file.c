@@ -43,14 +43,6 @@ static const tp_tensor *find_part(const tp_model *file, const char *weight, cons
     return tp_model_find(file, part_name(weight, suffix).text);
 }
 
-static int read_start(const tp_tensor *tensor, size_t count, float *values, tp_error *err)
-{
-    tp_worker worker = {0};
-    int status = tp_tensor_read_floats(tensor, 0, count, values, &worker, err);
-    tp_worker_free(&worker);
-    return tp_tensor_blame(tensor, status, err);
-}
-
 static int add_covariance(tp_arena *arena, tp_statistics_file *statistics, const char *name, tp_error *err)
 {
     const tp_model *file = statistics->model;
@@ -110,7 +102,7 @@ int tp_statistics_file_check_model(const tp_statistics_file *statistics, const t
         return 0;
     float values[SAMPLE_VALUES];
     size_t count = tp_min(SAMPLE_VALUES, tp_min(sample->count, weight->count));
-    TP_TRY(read_start(weight, count, values, err));
+    TP_TRY(tp_tensor_get_floats(weight, 0, count, values, err));
     double product = 0, ours = 0, theirs = 0;
     for (size_t i = 0; i < count; i++) {
         double stored = 0;
@@ -143,7 +135,7 @@ int tp_statistics_file_sensitivity(const tp_statistics_file *statistics, const c
     if (!stored)
         return 0;
     if (stored->count == 1)
-        TP_TRY(read_start(stored, 1, sensitivity, err));
+        TP_TRY(tp_tensor_get_floats(stored, 0, 1, sensitivity, err));
     if (stored->count != 1 || !isfinite(*sensitivity) || *sensitivity < 0)
         return tp_tensor_fail(stored, err, TP_ERR_INPUT, "damaged: not one finite number of 0 or more");
     return 0;
@@ -271,7 +263,7 @@ static int set_sample(tp_model *file, const tp_statistics_plan *plan, tp_error *
         return 0;
     size_t count = tp_min(SAMPLE_VALUES, weight->count);
     float *values = TP_NEW_ARRAY(file->arena, float, count);
-    TP_TRY(values ? read_start(weight, count, values, err) : tp_fail_memory(err));
+    TP_TRY(values ? tp_tensor_get_floats(weight, 0, count, values, err) : tp_fail_memory(err));
     TP_TRY(tp_metadata_set_text(&file->metadata, SAMPLE_NAME_KEY, weight->name, err));
     return tp_metadata_set(&file->metadata, SAMPLE_KEY, (tp_value){TP_VALUE_F32, true, count, values}, err);
 }

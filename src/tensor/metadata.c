@@ -27,16 +27,22 @@ static uint64_t bits_of(const tp_value *value, size_t index)
     return (bits ^ sign) - sign;
 }
 
+size_t tp_value_first_difference(const tp_value *a, const tp_value *b)
+{
+    size_t size = tp_value_size(a->type), at = 0;
+    for (; at < a->count; at++) {
+        const void *x = (const char *)a->data + at * size, *y = (const char *)b->data + at * size;
+        if (a->type == TP_VALUE_STRING ? !tp_string_equal(*(const tp_string *)x, *(const tp_string *)y)
+                                       : memcmp(x, y, size) != 0)
+            break;
+    }
+    return at;
+}
+
 bool tp_value_equal(const tp_value *a, const tp_value *b)
 {
-    if (!a || !b || a->type != b->type || a->is_array != b->is_array || a->count != b->count)
-        return false;
-    if (a->type != TP_VALUE_STRING)
-        return a->count == 0 || memcmp(a->data, b->data, a->count * tp_value_size(a->type)) == 0;
-    for (size_t i = 0; i < a->count; i++)
-        if (!tp_string_equal(((const tp_string *)a->data)[i], ((const tp_string *)b->data)[i]))
-            return false;
-    return true;
+    return a && b && a->type == b->type && a->is_array == b->is_array && a->count == b->count &&
+           tp_value_first_difference(a, b) == a->count;
 }
 
 bool tp_value_double(const tp_value *value, size_t index, double *number)

@@ -20,6 +20,9 @@ typedef struct tp_metadata {
 /* Bytes of one element in memory. */
 size_t tp_value_size(tp_value_type type);
 
+/* Of two values of one type and count. That count if there is none. */
+size_t tp_value_first_difference(const tp_value *a, const tp_value *b);
+
 /* In type and in every element. False if either is NULL. */
 bool tp_value_equal(const tp_value *a, const tp_value *b);
 

@@ -39,11 +39,9 @@ bool tp_known_ints(const tp_inferred *value, tp_int_list *list)
     if (tensor->count > TP_MOST_INTS || (!is_narrow && tensor->type != TP_TYPE_I64))
         return false;
     tp_error ignored;
-    tp_worker worker = {0};
     list->count = (unsigned)tensor->count;
     int status =
-        tp_tensor_read(tensor, 0, list->count, is_narrow ? (void *)narrow : list->items, &worker, &ignored);
-    tp_worker_free(&worker);
+        tp_tensor_get_raw(tensor, 0, list->count, is_narrow ? (void *)narrow : list->items, &ignored);
     for (unsigned i = 0; status == 0 && is_narrow && i < list->count; i++)
         list->items[i] = narrow[i];
     return status == 0;

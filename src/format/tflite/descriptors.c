@@ -43,12 +43,8 @@ static int add_metadata_entry(tp_model *model, const char *key, const tp_tensor 
 {
     char text[MAX_METADATA_TEXT + 1] = {0};
     uint64_t size = bytes ? bytes->bytes : 0;
-    if (size && size <= MAX_METADATA_TEXT) {
-        tp_worker worker = {0};
-        int status = tp_tensor_read(bytes, 0, size, text, &worker, err);
-        tp_worker_free(&worker);
-        TP_TRY(status);
-    }
+    if (size && size <= MAX_METADATA_TEXT)
+        TP_TRY(tp_tensor_get_raw(bytes, 0, size, text, err));
     bool is_text = size <= MAX_METADATA_TEXT && tp_utf8_valid(tp_string_of(text));
     for (size_t i = 0; is_text && i < size; i++)
         is_text = text[i] ? (uint8_t)text[i] >= ' ' : !text[i + 1];

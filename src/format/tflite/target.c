@@ -1,6 +1,8 @@
 /* What one of the two formats cannot say, or would take to mean something else. */
 #include "format/tflite/schema.h"
 
+#include "format/tflite/operator_rules.h"
+
 enum {
     MAX_REASONS = 20,
     LAST_SHARED_TYPE = 17,
@@ -87,10 +89,9 @@ int tp_circle_check_target(const tp_circle *circle, bool to_circle, tp_error *er
             check_tensor(&c, graph->tensors.items[i]);
         for (size_t i = 0; !to_circle && i < graph->operators.count; i++) {
             const tp_circle_operator *op = graph->operators.items[i];
-            const tp_circle_tensor *output = op->outputs.count ? op->outputs.items[0] : NULL;
             const char *reason = why_not_litert(op);
             if (reason)
-                refuse(&c, tp_circle_operator_name(op).text, output ? output->name : "", reason);
+                refuse(&c, tp_circle_operator_name(op).text, tp_circle_layer_name(op), reason);
         }
     }
     if (c.reasons > MAX_REASONS)
