@@ -11,6 +11,11 @@ void tp_buffer_free(tp_buffer *buffer)
     *buffer = (tp_buffer){0};
 }
 
+void tp_buffer_release(void *buffer)
+{
+    tp_buffer_free(buffer);
+}
+
 char *tp_buffer_keep(tp_buffer *buffer, tp_arena *arena)
 {
     char *text = buffer->failed ? NULL : tp_arena_copy(arena, buffer->data, buffer->size);

@@ -28,6 +28,9 @@ typedef struct tp_buffer {
 
 void tp_buffer_free(tp_buffer *buffer);
 
+/* The same in the form that tp_arena_defer() takes. */
+void tp_buffer_release(void *buffer);
+
 /* Moves the text to the arena, and frees the buffer. NULL if memory ran out, now or before. */
 char *tp_buffer_keep(tp_buffer *buffer, tp_arena *arena);
 

@@ -24,11 +24,6 @@ static void allow_many_files(void)
     }
 }
 
-static void free_text(void *json)
-{
-    tp_buffer_free(&((tp_json_writer *)json)->text);
-}
-
 static int print_result(cli_line *line, tp_json_writer *json, tp_error *err)
 {
     const cli_command *command = line->command;
@@ -50,7 +45,7 @@ static int run_job(cli_line *line, tp_error *err)
 {
     tp_json_writer *json = line->json ? TP_NEW(line->arena, tp_json_writer) : NULL;
     if (line->json) {
-        TP_TRY(json ? tp_arena_defer(line->arena, free_text, json, err) : tp_fail_memory(err));
+        TP_TRY(json ? tp_arena_defer(line->arena, tp_buffer_release, &json->text, err) : tp_fail_memory(err));
         json->indented_levels = 2;
     } else if (line->command->watch) {
         TP_TRY(line->command->watch(line, err));

@@ -64,15 +64,10 @@ static void add_part(tp_buffer *text, tp_string part)
     tp_buffer_add(text, part.data, part.size);
 }
 
-static void free_buffer(void *buffer)
-{
-    tp_buffer_free(buffer);
-}
-
 static int new_buffer(tp_arena *arena, tp_buffer **buffer, tp_error *err)
 {
     *buffer = TP_NEW(arena, tp_buffer);
-    return *buffer ? tp_arena_defer(arena, free_buffer, *buffer, err) : tp_fail_memory(err);
+    return *buffer ? tp_arena_defer(arena, tp_buffer_release, *buffer, err) : tp_fail_memory(err);
 }
 
 static int add_merge(tp_vocabulary *vocabulary, merge pair, tp_buffer *text, merge_texts *texts,

@@ -105,11 +105,6 @@ static int fetch(void *user, const tp_fetch_request *request, tp_error *err)
     return 0;
 }
 
-static void free_address(void *address)
-{
-    tp_buffer_free(address);
-}
-
 static int start(hub_repository *repository)
 {
     tp_arena *arena = repository->arena;
@@ -123,7 +118,7 @@ static int start(hub_repository *repository)
     for (connection *c = all; c < all + TP_FETCHER_CONNECTIONS; c++) {
         c->repository = *repository;
         c->repository.context = tp_fetcher_context(repository->fetcher);
-        TP_TRY(tp_arena_defer(arena, free_address, &c->address, err));
+        TP_TRY(tp_arena_defer(arena, tp_buffer_release, &c->address, err));
         TP_TRY(
             tp_http_new(arena, c->repository.context, repository->endpoint, token, &c->repository.http, err));
     }
