@@ -1,8 +1,6 @@
 /* Looking into a message tree, and editing it. */
 #include "codec/message.h"
 
-#include "base/text.h"
-
 tp_message *tp_message_new(tp_arena *arena, const tp_schema *schema)
 {
     tp_message *message = TP_NEW(arena, tp_message);

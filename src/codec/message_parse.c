@@ -1,9 +1,7 @@
 /* From the wire to a message tree, and reading the lists that stayed in the source. */
 #include "codec/message.h"
 
-#include "base/checked.h"
 #include "base/limits.h"
-#include "base/text.h"
 
 enum {
     MOST_FIELDS = 8000000 /* loaded ones, in one tree */

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/checked.h"
 #include "format/format.h"
 
 static int add_pair(tp_compare_job *job, const tp_tensor *a, const tp_tensor *b, tp_error *err)

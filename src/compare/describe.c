@@ -3,7 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/checked.h"
 #include "tensor/metadata.h"
 #include "tensor/tensor.h"
 

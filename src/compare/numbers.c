@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "base/buffer.h"
-#include "base/checked.h"
 #include "kernel/kernels.h"
 
 bool tp_type_fits_float(tp_type type)

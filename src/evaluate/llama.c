@@ -1,6 +1,5 @@
 /* The judge of language and embedding models. One model is in the engine at a time. The original's outputs
  * wait in memory, for as many chunks as fit, while the candidates take their turns. */
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/checked.h"

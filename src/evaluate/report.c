@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
-#include "base/text.h"
 
 static void put_figure(tp_json_writer *json, const char *key, double figure)
 {

@@ -2,7 +2,6 @@
 
 #include "base/crc.h"
 #include "base/path.h"
-#include "base/text.h"
 #include "codec/json_writer.h"
 
 enum {

@@ -2,7 +2,6 @@
  * which one read fetches. Runs collect in a cache-sized stage, and go from there to their places. */
 #include "tensor/gather.h"
 
-#include "base/checked.h"
 #include "kernel/kernels.h"
 
 enum {

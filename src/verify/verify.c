@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/checked.h"
 #include "base/path.h"
 #include "format/hdf5/hdf5.h"
 #include "verify/golden.h"

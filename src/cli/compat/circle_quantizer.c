@@ -1,6 +1,5 @@
 /* The command line of ONE's circle-quantizer, which runs one stage at a time. */
 #include "api/quantize.h"
-#include "base/checked.h"
 #include "cli/compat/one.h"
 #include "cli/summary.h"
 

@@ -1,6 +1,5 @@
 /* libhdf5 lays the file out with contiguous, unfilled datasets; the values then stream in as for any format.
  */
-#include "base/checked.h"
 #include "format/hdf5/hdf5.h"
 #include "format/hdf5/protocol.h"
 

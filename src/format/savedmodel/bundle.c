@@ -1,9 +1,6 @@
 /* Reading a bundle's index, and the format of a checkpoint that stands alone. */
 #include "format/savedmodel/bundle.h"
 
-#include <inttypes.h>
-
-#include "base/checked.h"
 #include "base/path.h"
 #include "tensor/layout.h"
 

@@ -1,8 +1,6 @@
 /* From GraphDefs and FunctionDefs to tp_graphs. */
 #include "format/savedmodel/graphs.h"
 
-#include "base/checked.h"
-
 enum {
     FIRST_ODD_PORT = 1 << 30
 };

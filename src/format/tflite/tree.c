@@ -1,8 +1,6 @@
 /* From the graph back to tables. Buffers keep their numbers, as metadata refers to them; new ones go last. */
 #include "format/tflite/schema.h"
 
-#include "base/checked.h"
-
 enum {
     TFLITE_VERSION = 3,
     LAST_SHORT_CODE = 127,

@@ -3,7 +3,6 @@
 #include "model/tokenizer/vocabulary.h"
 
 #include "base/buffer.h"
-#include "base/checked.h"
 #include "codec/base64.h"
 
 static int lose(const tp_vocabulary *vocabulary, const char *what, tp_error *err)

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/checked.h"
-
 enum {
     ROW_GAP = 16,     /* keeps the rows from sharing cache sets */
     SMALL_ARRAYS = 16 /* of a word for each column, at most */

@@ -1,6 +1,5 @@
 #include "quantize/gguf/preset.h"
 
-#include "base/checked.h"
 #include "tensorpress/quantize.h"
 
 int tp_quantize_preset_name(const char *word, const char **name, tp_error *err)

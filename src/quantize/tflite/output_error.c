@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/checked.h"
-#include "format/tflite/operator_rules.h"
 #include "metric/error.h"
 #include "quantize/tflite/fake_quantize.h"
 
