@@ -1,6 +1,6 @@
 #include "model/checkpoint.h"
 
-#include "base/checked.h"
+#include "base/words.h"
 #include "format/format.h"
 #include "model/fp8.h"
 #include "model/packed/packed.h"
@@ -15,14 +15,12 @@ static const char *const known_methods[] = {
 static int check_method(const tp_checkpoint *checkpoint, tp_error *err)
 {
     const char *method = tp_json_text(tp_json_get(tp_packed_settings(checkpoint->config), "quant_method"));
-    for (size_t i = 0; method && i < TP_COUNT_OF(known_methods); i++)
-        if (tp_same_name(method, known_methods[i]))
-            return 0;
-    return method ? tp_fail(err, TP_ERR_UNSUPPORTED,
-                            "%s: the checkpoint is already quantized with %s "
-                            "(quantization_config), which is not read; " USE_THE_ORIGINAL,
-                            checkpoint->config_path, method)
-                  : 0;
+    if (!method || tp_fits_any(method, tp_same_name, TP_WORDS(known_methods)))
+        return 0;
+    return tp_fail(err, TP_ERR_UNSUPPORTED,
+                   "%s: the checkpoint is already quantized with %s (quantization_config), which is not "
+                   "read; " USE_THE_ORIGINAL,
+                   checkpoint->config_path, method);
 }
 
 static int check_is_real(const tp_tensor *tensor, tp_error *err)

@@ -150,8 +150,7 @@ static int describe_text(const job *self, tp_arena *arena, const char **descript
     for (const tp_corpus_file *file = self->corpus->files.items; file < TP_END(&self->corpus->files); file++)
         tp_buffer_add_text(&text, file->mark ? file->mark : "");
     tp_buffer_add_text(&text, self->own_text.chunk_count ? TP_OWN_TEXT_MARK : "");
-    *description = text.failed ? NULL : tp_arena_strdup(arena, text.data);
-    tp_buffer_free(&text);
+    *description = tp_buffer_keep(&text, arena);
     return *description ? 0 : tp_fail_memory(err);
 }
 
