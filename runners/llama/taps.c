@@ -105,6 +105,13 @@ static double typical_magnitude(const float *values, int64_t rows, int64_t lengt
     return exp(logarithms / (double)rows);
 }
 
+/* Attention rests on the first token of a sequence, so noise on its keys and values reaches every other
+ * token. Rounding errors mostly spare it, as its inputs have a direction of their own. */
+static bool is_first_token(const tapping *self, const struct ggml_tensor *node, int64_t row)
+{
+    return node->ne[1] == self->decoding.slot_count && (uint64_t)row % self->decoding.sequence_length == 0;
+}
+
 /* Adds or subtracts the deviation at random, and returns the energy of that in one row. */
 static double perturb(tapping *self, struct ggml_tensor *node)
 {
@@ -114,9 +121,12 @@ static double perturb(tapping *self, struct ggml_tensor *node)
     float *values = (float *)fetch(node, &copy);
     float deviation = self->decoding.noise * (float)typical_magnitude(values, ggml_nrows(node), node->ne[0]);
     uint64_t state = self->decoding.seed;
-    for (int64_t i = 0, count = ggml_nelements(node); i < count; i++) {
-        state = state * 6364136223846793005ULL + 1442695040888963407ULL;
-        values[i] += deviation * (float)(2 * (int)(state >> 63) - 1);
+    for (int64_t row = 0; row < ggml_nrows(node); row++) {
+        float size = is_first_token(self, node, row) ? 0 : deviation;
+        for (int64_t i = row * node->ne[0]; i < (row + 1) * node->ne[0]; i++) {
+            state = state * 6364136223846793005ULL + 1442695040888963407ULL;
+            values[i] += size * (float)(2 * (int)(state >> 63) - 1);
+        }
     }
     self->decoding.seed = state;
     if (copy)

@@ -86,6 +86,7 @@ typedef struct tp_llama_decoding {
     uint32_t last_event; /* counted from 1; nothing is computed beyond that one's input. 0 for none */
     float noise;         /* its deviation, as a share of the product's typical magnitude */
     uint64_t seed;
+    uint64_t sequence_length; /* of each of the sequences that get noise */
 } tp_llama_decoding;
 
 typedef struct tp_llama_tap {

@@ -199,11 +199,12 @@ static int begin_session(tp_arena *arena, session *job, const tp_chunks *chunks,
         tp_llama_fill_slots(slots + (size_t)i * room.length,
                             tp_chunk_at(chunks, (2 * i + 1) * tp_chunks_count(chunks) / (2 * room.sequences)),
                             room.length, (int32_t)i, 0);
-    job->batch = (tp_llama_batch){.decoding = {room.batch, 0, TP_LLAMA_PERTURB, .noise = noise},
-                                  .slots = slots,
-                                  .taps = job->taps,
-                                  .on_event = on_noise,
-                                  .user = job};
+    job->batch = (tp_llama_batch){
+        .decoding = {room.batch, 0, TP_LLAMA_PERTURB, .noise = noise, .sequence_length = room.length},
+        .slots = slots,
+        .taps = job->taps,
+        .on_event = on_noise,
+        .user = job};
     return tp_llama_reserve(job->llama, room, err);
 }
 
