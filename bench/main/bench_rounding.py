@@ -14,8 +14,13 @@ from support import llamacpp, real, run, subjects
 from support.bench import Report
 
 MODELS = {"gpt2": real.GPT2, "SmolLM2": real.SMOLLM2}
-CALIBRATION_CHUNKS, JUDGED = 32, {"chunks": 6, "context": 256}
+CALIBRATION_CHUNKS = {
+    "gpt2": 32,
+    "SmolLM2": 16,
+}  # of 512 tokens: five tokens for each input of the widest matrix
+JUDGED = {"chunks": 6, "context": 256}
 EMBEDDING = ["--token-embedding-type", "q8_0", "--output-tensor-type", "q8_0"]
+LAYERS_ONLY = ["--include-weights", "blk"]  # so that the Q8_0 has the same bytes on both sides
 
 # gpt2 takes the K types, which SmolLM2's rows of 576 would not.
 PRESETS = [
@@ -47,14 +52,14 @@ class Model:
         return self.kept("broad.txt", lambda out: out.write_text(subjects.broad_text()))
 
     def statistics(self) -> Path:
-        flags = ["--text", self.broad_text(), "--only-text", "--tokens", 512 * CALIBRATION_CHUNKS]
+        flags = ["--text", self.broad_text(), "--only-text", "--tokens", 512 * CALIBRATION_CHUNKS[self.name]]
         return self.kept("stats.gguf", lambda out: run("calibrate", self.source, out, *flags, timeout=3600))
 
     def own_statistics(self) -> Path:
         return self.kept("own.stats.gguf", lambda out: run("calibrate", self.source, out, timeout=3600))
 
     def imatrix(self) -> Path:
-        extent = {"chunks": CALIBRATION_CHUNKS, "text": self.broad_text()}
+        extent = {"chunks": CALIBRATION_CHUNKS[self.name], "text": self.broad_text()}
         return self.kept("imatrix.gguf", lambda out: llamacpp.imatrix(self.source, out, **extent))
 
     def logits(self, subject: str, text: str) -> Path:
@@ -85,9 +90,9 @@ class Model:
 
 def both_sides(model: Model, preset: str, kind: str) -> tuple[dict, dict]:
     if kind == "own-text":  # beside our own file without any calibration
-        return model.ours(preset, "--imatrix", model.own_statistics()), model.ours(preset)
+        return model.ours(preset, *LAYERS_ONLY, "--imatrix", model.own_statistics()), model.ours(preset)
     peer = model.peer(preset)
-    goal = ["--target-size", peer["bytes"]] if kind == "size" else [preset]
+    goal = ["--target-size", peer["bytes"]] if kind == "size" else [preset, *LAYERS_ONLY]
     ours = model.ours(*goal, "--imatrix", model.statistics())
     assert ours["bytes"] <= peer["bytes"] + (0 if kind == "size" else 256), (
         "only the names in the headers may differ"

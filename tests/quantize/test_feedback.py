@@ -72,6 +72,15 @@ def test_outputs_lose_less_and_the_result_says_how_much(tmp_path, model, statist
     assert (stored(out, "token_embd.weight") == stored(without, "token_embd.weight")).all()
 
 
+def test_q8_0_has_feedback_only_where_it_makes_the_logits(tmp_path, model, statistics):
+    covariances, out = covariances_for(model), tmp_path / "out.gguf"
+    told, without = quantize(model, out, statistics, "Q8_0"), plain(model, tmp_path, covariances, "Q8_0")
+    ours, theirs = (output_errors(model, path, covariances)["output.weight"] for path in (out, without))
+    assert ours < 0.75 * theirs
+    assert 0x80 not in stored(out, "output.weight").reshape(-1, 34)[:, 2:]
+    assert (stored(out, DOWN) == stored(without, DOWN)).all() and told[DOWN]["note"] is None
+
+
 def test_the_summary_shows_the_error_of_outputs(tmp_path, model, statistics):
     shown = run("quantize", model, tmp_path / "out.gguf", "Q3_K_S", "--imatrix", statistics).stdout
     told = quantize(model, tmp_path / "out.gguf", statistics, "Q3_K_S")

@@ -20,6 +20,9 @@ INLINE size_t quads_at(const layout *type)
 
 INLINE const symmetric_plan *symmetric_plan_of(const layout *type)
 {
+    static const symmetric_plan q8_0_plan = {0, 4, {127, 126, 125, 124}};
+    if (type == &q8_0)
+        return &q8_0_plan;
     if (type->levels)
         return &iq4_plans[1];
     if (group_count(type) == 1)
@@ -55,9 +58,16 @@ INLINE void round_symmetric(const void *layout_of_type, const group_scale *scale
 {
     (void)w;
     const layout *type = layout_of_type;
-    *codes =
-        type->levels ? nearest_iq4(*x * scale->inverse) : (vu)nearest_even_code(type, *x, scale->inverse);
-    *decoded = nearest_level(type, *x, scale->inverse) * scale->step;
+    if (type->levels) {
+        *codes = nearest_iq4(*x * scale->inverse);
+        *decoded = v_lookup(type->levels, *codes) * scale->step;
+        return;
+    }
+    vf code = nearest_even_code(type, *x, scale->inverse);
+    if (type == &q8_0) /* ggml's products may negate a level, so -128 is never used */
+        code = v_max(code, v_set(ROUNDER + 1));
+    *codes = (vu)code;
+    *decoded = (code - (ROUNDER + (float)type->code_zero)) * scale->step;
 }
 
 INLINE size_t propose_affine(const void *layout_of_type, const void *state, const vf *x, const vf *w,
@@ -180,6 +190,7 @@ DEFINE_ROUNDER(q4_0)
 DEFINE_ROUNDER(q4_1)
 DEFINE_ROUNDER(q5_0)
 DEFINE_ROUNDER(q5_1)
+DEFINE_ROUNDER(q8_0)
 DEFINE_ROUNDER(q2_k)
 DEFINE_ROUNDER(q3_k)
 DEFINE_ROUNDER(q4_k)
@@ -194,6 +205,7 @@ TP_FAMILY(block_rounders, tp_kernels *kernels)
     kernels->rounders[TP_TYPE_Q4_1] = ROUNDER_OF(q4_1);
     kernels->rounders[TP_TYPE_Q5_0] = ROUNDER_OF(q5_0);
     kernels->rounders[TP_TYPE_Q5_1] = ROUNDER_OF(q5_1);
+    kernels->rounders[TP_TYPE_Q8_0] = ROUNDER_OF(q8_0);
     kernels->rounders[TP_TYPE_Q2_K] = ROUNDER_OF(q2_k);
     kernels->rounders[TP_TYPE_Q3_K] = ROUNDER_OF(q3_k);
     kernels->rounders[TP_TYPE_Q4_K] = ROUNDER_OF(q4_k);

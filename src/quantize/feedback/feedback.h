@@ -22,13 +22,8 @@ typedef struct tp_feedback_report {
 int tp_feedback_init(tp_arena *arena, uint64_t memory, uint64_t longest_row, const tp_context *context,
                      tp_feedback *feedback, tp_error *err);
 
-static inline bool tp_rounds_with_feedback(tp_type from, tp_type to)
-{
-    return from != to && tp_kernels_get()->rounders[to].lanes;
-}
-
-/* tp_tensor_cast() to such a type. `covariance` has one matrix for each group of the importance,
- * which must be there. Rows whose covariance is of no use get the bytes of the plain cast. */
+/* tp_tensor_cast() to another type that has a rounder. `covariance` has one matrix for each group of the
+ * importance, which must be there. Rows whose covariance is of no use get the bytes of the plain cast. */
 int tp_tensor_round(tp_arena *arena, const tp_tensor *input, tp_type type, const tp_cast_options *options,
                     const tp_feedback *feedback, const tp_covariance *covariance, tp_feedback_report *report,
                     const tp_tensor **tensor, tp_error *err);

@@ -55,8 +55,8 @@ static void pass_errors_on(const tile *t, size_t from, size_t first, size_t coun
         &(tp_product){.rows = count,
                       .columns = t->width,
                       .depth = first - from,
-                      .a = {feedback->data + first * feedback->stride + from, feedback->stride},
-                      .b = {t->errors + from * t->width, t->width},
+                      .a = {feedback->data + first * feedback->stride + from, feedback->stride, false},
+                      .b = {t->errors + from * t->width, t->width, false},
                       .c = t->errors + first * t->width,
                       .c_stride = t->width});
 }

@@ -7,6 +7,7 @@
 #include "base/path.h"
 #include "base/reader.h"
 #include "format/gguf/gguf.h"
+#include "kernel/kernels.h"
 #include "tensor/tiles.h"
 
 #define SUMS_SUFFIX ".in_sum2"
@@ -278,6 +279,15 @@ int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_c
                 "%s: no entry in use for %zu tensor%s, such as %s: all of their inputs count the same",
                 imatrix->path, missing, tp_plural(missing), first_missing);
     return 0;
+}
+
+/* Q8_0 loses too little to be worth the time, except where a large common input multiplies the errors into
+ * the logits. */
+bool tp_takes_feedback(const tp_weight *weight, tp_type type)
+{
+    if (type == TP_TYPE_Q8_0 && weight->role != TP_ROLE_OUTPUT && weight->role != TP_ROLE_EMBEDDING)
+        return false;
+    return type != weight->tensor->type && tp_kernels_get()->rounders[type].lanes;
 }
 
 uint64_t tp_longest_covariance(const tp_network *network)

@@ -28,6 +28,9 @@ int tp_imatrix_load(tp_arena *arena, const char *path, const char *const *includ
 int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_context *context,
                       tp_error *err);
 
+/* Whether a covariance would be used on the weight's way to `type`. */
+bool tp_takes_feedback(const tp_weight *weight, tp_type type);
+
 /* The most inputs of a weight that was given a covariance, or 0. */
 uint64_t tp_longest_covariance(const tp_network *network);
 

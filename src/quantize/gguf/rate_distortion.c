@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "kernel/kernels.h"
+#include "quantize/gguf/imatrix.h"
 #include "quantize/gguf/preset.h"
 #include "tensor/cast.h"
 
@@ -121,13 +122,13 @@ static int read_costs(const trial_job *job, const tp_covariance *covariance, uin
     return 0;
 }
 
-static void try_span(const tp_trial *trial, const span_buffers *span, size_t count, trial_sums *sums)
+static void try_span(const tp_weight *weight, const tp_trial *trial, const span_buffers *span, size_t count,
+                     trial_sums *sums)
 {
     const tp_kernels *kernels = tp_kernels_get();
     for (unsigned i = 0; i < trial->count; i++) {
         bool is_own_type = i + 1 == trial->count;
-        bool has_feedback =
-            span->has_costs && tp_rounds_with_feedback(trial->types[trial->count - 1], trial->types[i]);
+        bool has_feedback = span->has_costs && tp_takes_feedback(weight, trial->types[i]);
         const float *importance = has_feedback ? span->costs : span->importance;
         if (!is_own_type) {
             kernels->encode[trial->types[i]](span->exact, importance, span->encoded, count);
@@ -193,7 +194,7 @@ static int run_trial(void *context, uint64_t index, tp_worker *worker, tp_error 
             expert = first / (weight->tensor->count / covariance->experts);
             TP_TRY(read_costs(job, covariance, expert, &span, worker, err));
         }
-        try_span(&job->trials[index], &span, count, &sums);
+        try_span(weight, &job->trials[index], &span, count, &sums);
     }
     conclude(&sums, s.row_length, &job->trials[index]);
     return tp_progress_advance(&job->progress, weight->tensor->bytes, err);

@@ -111,7 +111,7 @@ static int add_tensor(const tp_gguf_job *job, tp_variant *variant, size_t index,
                                .require_finite = true,
                                .watcher = tp_meter_watcher(&choice->meter)};
     const tp_tensor *tensor;
-    if (weight->covariance && tp_rounds_with_feedback(weight->tensor->type, choice->type))
+    if (weight->covariance && tp_takes_feedback(weight, choice->type))
         TP_TRY(tp_tensor_round(job->arena, weight->tensor, choice->type, &options, &job->feedback,
                                weight->covariance, &choice->rounding, &tensor, err));
     else
@@ -201,7 +201,7 @@ static const char *why_plain(const tp_gguf_job *job, const tp_weight *weight, co
 {
     bool is_multiplied = weight->role != TP_ROLE_EMBEDDING || job->network.tied;
     if (!weight->covariance && job->imatrix.statistics.covariances.count && is_multiplied &&
-        tp_rounds_with_feedback(weight->tensor->type, choice->type))
+        tp_takes_feedback(weight, choice->type))
         return "is missing";
     return choice->rounding.flaw;
 }

@@ -23,7 +23,7 @@ typedef struct problem {
 } problem;
 
 typedef struct solution {
-    uint8_t blocks[COUNT];
+    uint8_t blocks[2 * COUNT];
     tp_error_sums outputs[ROWS];
 } solution;
 
