@@ -16,13 +16,22 @@ typedef struct editing {
     tp_model *model;
 } editing;
 
+/* A text, or a list of {name, template}. */
+static const char *default_template(const tp_json *setting)
+{
+    for (size_t i = 0; i < tp_json_count(setting); i++)
+        if (tp_string_is(tp_json_string(tp_json_get(tp_json_at(setting, i), "name")), "default"))
+            return tp_json_text(tp_json_get(tp_json_at(setting, i), "template"));
+    return tp_json_text(setting);
+}
+
 static int read_template(editing *job, const char *path, tp_error *err)
 {
     const char *template;
     if (tp_ends_with_nocase(path, ".json")) {
         const tp_json *config;
         TP_TRY(tp_json_load(&job->arena, path, &config, err));
-        template = tp_json_text(tp_json_get(config, "chat_template"));
+        template = default_template(tp_json_get(config, "chat_template"));
     } else {
         char *text;
         TP_TRY(tp_text_load(&job->arena, path, &text, err));

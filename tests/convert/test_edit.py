@@ -84,6 +84,10 @@ def test_the_chat_template_comes_from_a_file(model, tmp_path, encoding):
     assert keys(model)["tokenizer.chat_template"] == template
     run("edit", model, "--chat-template", tmp_path / "t.json")
     assert keys(model)["tokenizer.chat_template"] == template[::-1]
+    listed = [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "plain"}]
+    (tmp_path / "t.json").write_text(json.dumps({"chat_template": listed}), encoding)
+    run("edit", model, "--chat-template", tmp_path / "t.json")
+    assert keys(model)["tokenizer.chat_template"] == "plain"
 
 
 @pytest.mark.parametrize(
