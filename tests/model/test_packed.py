@@ -159,3 +159,27 @@ def test_damaged_layers(folder, tmp_path, part, change, says):
     assert_fails(
         "convert", folder, tmp_path / "m.npz", "--dtype", "f32", says=[DOWN, says], untouched=tmp_path
     )
+
+
+def add_tensors(folder, tensors):
+    stored = safetensors_file.read((folder / "model.safetensors").rename(folder.parent / "whole"))
+    hf_folder.write_weights(folder, stored | tensors)
+
+
+def test_biases_of_zeros_are_autogptqs_own(folder, tmp_path):
+    real = write_packed(folder, sym=True)
+    biases = {
+        name.replace("weight", "bias"): np.zeros(len(real[name]), "f2") for name in real if ".mlp." in name
+    }
+    add_tensors(folder, biases)
+    run("quantize", folder, tmp_path / "m.gguf", "Q4_0")
+    add_tensors(folder, {f"{DOWN}.bias": np.eye(32, dtype="f2")[-1]})
+    assert {tensor["name"] for tensor in inspect(folder, "--decode")["tensors"]} == {*real, f"{DOWN}.bias"}
+
+
+def test_scaled_activations_are_refused(folder, tmp_path):
+    write_packed(folder, quant_method="awq")
+    add_tensors(folder, {"model.layers.0.mlp.act.scales": np.full(96, 2, "f2")})
+    assert_fails(
+        "convert", folder, f"{tmp_path}/out/", "--dtype", "f16", says="act.scales", untouched=tmp_path
+    )

@@ -66,6 +66,8 @@ static int read_integers(tp_packed_layer *layer, const tp_tensor *packed)
     layer->blocks = tp_packed_block_type(fields.bits, zeros != NULL);
     if (!zeros)
         return 0;
+    if (zeros->type != TP_TYPE_I32)
+        return tp_tensor_fail(zeros, layer->err, TP_ERR_UNSUPPORTED, "is not packed, as its weight is");
     TP_TRY(tp_tensor_permute(layer->arena, zeros, NULL, &zeros, layer->err));
     TP_TRY(tp_tensor_bit_fields(layer->arena, zeros, fields,
                                 &(tp_shape){2, {zeros->shape.dims[0], shape.dims[0]}}, &zeros, layer->err));

@@ -140,11 +140,52 @@ static int add_weight(tp_model *real, const tp_tensor *weight, tp_error *err)
     return 0;
 }
 
+static size_t count_ending_in(const tp_model *model, const char *ending)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < model->tensors.count; i++)
+        count += tp_ends_with(model->tensors.items[i]->name, ending);
+    return count;
+}
+
+/* AutoGPTQ gives every packed layer a bias, of zeros where the architecture has none. */
+static int drop_made_up_bias(const tp_packed_layer *layer, const tp_json *config)
+{
+    const char *name = tp_arena_printf(layer->arena, "%s.bias", layer->name);
+    if (!name)
+        return tp_fail_memory(layer->err);
+    const tp_tensor *bias = tp_model_find(layer->model, name);
+    const char *setting = strstr(name, "attn.") ? "attention_bias" : "mlp_bias";
+    if (!bias || tp_json_bool(tp_json_get(config, setting), false))
+        return 0;
+    float values[256];
+    for (uint64_t first = 0; first < bias->count; first += TP_COUNT_OF(values)) {
+        size_t count = tp_min(TP_COUNT_OF(values), bias->count - first);
+        TP_TRY(tp_tensor_get_floats(bias, first, count, values, layer->err));
+        for (size_t i = 0; i < count; i++)
+            if (values[i] != 0)
+                return 0;
+    }
+    return tp_packed_find(layer, ".bias", &bias);
+}
+
+/* A tensor that is no part of a packed layer. AutoAWQ divides some activations by scales of their own, and
+ * the next layer's weights make up for that. */
+static int add_other(tp_model *real, const tp_tensor *tensor, tp_error *err)
+{
+    if (tp_ends_with(tensor->name, ".act.scales") || tp_ends_with(tensor->name, ".gelu_impl.scales"))
+        return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
+                              "AWQ scales an activation here, which the plain architecture does not; start "
+                              "from the original checkpoint");
+    return tp_is_runtime_scale(tensor->name) ? 0 : add_weight(real, tensor, err);
+}
+
 int tp_model_unpack(tp_arena *arena, const tp_model *packed, tp_unpacking *unpacking, tp_model **real,
                     tp_error *err)
 {
     const tp_tensor **weights = TP_NEW_ARRAY(arena, const tp_tensor *, packed->tensors.count);
     tp_map used = {0};
+    bool all_have_biases = count_ending_in(packed, ".bias") == count_ending_in(packed, ".qweight");
     TP_TRY(weights ? tp_model_derive(arena, packed, real, err) : tp_fail_memory(err));
     for (size_t i = 0; i < packed->tensors.count; i++) {
         const tp_tensor *tensor = packed->tensors.items[i];
@@ -157,12 +198,15 @@ int tp_model_unpack(tp_arena *arena, const tp_model *packed, tp_unpacking *unpac
         int status = name ? kind->read(&layer, tensor) : tp_fail_memory(err);
         TP_TRY(tp_error_at(err, status, "%s: tensor '%s'", packed->location, tensor->name));
         TP_TRY(make_weight(&layer, unpacking, &weights[i]));
+        if (all_have_biases)
+            TP_TRY(drop_made_up_bias(&layer, unpacking->config));
     }
     for (size_t i = 0; i < packed->tensors.count; i++) {
         const tp_tensor *tensor = packed->tensors.items[i];
-        if (weights[i] ||
-            (!tp_map_find(&used, tp_string_of(tensor->name), NULL) && !tp_is_runtime_scale(tensor->name)))
-            TP_TRY(add_weight(*real, weights[i] ? weights[i] : tensor, err));
+        if (weights[i])
+            TP_TRY(add_weight(*real, weights[i], err));
+        else if (!tp_map_find(&used, tp_string_of(tensor->name), NULL))
+            TP_TRY(add_other(*real, tensor, err));
     }
     return tp_metadata_merge(&(*real)->metadata, &packed->metadata, err);
 }
