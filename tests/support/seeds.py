@@ -30,7 +30,7 @@ BY_FOLDER = [
         r"^(tokenizer\.(json|model)|vocab\.(json|txt))$",
         r"^(?!config).*\.(json|model|txt|jinja)$",
     ),
-    ("huggingface", r"^config\.json$", r"\.(json|safetensors|jinja)$"),
+    ("huggingface", r"^config\.json$", r"\.(json|safetensors|jinja)$|^README\.md$"),
     ("safetensors", r"^model\.safetensors\.index\.json$", r"^model.*safetensors"),
     ("gguf", r"-00001-of-\d+\.gguf$", r"-of-\d+\.gguf$"),
     ("ggml", r"^ggml-model-f16\.bin\.1$", r"^ggml-model-f16"),
