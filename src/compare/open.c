@@ -3,6 +3,8 @@
 
 #include "format/format.h"
 #include "model/architecture/map.h"
+#include "model/lora/adapter.h"
+#include "model/lora/lora.h"
 #include "recipe/recipe.h"
 
 static size_t count_twins(const tp_model *a, const tp_model *b, bool same_type)
@@ -30,7 +32,9 @@ static bool is_gguf(const tp_model *model)
 static int make_real(tp_compare_job *job, size_t side, tp_error *err)
 {
     tp_model *model = job->stored[side], *other = job->stored[1 - side];
-    tp_checkpoint checkpoint = {&job->arena, job->context, .stored = model};
+    tp_checkpoint checkpoint = {&job->arena, job->context, .stored = model, .keeps_types = !is_gguf(other)};
+    if (!tp_is_adapter(model)) /* the one beside its weights, as convert and quantize do */
+        TP_TRY(tp_checkpoint_merge_adapters(&checkpoint, err));
     if (!job->options->recipe && is_gguf(other) && !is_gguf(model) && tp_hf_is_known(&checkpoint) &&
         count_twins(model, other, false) == 0) {
         tp_info(job->context, "%s: comparing under GGUF's names and layouts", model->location);

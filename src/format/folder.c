@@ -7,13 +7,13 @@
 #include "format/format.h"
 #include "format/shard_name.h"
 
-/* The usual names, best first. Whatever else lies beside them (adapters, optimizer states, the same weights
- * in another format) is not the model. */
+/* The usual names, best first. Whatever else lies beside them (optimizer states, the same weights in another
+ * format) is not the model. */
 static const struct {
     const char *stem;
     const char *suffix;
-} usual_names[] = {
-    {"model", ".safetensors"}, {"pytorch_model", ".bin"}, {"saved_model", ".pb"}, {"saved_model", ".pbtxt"}};
+} usual_names[] = {{"model", ".safetensors"}, {"pytorch_model", ".bin"},         {"saved_model", ".pb"},
+                   {"saved_model", ".pbtxt"}, {"adapter_model", ".safetensors"}, {"adapter_model", ".bin"}};
 
 enum {
     MODELS_LISTED = 8

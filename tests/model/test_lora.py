@@ -118,3 +118,92 @@ def test_other_mistakes(weights, tmp_path):
         ("convert base one/adapter_model.safetensors --lora one", "input"),
     ]:
         assert_fails(*words.split(), says=says, status=None, untouched=tmp_path)
+
+
+def change_tensors(folder, change):
+    path = folder / "adapter_model.safetensors"
+    safetensors_file.write(path, change(safetensors_file.read(path.rename(folder.parent / "old"))))
+
+
+def test_a_trainers_files_are_passed_over(weights, tmp_path, monkeypatch):
+    factors = adapt(tmp_path / "one", weights, base_model_name_or_path="base")
+    for name in "training_args.bin", "optimizer.pt", "adapter_model.bin":
+        (tmp_path / "one" / name).write_bytes(b"no model")
+    run("convert", "one", "local.safetensors")
+    assert_merged("local.safetensors", weights, factors)
+    files = {path.name: path.read_bytes() for path in (tmp_path / "one").iterdir()}
+    with in_use(tmp_path / "home", monkeypatch) as hub:
+        hub.publish(files | {"checkpoint-500/adapter_model.safetensors": b"older"})
+        run("convert", "base", "remote.safetensors", "--lora", f"hf:{REPOSITORY}")
+    assert_merged("remote.safetensors", weights, factors)
+
+
+def test_names_of_a_state_dict(weights, tmp_path):
+    embedding, head = weights["model.embed_tokens.weight"], weights.pop("lm_head.weight")
+    hf_folder.write_weights(tmp_path / "base", weights)
+    factors = adapt(tmp_path / "one", weights, modules_to_save=["lm_head"])
+    saved = {"lm_head.modules_to_save.default.weight": head, "lm_head.original_module.weight": embedding}
+    change_tensors(
+        tmp_path / "one",
+        lambda tensors: (
+            {"_orig_mod." + name.replace(".weight", ".default.weight"): tensors[name] for name in tensors}
+            | saved
+        ),
+    )
+    run("convert", "base", "m.safetensors", "--lora", "one")
+    assert_merged("m.safetensors", weights | {"lm_head.weight": head}, factors)
+
+
+@pytest.mark.parametrize("twin", [".default.weight", ".base_layer.lora_"])
+def test_a_module_under_two_names_is_refused(weights, tmp_path, twin):
+    adapt(tmp_path / "one", weights)
+    part = twin[twin.rindex(".") :]
+    change_tensors(
+        tmp_path / "one",
+        lambda tensors: tensors | {name.replace(part, twin): tensors[name] for name in tensors},
+    )
+    assert_fails("convert", "base", "out/", "--lora", "one", says="_proj", untouched=tmp_path)
+
+
+def test_every_way_to_two_adapters_merges_each_once(weights, tmp_path):
+    beside, one = adapt(tmp_path / "base", weights), adapt(tmp_path / "one", weights, seed=2)
+    for source, *flags in (
+        ["one", "--base", "base"],
+        ["one", "--base", "base", "--lora", "one", "--lora", "base"],
+    ):
+        run("convert", source, "m.safetensors", *flags)
+        assert_merged("m.safetensors", weights, beside, one)
+
+
+def test_compare_reads_a_folder_as_quantize_does(weights, tmp_path):
+    adapt(tmp_path / "base", weights)
+    run("quantize", "base", "m.gguf", "F32")
+    run("compare", "base", "m.gguf")
+
+
+def test_a_merge_is_not_left_beside_its_adapter(weights, tmp_path):
+    run("convert", "base/model.safetensors", "base/pytorch_model.bin")
+    (tmp_path / "base/model.safetensors").unlink()
+    adapt(tmp_path / "base", weights)
+    assert_fails("convert", "base", "base/", says="adapter_config.json", untouched=tmp_path)
+
+
+def test_a_tuned_tokenizer_outlives_a_later_adapter(weights, tmp_path):
+    adapt(tmp_path / "one", weights)
+    adapt(tmp_path / "two", weights)
+    (tmp_path / "one/chat_template.jinja").write_text("tuned")
+    run("convert", "base", "out/", "--lora", "one", "--lora", "two")
+    assert (tmp_path / "out/chat_template.jinja").read_text() == "tuned"
+
+
+def test_trained_tokens_reach_a_tied_head_that_is_stored(weights, tmp_path):
+    embedding, row = weights["model.embed_tokens.weight"], np.ones((1, 32), "f4")
+    weights["lm_head.weight"] = embedding
+    hf_folder.write_weights(tmp_path / "base", weights)
+    hf_folder.edit_json(tmp_path / "base/config.json", tie_word_embeddings=True)
+    factors = adapt(tmp_path / "one", weights, trainable_token_indices=[3])
+    rows = {"base_model.model.model.embed_tokens.token_adapter.trainable_tokens_delta": row}
+    change_tensors(tmp_path / "one", lambda tensors: tensors | rows)
+    run("convert", "base", "m.safetensors", "--lora", "one")
+    embedding[3] = row
+    assert_merged("m.safetensors", weights, factors)

@@ -8,6 +8,7 @@
 #include "format/format.h"
 
 #define PREFIX "base_model.model."
+#define DEFAULT_NAME ".default"
 
 /* Settings under which the adapted model is not the base with other weights. */
 static const char *const unmergeable[] = {"layer_replication", "lora_bias",  "alora_invocation_tokens",
@@ -70,6 +71,32 @@ static int find_module(tp_arena *arena, tp_adapter *adapter, tp_map *index, tp_s
     return 0;
 }
 
+static void cut(char *text, const char *start)
+{
+    const char *rest = text + strlen(start);
+    memmove(text, rest, strlen(rest) + 1);
+}
+
+/* A trainer's own state_dict() has the adapter's name and the trainer's wrappers among the parts. NULL
+ * without memory. */
+static const char *name_in_model(tp_arena *arena, const char *stored)
+{
+    static const char *const extras[] = {"_orig_mod.", "_checkpoint_wrapped_module.",
+                                         "_fsdp_wrapped_module."};
+    char *name = tp_arena_strdup(arena, stored);
+    if (!name)
+        return NULL;
+    for (size_t i = 0; i < TP_COUNT_OF(extras); i++)
+        for (char *at = name; (at = strstr(at, extras[i]));)
+            cut(at, extras[i]);
+    char *own = strstr(name, DEFAULT_NAME ".");
+    if (own)
+        cut(own, DEFAULT_NAME);
+    else if (tp_ends_with(name, DEFAULT_NAME))
+        name[strlen(name) - strlen(DEFAULT_NAME)] = '\0';
+    return name + (tp_starts_with(name, PREFIX) ? strlen(PREFIX) : 0);
+}
+
 static int add_tensor(tp_arena *arena, tp_adapter *adapter, tp_map *index, const tp_tensor *tensor,
                       tp_error *err)
 {
@@ -86,8 +113,8 @@ static int add_tensor(tp_arena *arena, tp_adapter *adapter, tp_map *index, const
         {".lora_magnitude_vector.weight", offsetof(tp_lora_module, magnitude), 1},
         {".token_adapter.trainable_tokens_delta", offsetof(tp_lora_module, token_rows), 2},
     };
-    const char *name = tensor->name + (tp_starts_with(tensor->name, PREFIX) ? strlen(PREFIX) : 0);
-    TP_TRY(tp_tensor_check_decodable(tensor, err));
+    const char *name = name_in_model(arena, tensor->name);
+    TP_TRY(name ? tp_tensor_check_decodable(tensor, err) : tp_fail_memory(err));
     for (size_t i = 0; i < TP_COUNT_OF(parts); i++) {
         tp_lora_module *module;
         if (!tp_ends_with(name, parts[i].ending))
@@ -98,7 +125,10 @@ static int add_tensor(tp_arena *arena, tp_adapter *adapter, tp_map *index, const
                                   tp_shape_text(&tensor->shape).text);
         TP_TRY(find_module(arena, adapter, index, (tp_string){name, strlen(name) - strlen(parts[i].ending)},
                            &module, err));
-        *(const tp_tensor **)((char *)module + parts[i].member) = tensor;
+        const tp_tensor **member = (const tp_tensor **)((char *)module + parts[i].member);
+        if (*member)
+            return tp_tensor_fail(tensor, err, TP_ERR_INPUT, "is the same part as '%s'", (*member)->name);
+        *member = tensor;
         module->is_embedding |= strstr(parts[i].ending, "embedding") != NULL;
         return 0;
     }

@@ -47,30 +47,28 @@ static int check_base(const tp_model *base, tp_error *err)
         base->location, tp_model_format(base));
 }
 
-static int merge(tp_checkpoint *checkpoint, const tp_adapter *adapter, tp_error *err)
+/* An adapter may be reached in several ways, and is merged at the first. `done` has the files of the others.
+ */
+static int merge_once(tp_checkpoint *checkpoint, const tp_adapter *adapter, tp_names *done, tp_error *err)
 {
+    const char *file = adapter->model->inputs->items[0];
+    for (size_t i = 0; i < done->count; i++)
+        if (strcmp(done->items[i], file) == 0 || tp_path_same_file(done->items[i], file)) {
+            tp_info(checkpoint->context, "%s: this adapter is merged already", adapter->model->location);
+            return 0;
+        }
+    TP_TRY(TP_PUSH(checkpoint->arena, done, err, file));
     TP_TRY(check_base(checkpoint->stored, err));
     return tp_lora_merge(checkpoint, adapter, err);
 }
 
-static bool is_listed(const tp_checkpoint *checkpoint, const char *folder)
-{
-    for (const char *const *lora = checkpoint->loras; lora && *lora; lora++) {
-        const char *parent = tp_path_parent(checkpoint->arena, *lora);
-        if (tp_path_same_file(*lora, folder) ||
-            (parent && !tp_path_is_folder(*lora) && tp_path_same_file(parent, folder)))
-            return true;
-    }
-    return false;
-}
-
 /* transformers loads a folder's own adapter over its weights. Naming the weights' file leaves it out. */
-static int merge_adapter_beside(tp_checkpoint *checkpoint, tp_error *err)
+static int merge_adapter_beside(tp_checkpoint *checkpoint, tp_names *done, tp_error *err)
 {
     tp_model *base = checkpoint->stored;
     const char *config, *location = base->folder;
     tp_adapter adapter;
-    if (!tp_path_is_folder(base->path) || is_listed(checkpoint, base->folder))
+    if (!tp_path_is_folder(base->path))
         return 0;
     TP_TRY(tp_model_side_file(base, TP_ADAPTER_CONFIG, &config, err));
     if (!config)
@@ -84,28 +82,30 @@ static int merge_adapter_beside(tp_checkpoint *checkpoint, tp_error *err)
     TP_TRY(status);
     tp_info(checkpoint->context, "%s: merging the adapter that lies beside the weights, as transformers does",
             base->location);
-    return merge(checkpoint, &adapter, err);
+    return merge_once(checkpoint, &adapter, done, err);
 }
 
 int tp_checkpoint_merge_adapters(tp_checkpoint *checkpoint, tp_error *err)
 {
     tp_adapter adapter;
+    tp_names done = {0};
     if (checkpoint->merged)
         return 0;
     if (tp_is_adapter(checkpoint->stored)) {
         TP_TRY(tp_adapter_read(checkpoint->arena, checkpoint->stored, &adapter, err));
         TP_TRY(load_base(checkpoint, &adapter, err));
-        TP_TRY(merge(checkpoint, &adapter, err));
+        TP_TRY(merge_adapter_beside(checkpoint, &done, err));
+        TP_TRY(merge_once(checkpoint, &adapter, &done, err));
     } else if (checkpoint->base) {
         return tp_fail_input(
             err, "%s: --base goes with an adapter, and this is none; for a base, give --lora ADAPTER",
             checkpoint->stored->location);
     } else {
-        TP_TRY(merge_adapter_beside(checkpoint, err));
+        TP_TRY(merge_adapter_beside(checkpoint, &done, err));
     }
     for (const char *const *lora = checkpoint->loras; lora && *lora; lora++) {
         TP_TRY(tp_adapter_load(checkpoint->arena, *lora, checkpoint->context, &adapter, err));
-        TP_TRY(merge(checkpoint, &adapter, err));
+        TP_TRY(merge_once(checkpoint, &adapter, &done, err));
     }
     return checkpoint->merged ? tp_checkpoint_revise_config(checkpoint, err) : 0;
 }

@@ -5,7 +5,7 @@
 #include "model/checkpoint.h"
 
 /* Comes before the other steps, and replaces `stored` if there is anything to merge: the adapter that
- * `stored` itself is, or one that lies beside it, and then those of `loras`. */
+ * lies beside the base, the one that `stored` itself is, and then those of `loras`. */
 int tp_checkpoint_merge_adapters(tp_checkpoint *checkpoint, tp_error *err);
 
 /* If `stored` is an adapter, gives it as one for llama.cpp; else leaves `gguf` NULL. */

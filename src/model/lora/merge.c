@@ -3,7 +3,9 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "base/path.h"
 #include "model/lora/updates.h"
+#include "remote/side_files.h"
 #include "tensor/cast.h"
 
 typedef struct merger {
@@ -34,7 +36,8 @@ static bool is_copy(const merger *m, const tp_tensor *saved)
 {
     const char *dot = strrchr(saved->name, '.');
     const char *module = tp_arena_copy(m->base.arena, saved->name, dot ? (size_t)(dot - saved->name) : 0);
-    return module && tp_adapter_lists(m->adapter, "modules_to_save", module);
+    return module &&
+           (strstr(module, ".modules_to_save") || tp_adapter_lists(m->adapter, "modules_to_save", module));
 }
 
 static int replace_saved(merger *m, const tp_tensor *saved)
@@ -97,13 +100,10 @@ static int read_replaced_rows(const tp_tensor *tensor, uint64_t first, size_t co
     return 0;
 }
 
-static int replace_token_rows(merger *m, const tp_lora_module *module)
+static int replace_rows_at(merger *m, const tp_lora_module *module, size_t place)
 {
     const tp_json *listed = token_indices(m, module);
-    size_t place, count = module->token_rows->shape.dims[0];
-    TP_TRY(tp_lora_base_find(&m->base, module->name, ".weight", &place, m->err));
-    if (place == SIZE_MAX && is_head(module->name))
-        return 0; /* tied, and so changed with the embedding */
+    size_t count = module->token_rows->shape.dims[0];
     const tp_tensor *matrix = place == SIZE_MAX ? NULL : m->base.tensors.items[place];
     uint64_t *indices = TP_NEW_ARRAY(m->base.arena, uint64_t, count);
     replaced_rows *state = TP_NEW(m->base.arena, replaced_rows);
@@ -123,6 +123,25 @@ static int replace_token_rows(merger *m, const tp_lora_module *module)
     made->read = read_replaced_rows;
     made->state = state;
     return replace(m, place, made);
+}
+
+static bool is_tied(const tp_json *config)
+{
+    const tp_json *of_text = tp_json_get(tp_json_get(config, "text_config"), "tie_word_embeddings");
+    return tp_json_bool(tp_json_get(config, "tie_word_embeddings"), tp_json_bool(of_text, false));
+}
+
+/* A tied output layer changes with the embedding, also where the base stores it a second time. */
+static int replace_token_rows(merger *m, const tp_lora_module *module)
+{
+    size_t place, head = tp_lora_base_head(&m->base);
+    TP_TRY(tp_lora_base_find(&m->base, module->name, ".weight", &place, m->err));
+    if (place == SIZE_MAX && is_head(module->name))
+        return 0;
+    TP_TRY(replace_rows_at(m, module, place));
+    bool is_shared = place == tp_lora_base_embedding(&m->base) && is_tied(m->base.config) &&
+                     !m->checkpoint->changes.untied;
+    return is_shared && head != SIZE_MAX ? replace_rows_at(m, module, head) : 0;
 }
 
 static bool changes_one_side(const merger *m, const char *name, size_t embedding)
@@ -164,8 +183,15 @@ static int add_updates(merger *m)
     tp_low_rank_cache *cache;
     TP_TRY(tp_lora_find_updates(&m->base, m->adapter, &updates, m->err));
     TP_TRY(tp_low_rank_cache_new(m->base.arena, m->checkpoint->context, &cache, m->err));
+    bool *is_updated = TP_NEW_ARRAY(m->base.arena, bool, m->base.tensors.count);
+    if (!is_updated)
+        return tp_fail_memory(m->err);
     for (const tp_lora_update *update = updates.items; update != TP_END(&updates); update++) {
         const tp_tensor *merged;
+        if (is_updated[update->place]) /* and the cache has no room for one sum inside another */
+            return tp_fail_input(m->err, "several of its modules change '%s'",
+                                 m->base.tensors.items[update->place]->name);
+        is_updated[update->place] = true;
         TP_TRY(tp_tensor_add_low_rank(m->base.arena, m->base.tensors.items[update->place], &update->low_rank,
                                       cache, &merged, m->err));
         TP_TRY(replace(m, update->place, merged));
@@ -185,6 +211,18 @@ static int check_vocabulary(const merger *m)
                          m->checkpoint->changes.vocab_size);
 }
 
+/* An adapter that saved no tokenizer leaves that of an earlier one. */
+static int take_tokenizer(merger *m)
+{
+    const char *folder = m->adapter->model->folder;
+    tp_names entries;
+    TP_TRY(tp_path_list(m->base.arena, folder, &entries, m->err));
+    for (size_t i = 0; i < entries.count; i++)
+        if (tp_is_tokenizer_file(entries.items[i]))
+            m->checkpoint->stored->adapter_folder = folder;
+    return 0;
+}
+
 static int merge(merger *m)
 {
     tp_checkpoint *checkpoint = m->checkpoint;
@@ -202,9 +240,8 @@ static int merge(merger *m)
     TP_TRY(tp_lora_base_model(&m->base, &checkpoint->stored, m->err));
     for (size_t i = 0; i < adapter->inputs->count; i++)
         TP_TRY(TP_PUSH(checkpoint->arena, checkpoint->stored->inputs, m->err, adapter->inputs->items[i]));
-    checkpoint->stored->adapter_folder = adapter->folder;
     checkpoint->merged = true;
-    return 0;
+    return take_tokenizer(m);
 }
 
 int tp_lora_merge(tp_checkpoint *checkpoint, const tp_adapter *adapter, tp_error *err)

@@ -23,6 +23,8 @@ static const struct {
     {"diffusion_pytorch_model.safetensors.index.json", "safetensors", false},
     {"pytorch_model.bin", "bin", true},
     {"pytorch_model.bin.index.json", "bin", true},
+    {"adapter_model.safetensors", "safetensors", false},
+    {"adapter_model.bin", "bin", false},
     {"*.safetensors.index.json", "safetensors", false},
     {"*.safetensors", "safetensors", false},
     {"*.bin.index.json", "bin", false},
