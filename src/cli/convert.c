@@ -71,11 +71,13 @@ const cli_command cli_command_convert = {
     .description =
         "OUT ends in .safetensors, .pt, .pth, .bin (torch), .ckpt (MindSpore), .npz, .gguf, .h5, .onnx,\n"
         ".circle or .tflite, or is a folder, which also gets the config and tokenizer files.\n"
+        "--to hf makes such a folder, which transformers loads, from a GGUF.\n"
         "Built-in recipes: telechat-7b, telechat-12b, telechat-52b, llama-mindformers[-fused],\n"
         "qwen2-mindformers[-fused|-mcore].",
     .examples =
         "tensorpress convert pytorch_model.bin model.safetensors\n"
         "tensorpress convert hf:openai-community/gpt2 gpt2-bf16/ --dtype bf16 --max-shard-size 100MB\n"
+        "tensorpress convert model.gguf model/ --to hf\n"
         "tensorpress convert telechat/ out.ckpt --recipe telechat-52b --set mp=8 --dry-run",
     .watch = cli_watch_conversion,
     .print = cli_print_conversion,

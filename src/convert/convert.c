@@ -8,6 +8,7 @@
 #include "format/gguf/gguf.h"
 #include "format/shard_name.h"
 #include "model/architecture/map.h"
+#include "model/back/export.h"
 #include "model/lora/lora.h"
 #include "model/side_files.h"
 #include "model/to_gguf.h"
@@ -17,7 +18,10 @@ typedef struct conversion {
     tp_arena arena;
     const tp_convert_options *options;
     const tp_context *context;
+    tp_save_options save;
     tp_destination to;
+    bool to_hf;
+    tp_hf_export export;
     tp_checkpoint source;
     tp_model *model;       /* after the stages so far */
     tp_recipe_steps steps; /* empty without a recipe */
@@ -182,8 +186,18 @@ static int describe_model(conversion *c, tp_error *err)
     return 0;
 }
 
+static int export_to_hf(conversion *c, tp_type stated_type, tp_error *err)
+{
+    c->export = (tp_hf_export){&c->arena, c->context, c->source.stored, .type = stated_type};
+    return tp_hf_from_gguf(&c->export, err);
+}
+
 static int describe_result(conversion *c, tp_error *err)
 {
+    if (c->to_hf) {
+        TP_TRY(export_to_hf(c, c->options->type, err));
+        c->model = c->export.model;
+    }
     if (c->to.format == &tp_format_gguf && !c->options->recipe)
         TP_TRY(tp_checkpoint_to_gguf_adapter(&c->source, &c->model, err));
     if (!c->model)
@@ -203,21 +217,43 @@ static int write_files(conversion *c, const char *destination, tp_error *err)
         TP_TRY(refuse_if_shadowed(c, err));
     TP_TRY(tp_writer_init(&c->writer, &c->attempt, c->context, err));
     tp_writer_allow_parts(&c->writer);
-    TP_TRY(tp_writer_add_model(&c->writer, c->model, destination, c->options->save, err));
+    TP_TRY(tp_writer_add_model(&c->writer, c->model, destination, &c->save, err));
     /* transformers casts to the config's type as it loads, which would undo keeping a tensor wide. */
     tp_type stated_type = is_first ? c->options->type : TP_TYPE_NONE;
-    if (c->to.folder)
+    if (c->to_hf && !is_first)
+        TP_TRY(export_to_hf(c, TP_TYPE_F32, err));
+    if (c->to_hf)
+        TP_TRY(tp_hf_write_files(&c->export, &c->writer, c->to.folder, err));
+    else if (c->to.folder)
         TP_TRY(tp_copy_side_files(&c->writer, &c->source, c->to.folder, stated_type, err));
     if (is_first && c->options->show_step)
         TP_TRY(show_plan(c, err));
     return tp_writer_run(&c->writer, err);
 }
 
+/* "hf" is no format of its own, but a folder of safetensors. */
+static int resolve_destination(conversion *c, const char **destination, tp_error *err)
+{
+    const tp_convert_options *options = c->options;
+    c->save = options->save ? *options->save : (tp_save_options){0};
+    c->to_hf = c->save.format && tp_same_name(c->save.format, "hf");
+    if (c->to_hf && (options->recipe || options->base || (options->loras && *options->loras)))
+        return tp_fail(err, TP_ERR_ARGUMENT,
+                       "--to hf takes no --recipe, --lora or --base; apply them to its output");
+    if (c->to_hf) {
+        c->save.format = "safetensors";
+        if (**destination && !tp_ends_with(*destination, "/"))
+            *destination = tp_arena_printf(&c->arena, "%s/", *destination);
+    }
+    return *destination ? tp_destination_resolve(&c->arena, *destination, &c->save, &c->to, err)
+                        : tp_fail_memory(err);
+}
+
 static int convert(conversion *c, const char *source, const char *destination, tp_error *err)
 {
     const tp_convert_options *options = c->options;
     TP_TRY(check_options(options, err));
-    TP_TRY(tp_destination_resolve(&c->arena, destination, options->save, &c->to, err));
+    TP_TRY(resolve_destination(c, &destination, err));
     if (options->save && options->save->crc && strcmp(c->to.format->name, "mindspore") != 0)
         return tp_fail(err, TP_ERR_ARGUMENT, "--crc is for MindSpore checkpoints, but %s is %s", destination,
                        c->to.format->name);

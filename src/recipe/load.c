@@ -189,8 +189,10 @@ static int assemble(tp_arena *arena, tp_recipe *recipe, const tp_json *json, tp_
 {
     named_levels levels = {0};
     TP_TRY(add_level(arena, &levels, (named_level){recipe->name, json}, 0, err));
-    for (size_t i = levels.count; i-- > 0;)
+    for (size_t i = levels.count; i-- > 0;) {
         TP_TRY(TP_PUSH(arena, &recipe->levels, err, levels.items[i].json));
+        TP_TRY(TP_PUSH(arena, &recipe->level_names, err, levels.items[i].name));
+    }
     for (size_t i = 0; i < levels.count; i++) {
         int status = add_rules(arena, recipe, levels.items[i], err);
         TP_TRY(tp_error_at(err, status, "%s", levels.items[i].name));
@@ -220,6 +222,11 @@ int tp_recipe_load(tp_arena *arena, const char *name, const tp_recipe **recipe, 
 const tp_json *tp_recipe_json(const tp_recipe *recipe, size_t level)
 {
     return level < recipe->levels.count ? recipe->levels.items[level] : NULL;
+}
+
+const char *tp_recipe_level_name(const tp_recipe *recipe, size_t level)
+{
+    return recipe->level_names.items[level];
 }
 
 const tp_json *tp_recipe_member(const tp_recipe *recipe, const char *section, const char *key)

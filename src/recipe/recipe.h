@@ -17,6 +17,8 @@ const char *tp_recipe_name(const tp_recipe *recipe);
 /* A recipe, then all that it "extends", each before those that it overrides; NULL past the last. Jobs keep
  * data of their own under the key "gguf". */
 const tp_json *tp_recipe_json(const tp_recipe *recipe, size_t level);
+/* The name of a level that is there. */
+const char *tp_recipe_level_name(const tp_recipe *recipe, size_t level);
 
 /* A key of the nearest level that has it, under `section` if that is not NULL. */
 const tp_json *tp_recipe_member(const tp_recipe *recipe, const char *section, const char *key);

@@ -66,6 +66,7 @@ typedef struct tp_rule {
 struct tp_recipe {
     const char *name;
     TP_VECTOR(const tp_json *) levels; /* itself, then what it extends */
+    tp_names level_names;
     TP_VECTOR(tp_rule) rules;
 };
 

@@ -71,6 +71,13 @@ def to_gguf(folder, *flags):
     return out, "\n".join(line for line in stderr.splitlines() if "warning" in line)
 
 
+def to_hf(path, *flags):
+    """Converts a GGUF back, beside it, and returns the folder. There must be no warning."""
+    out = Path(path).with_suffix(".hf")
+    run("convert", path, out, "--to", "hf", "--no-sync", "--strict", *flags)
+    return out
+
+
 def converted(folder, *flags, warns=None):
     """The converted model, read back. There must be no warning but the one that holds `warns`."""
     out, warnings = to_gguf(folder, *flags)

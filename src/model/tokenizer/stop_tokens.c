@@ -32,11 +32,18 @@ static const char *const known_names[] = {
 static const char *const stop_keys[] = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
                                         "tokenizer.ggml.eom_token_id"};
 
-static bool stops_already(const tp_vocabulary *vocabulary, uint64_t id)
+bool tp_is_stop_name(tp_string token)
 {
     for (size_t i = 0; i < TP_COUNT_OF(known_names); i++)
-        if (tp_string_is(vocabulary->texts[id], known_names[i]))
+        if (tp_string_is(token, known_names[i]))
             return true;
+    return false;
+}
+
+static bool stops_already(const tp_vocabulary *vocabulary, uint64_t id)
+{
+    if (tp_is_stop_name(vocabulary->texts[id]))
+        return true;
     for (size_t i = 0; i < TP_COUNT_OF(stop_keys); i++) {
         uint64_t stored;
         if (tp_value_u64(tp_metadata_find(vocabulary->metadata, stop_keys[i]), 0, &stored) && stored == id)

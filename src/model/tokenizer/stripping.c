@@ -19,10 +19,10 @@ static bool can_strip(const tp_vocabulary *vocabulary)
     return tp_vocabulary_find(vocabulary, "</s>", NULL);
 }
 
-static bool is_spared(tp_string text)
+bool tp_phi3_spares(tp_string token)
 {
     for (size_t i = 0; i < TP_COUNT_OF(spared); i++)
-        if (tp_string_is(text, spared[i]))
+        if (tp_string_is(token, spared[i]))
             return true;
     return false;
 }
@@ -53,7 +53,7 @@ int tp_choose_stripping(tp_vocabulary *vocabulary, tp_error *err)
     side stripping = {0}, keeping = {0};
     for (size_t id = 0; id < vocabulary->run->rows; id++) {
         tp_string text = vocabulary->texts[id];
-        if (!(vocabulary->is_added[id] || vocabulary->strips_right[id]) || is_spared(text))
+        if (!(vocabulary->is_added[id] || vocabulary->strips_right[id]) || tp_phi3_spares(text))
             continue;
         side *own = vocabulary->strips_right[id] ? &stripping : &keeping;
         if (own->count++ < MOST_SEARCHED && !own->in_chats && precedes_blank(template, text))

@@ -122,4 +122,14 @@ int tp_store_stop_tokens(tp_vocabulary *vocabulary, const tp_json *generation, t
 int tp_store_chat_templates(tp_vocabulary *vocabulary, tp_error *err);
 int tp_choose_pre(tp_vocabulary *vocabulary, const char **name, tp_error *err);
 
+/* What llama.cpp makes of names, for the way back. */
+bool tp_is_stop_name(tp_string token);
+bool tp_phi3_spares(tp_string token);
+/* Whether BOS is added if no key says so. */
+bool tp_pre_adds_bos(const char *name);
+/* The steps of a pre-tokenizer: each a pattern, "Digits", "Punctuation" or TP_PUNCTUATION_RUNS. */
+#define TP_PUNCTUATION_RUNS "\\p{P}+"
+int tp_pre_patterns(tp_arena *arena, const char *name, tp_names *patterns, bool *ignores_merges,
+                    tp_error *err);
+
 #endif

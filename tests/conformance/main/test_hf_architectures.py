@@ -12,6 +12,7 @@ from model_zoo import CASES, LOCAL_EXPERTS, YARN, Case, build, outputs, rope, sa
 from safetensors.torch import load_file, save_file
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+from way_back import assert_comes_back
 
 from support import ROOT, assert_fails, gguf_file, run
 from support.hf_folder import edit_json, to_gguf
@@ -71,6 +72,7 @@ def folder(tmp_path):
 def test_tokens_and_outputs(case, folder):
     model, encode = prepare(case, folder)
     assert_matches(case, model, folder, encode)
+    assert_comes_back(folder.with_suffix(".gguf"), model, encode)
     assert_quantized_runs(model, folder, encode)
 
 

@@ -19,6 +19,7 @@ from tokenizers.pre_tokenizers import (
     WhitespaceSplit,
 )
 from transformers.convert_slow_tokenizer import bytes_to_unicode
+from way_back import assert_ids_come_back
 
 from support import gguf_file, real, run
 from support.hf_folder import edit_json, to_gguf, write_json, write_llama
@@ -160,6 +161,7 @@ def assert_same_ids(folder, encode, texts=MIXED):
     assert not warnings
     with Model(path, vocab_only=True) as ours:
         assert [ours.tokenize(text) for text in texts] == [encode(text) for text in texts]
+    assert_ids_come_back(path, encode, texts)
     return gguf_file.read(path).metadata
 
 
