@@ -76,7 +76,7 @@ static void check_covariance(const tp_covariance *covariance)
     OK(tp_covariance_read(covariance, 1, matrix, STRIDE, &worker, &err));
     for (size_t i = 0; i < LENGTH; i++)
         for (size_t j = 0; j < LENGTH; j++)
-            assert_true(fabs(matrix[i * STRIDE + j] * TOKENS - products[i * LENGTH + j]) <=
+            assert_true(fabsf(matrix[i * STRIDE + j] * TOKENS - products[i * LENGTH + j]) <=
                         1.6e-5 * sqrt(squares[i] * squares[j]));
     OK(tp_covariance_read(covariance, 0, matrix, STRIDE, &worker, &err));
     for (size_t i = 0; i < LENGTH * STRIDE; i++)

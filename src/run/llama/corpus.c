@@ -194,7 +194,7 @@ static int read_plain(reading *read, char *text, tp_error *err)
         size_t length = strlen(line);
         if (line != text)
             *end++ = '\n';
-        memmove(end, line, length);
+        memmove(end, line, length + 1);
         end += length;
     }
     return add_document(read, (tp_string){text, (size_t)(end - text)}, false, err);

@@ -62,7 +62,7 @@ static int trace_products(tp_llama *llama, tracing *trace, tp_error *err)
     }
     tp_llama_slot slots[TOKENS];
     tp_llama_fill_slots(slots, (const int32_t[TOKENS]){0}, TOKENS, 0, 0);
-    tp_llama_batch batch = {.decoding = {TOKENS, (uint32_t)trace->taps.count, TP_LLAMA_TRACE},
+    tp_llama_batch batch = {.decoding = {TOKENS, (uint32_t)trace->taps.count, .action = TP_LLAMA_TRACE},
                             .slots = slots,
                             .taps = trace->taps.items,
                             .on_event = on_product,

@@ -92,9 +92,11 @@ def test_a_real_embedding_model(tmp_path):
     assert 0.95 < candidate["worst_cosine"] < candidate["cosine"] < 0.9999
 
 
-@pytest.mark.parametrize("name", ["mamba2", "deepseek-v2", "gemma3n", "t5-encoder"])
+@pytest.mark.parametrize(
+    "name", ["mamba2", "deepseek-v2", pytest.param("gemma3n", marks=pytest.mark.thorough), "t5-encoder"]
+)
 def test_other_kinds_of_graph(tmp_path, name):
-    """A state, a stack of matrices for the heads, matrices that never run, and an encoder without a pooling."""
+    """A state, a matrix for each head, matrices that never run, and an encoder without a pooling."""
     model, statistics, quantized = (tmp_path / file for file in ("m.gguf", "s.gguf", "q.gguf"))
     model_zoo.save(model_zoo.build(model_zoo.CASES[name]), tmp_path / "hf")
     run("quantize", tmp_path / "hf", model, "F32", "--no-sync")

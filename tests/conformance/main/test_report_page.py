@@ -1,6 +1,7 @@
 """The HTML report, in headless Chromium."""
 
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -207,6 +208,6 @@ def test_the_evaluation_plots_divergence_against_size(tmp_path, visit):
     ]
     places = [dot.bounding_box() for dot in page.locator("#divergence circle").all()]
     assert len(places) == 3  # a divergence of 0 has no place on the axis
-    assert all(a["x"] < b["x"] and a["y"] < b["y"] for a, b in zip(places, places[1:]))
+    assert all(a["x"] < b["x"] and a["y"] < b["y"] for a, b in pairwise(places))
     assert "ggml" in page.locator("#facts").inner_text()
     assert page.evaluate("window.hacked") is None
