@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import assert_fails, gguf_file, hf_folder, run, safetensors_file
+from support import assert_fails, gguf_file, hf_folder, many_experts, run, safetensors_file
 from support.lora import write_adapter
 from support.mock_hub import REPOSITORY, in_use
 
@@ -207,3 +207,17 @@ def test_trained_tokens_reach_a_tied_head_that_is_stored(weights, tmp_path):
     run("convert", "base", "m.safetensors", "--lora", "one")
     embedding[3] = row
     assert_merged("m.safetensors", weights, factors)
+
+
+def test_fused_factors_are_shared_out_among_experts(tmp_path):
+    many_experts.write(tmp_path / "base", layers=1, experts=3, shards=2)
+    random, experts = np.random.default_rng(0), "model.layers.0.mlp.experts"
+    a, b = random.standard_normal((3, 2, 32), "f4"), random.standard_normal((64, 2, 3), "f4")
+    write_adapter(tmp_path / "one", {}, target_parameters=["mlp.experts.gate_up_proj"])
+    factors = {f"{experts}.lora_A.weight": a.reshape(6, 32), f"{experts}.lora_B.weight": b.reshape(64, 6)}
+    safetensors_file.write(tmp_path / "one/adapter_model.safetensors", factors)
+    run("convert", tmp_path / "base", tmp_path / "m.npz", "--lora", tmp_path / "one", "--dtype", "f32")
+    merged = np.load(tmp_path / "m.npz")
+    for expert in range(3):
+        gate, up, down = (merged[f"{experts}.{expert}.{part}_proj.weight"] for part in ("gate", "up", "down"))
+        np.testing.assert_allclose(np.vstack([gate - down, up - down]), b[..., expert] @ a[expert], atol=1e-5)

@@ -5,6 +5,7 @@ import pytest
 
 from support import assert_fails, gguf_file, run
 from support.hf_folder import edit_json, write_json, write_tokenizer, write_weights
+from support.lora import write_adapter
 from support.vision_folder import LAYER, SHAPES, TOWER, write_mistral3
 
 
@@ -130,3 +131,16 @@ def test_options_that_do_not_fit(tmp_path):
     assert_fails(
         "quantize", "tiny", "text.gguf", "Q8_0", "--mmproj-type", "F16", says=["needs --mmproj"], status=2
     )
+
+
+def test_an_adapter_on_the_tower_reaches_the_projector(tmp_path, tensors):
+    shapes = {
+        f"model.{name}": tensors[name].shape for name in tensors if name.endswith("attention.v_proj.weight")
+    }
+    b, a = next(iter(write_adapter(tmp_path / "one", shapes).values()))
+    quantize("--mmproj", "plain.gguf", kind="F32")
+    quantize("--mmproj", "tuned.gguf", "--lora", "one", kind="F32")
+    plain, tuned = (
+        gguf_file.read(name).tensors["v.blk.0.attn_v.weight"] for name in ("plain.gguf", "tuned.gguf")
+    )
+    np.testing.assert_allclose(tuned.array() - plain.array(), b @ a, atol=1e-5)

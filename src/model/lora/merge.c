@@ -22,7 +22,10 @@ static int replace(merger *m, size_t place, const tp_tensor *tensor)
     if (m->checkpoint->keeps_types && tp_type_is_float(old->type))
         TP_TRY(tp_tensor_cast(m->base.arena, tensor, old->type, &(tp_cast_options){.require_finite = true},
                               &tensor, m->err));
-    return tp_tensor_rename(m->base.arena, tensor, old->name, &m->base.tensors.items[place], m->err);
+    if (strcmp(tensor->name, old->name) != 0)
+        TP_TRY(tp_tensor_rename(m->base.arena, tensor, old->name, &tensor, m->err));
+    m->base.tensors.items[place] = tensor;
+    return 0;
 }
 
 static bool is_head(const char *name)

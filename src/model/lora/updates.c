@@ -225,8 +225,8 @@ static int rows_of(const finder *f, const tp_tensor *stack, uint64_t first_row, 
                    const tp_tensor **matrix)
 {
     uint64_t columns = tp_tensor_row_length(stack);
-    TP_TRY(tp_tensor_slice(f->base->arena, stack, first_row * columns, rows * columns, matrix, f->err));
-    return tp_tensor_reshape(f->base->arena, *matrix, &(tp_shape){2, {rows, columns}}, matrix, f->err);
+    return tp_tensor_view(f->base->arena, stack, first_row * columns, &(tp_shape){2, {rows, columns}},
+                          (uint64_t[TP_MAX_RANK]){columns, 1}, matrix, f->err);
 }
 
 static int fail_absent(const finder *f)
@@ -248,14 +248,15 @@ static int add_separate_experts(const finder *f, const char *experts, const char
         return fail_absent(f);
     TP_TRY(split_experts(f, parameter, count, &all));
     uint64_t rank = tp_low_rank_rank(&all);
-    for (uint64_t expert = 0; expert < count; expert++)
+    for (uint64_t expert = 0; expert < count; expert++) {
+        tp_low_rank one = {.scale = all.scale};
+        TP_TRY(rows_of(f, all.right, expert * rank, rank, &one.right));
         for (size_t part = 0; part < parts; part++) {
             size_t place = find_expert(f, experts, expert, first_part + part);
-            tp_low_rank one = {.scale = all.scale};
             TP_TRY(rows_of(f, all.left, expert * out + part * out / parts, out / parts, &one.left));
-            TP_TRY(rows_of(f, all.right, expert * rank, rank, &one.right));
             TP_TRY(place == SIZE_MAX ? fail_absent(f) : add_update(f, place, one, false));
         }
+    }
     return 0;
 }
 
