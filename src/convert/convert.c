@@ -9,6 +9,7 @@
 #include "format/shard_name.h"
 #include "model/architecture/map.h"
 #include "model/back/export.h"
+#include "model/lora/adapter.h"
 #include "model/lora/lora.h"
 #include "model/side_files.h"
 #include "model/to_gguf.h"
@@ -105,6 +106,19 @@ static bool stays_in_front(const conversion *c, const char *path)
     return is_sharded && !tp_ends_with(path, TP_INDEX_SUFFIX) && is_input(c, path);
 }
 
+static int refuse_beside_adapter(conversion *c, const char *folder, tp_error *err)
+{
+    const char *config = folder ? tp_path_join(&c->arena, folder, TP_ADAPTER_CONFIG) : NULL;
+    if (!config)
+        return tp_fail_memory(err);
+    if (!is_input(c, config))
+        return 0;
+    return tp_mismatch(c->context, err,
+                       "%s is there, and loaders would add its adapter to the merged weights again; write to "
+                       "another folder",
+                       config);
+}
+
 /* Loaders take safetensors before anything else in a folder. */
 static int refuse_if_shadowed(conversion *c, tp_error *err)
 {
@@ -124,7 +138,7 @@ static int refuse_if_shadowed(conversion *c, tp_error *err)
                                "it, or write to another folder",
                                path);
     }
-    return 0;
+    return is_for_loaders && c->source.merged ? refuse_beside_adapter(c, folder, err) : 0;
 }
 
 /* An FP8 weight that is widened without its scale would be wrong by that factor. */

@@ -193,6 +193,8 @@ int tp_copy_side_files(tp_writer *writer, const tp_checkpoint *checkpoint, const
         TP_TRY(want_tuned_tokenizer(&c, source->adapter_folder));
     for (size_t i = 0; i < c.wanted.count; i++)
         TP_TRY(copy_file(&c, c.wanted.items[i]));
+    if (tp_path_same_file(source->folder, folder))
+        return 0;
     TP_TRY(refuse_if_overruled(&c));
-    return tp_path_same_file(source->folder, folder) ? 0 : list_the_rest(&c, &entries);
+    return list_the_rest(&c, &entries);
 }

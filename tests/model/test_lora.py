@@ -185,7 +185,8 @@ def test_a_merge_is_not_left_beside_its_adapter(weights, tmp_path):
     run("convert", "base/model.safetensors", "base/pytorch_model.bin")
     (tmp_path / "base/model.safetensors").unlink()
     adapt(tmp_path / "base", weights)
-    assert_fails("convert", "base", "base/", says="adapter_config.json", untouched=tmp_path)
+    for out in "base/", "base/model.safetensors":
+        assert_fails("convert", "base", out, says="adapter_config.json", untouched=tmp_path)
 
 
 def test_a_tuned_tokenizer_outlives_a_later_adapter(weights, tmp_path):
