@@ -1,4 +1,4 @@
-"""`convert --to hf` on a real model and on llama.cpp's files. The tests of each architecture and tokenizer
+"""`convert --to hf` on a real model and on quantized files. The tests of each architecture and tokenizer
 check their own way back."""
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from mixed_text import MIXED
 from model_zoo import CASES, LLAMA3, build, outputs, rope, save
 from way_back import assert_comes_back, load
 
-from support import gguf_file, run
+from support import assert_fails, gguf_file, run
 from support.hf_folder import to_gguf, to_hf
 from support.real import SMOLLM2, evaluation_text, fetch
 
@@ -78,6 +78,14 @@ def test_a_classifier_keeps_its_scores_and_labels(case, tmp_path):
     assert again.config.id2label == labels
     with torch.no_grad():
         assert torch.equal(again(ids).logits, model(ids).logits)
+
+
+def test_a_stretched_phi3_without_its_rope_factors_is_refused(tmp_path):
+    save(build(CASES["phi3-long"]), tmp_path / "model")
+    stored = gguf_file.read(to_gguf(tmp_path / "model")[0])
+    tensors = {name: tensor for name, tensor in stored.tensors.items() if not name.startswith("rope_")}
+    path = gguf_file.write(tmp_path / "bare.gguf", stored.metadata, tensors)
+    assert_fails("convert", path, tmp_path / "out", "--to", "hf", says="original_context_length")
 
 
 def test_attention_both_ways_stays_so(tmp_path):
