@@ -268,6 +268,7 @@ def test_ternary_presets_take_only_ternary_weights(tmp_path, preset):
         spoilt[row] *= np.linspace(0.1, 1, 256)
         gguf_file.write(model, {"general.architecture": "llama"}, {"blk.0.ffn_up.weight": spoilt})
         refuse(model, preset, says=["blk.0.ffn_up.weight", "not ternary", "--allow-mismatch"])
+        refuse(model, preset, "--resume", "--max-shard-size", "1kB", says="not ternary")
     quantize(model, preset, "--allow-mismatch")
 
 

@@ -1,5 +1,7 @@
 #include "quantize/gguf/ternary.h"
 
+#include "base/checked.h"
+
 /* Far above the rounding of a scale to F16, and far below what any other weights lose. */
 static const double MOST_ERROR = 0.02;
 
@@ -19,19 +21,37 @@ static int refuse(const tp_gguf_job *job, const tp_tensor *tensor, tp_type type,
                        job->source->location, tensor->name, tp_type_name(type), 100 * error);
 }
 
+static int measure(const tp_tensor *tensor, tp_type type, uint64_t count, double *error, tp_error *err)
+{
+    float exact[TP_ENCODE_BATCH], rounded[TP_ENCODE_BATCH], blocks[TP_ENCODE_BATCH];
+    tp_meter meter = {0};
+    for (uint64_t first = 0; first < count; first += TP_ENCODE_BATCH) {
+        size_t size = tp_min(TP_ENCODE_BATCH, count - first);
+        TP_TRY(tp_tensor_get_floats(tensor, first, size, exact, err));
+        tp_kernels_get()->encode[type](exact, NULL, blocks, size);
+        tp_kernels_get()->decode[type](blocks, rounded, size);
+        tp_meter_add(&meter, exact, rounded, size);
+    }
+    *error = tp_relative_error(tp_meter_read(&meter));
+    return 0;
+}
+
+/* Shards appear one by one, too early for the errors of the stream, so such a job looks at every value here.
+ */
 int tp_ternary_check_samples(const tp_gguf_job *job, const tp_variant *variant, tp_error *err)
 {
-    for (size_t i = 0; i < job->network.count && !job->context->dry_run && !job->context->allow_mismatch;
-         i++) {
+    bool is_whole = tp_context_works_by_shard(job->context);
+    if (job->context->dry_run || (job->context->allow_mismatch && !is_whole))
+        return 0;
+    for (size_t i = 0; i < job->network.count; i++) {
         const tp_tensor *tensor = job->network.weights[i].tensor;
         tp_type type = variant->choices[i].type;
-        float exact[TP_BLOCK_MULTIPLE], rounded[TP_BLOCK_MULTIPLE], block[TP_BLOCK_MULTIPLE];
-        if (!becomes_ternary(job, variant, i) || tensor->count == 0)
+        double error;
+        if (!becomes_ternary(job, variant, i))
             continue;
-        TP_TRY(tp_tensor_get_floats(tensor, 0, TP_BLOCK_MULTIPLE, exact, err));
-        tp_kernels_get()->encode[type](exact, NULL, block, TP_BLOCK_MULTIPLE);
-        tp_kernels_get()->decode[type](block, rounded, TP_BLOCK_MULTIPLE);
-        double error = tp_relative_error(tp_error_of(exact, rounded, TP_BLOCK_MULTIPLE));
+        TP_TRY(tp_check_cancelled(job->context, err));
+        TP_TRY(measure(tensor, type, is_whole ? tensor->count : tp_min(tensor->count, TP_BLOCK_MULTIPLE),
+                       &error, err));
         if (error > MOST_ERROR)
             return refuse(job, tensor, type, error, err);
     }
@@ -40,7 +60,7 @@ int tp_ternary_check_samples(const tp_gguf_job *job, const tp_variant *variant, 
 
 int tp_ternary_check_errors(const tp_gguf_job *job, const tp_variant *variant, tp_error *err)
 {
-    for (size_t i = 0; i < job->network.count; i++) {
+    for (size_t i = 0; i < job->network.count && !tp_context_works_by_shard(job->context); i++) {
         double error = tp_relative_error(tp_meter_read(&variant->choices[i].meter));
         if (becomes_ternary(job, variant, i) && error > MOST_ERROR)
             return refuse(job, job->network.weights[i].tensor, variant->choices[i].type, error, err);
