@@ -206,6 +206,20 @@ static int export_to_hf(conversion *c, tp_type stated_type, tp_error *err)
     return tp_hf_from_gguf(&c->export, err);
 }
 
+static int drop_access_tokens(conversion *c, tp_error *err)
+{
+    tp_metadata *metadata = &c->source.stored->metadata;
+    for (size_t i = metadata->items.count; i-- > 0;) {
+        const tp_metadata_item *item = &metadata->items.items[i];
+        if (!tp_names_access_token(item->key) || tp_value_string(&item->value).size == 0)
+            continue;
+        tp_info(c->context, "%s: leaving out '%s', which may be an access token", c->source.stored->location,
+                item->key);
+        TP_TRY(tp_metadata_remove(metadata, item->key, err));
+    }
+    return 0;
+}
+
 static int describe_result(conversion *c, tp_error *err)
 {
     if (c->to_hf) {
@@ -274,6 +288,7 @@ static int convert(conversion *c, const char *source, const char *destination, t
     bool is_sharded = c->to.format->allows_parts && options->save && options->save->max_shard_size;
     TP_TRY(tp_parts_check(c->context, is_sharded, err));
     TP_TRY(tp_model_load(&c->arena, source, options->open, c->context, &c->source.stored, err));
+    TP_TRY(drop_access_tokens(c, err));
     TP_TRY(describe_result(c, err));
     do
         TP_TRY(write_files(c, destination, err));

@@ -1,6 +1,7 @@
 #include "tensor/metadata.h"
 
 #include "base/text.h"
+#include "base/words.h"
 
 size_t tp_value_size(tp_value_type type)
 {
@@ -102,6 +103,14 @@ void tp_json_put_metadata_value(tp_json_writer *writer, const tp_value *value)
         tp_json_put_metadata_element(writer, value, i);
     if (value->is_array)
         tp_json_end_array(writer);
+}
+
+bool tp_names_access_token(const char *key)
+{
+    static const char *const names[] = {"token", "use_auth_token", "hub_token", "hf_token",
+                                        "push_to_hub_token"};
+    const char *dot = strrchr(key, '.');
+    return tp_is_among(dot ? dot + 1 : key, names, sizeof names / sizeof *names);
 }
 
 const tp_value *tp_metadata_find(const tp_metadata *metadata, const char *key)

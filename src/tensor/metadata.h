@@ -36,6 +36,9 @@ tp_string tp_value_string(const tp_value *value);
 void tp_json_put_metadata_element(tp_json_writer *writer, const tp_value *value, size_t index);
 void tp_json_put_metadata_value(tp_json_writer *writer, const tp_value *value);
 
+/* Whether this is a key under which trainers save their login to the hub. */
+bool tp_names_access_token(const char *key);
+
 /* NULL if absent, which the tp_value functions above accept. */
 const tp_value *tp_metadata_find(const tp_metadata *metadata, const char *key);
 

@@ -143,6 +143,15 @@ def test_a_checkpoints_strings_stay_out_of_a_gguf_and_a_page(tmp_path):
     assert "hf_secret" not in page
 
 
+@pytest.mark.parametrize("name", ["out.safetensors", "out.gguf"])
+def test_an_access_token_stays_behind_where_metadata_goes_along(tmp_path, name):
+    keys = {"general.architecture": "own", "args.hub_token": "hf_secret"}
+    source = safetensors_file.write(tmp_path / "m.safetensors", {"w": np.ones((2, 2), "f4")}, keys)
+    assert "args.hub_token" in run("convert", source, tmp_path / name).stderr
+    assert inspect(tmp_path / name)["metadata"]["general.architecture"] == "own"
+    assert b"hf_secret" not in (tmp_path / name).read_bytes()
+
+
 def test_a_key_is_only_for_torch(tmp_path, folder):
     assert_fails("convert", folder, tmp_path / "m.npz", "--key", "model", says="--key", untouched=tmp_path)
 
