@@ -62,13 +62,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=real.SMOLLM2)
     parser.add_argument("--chunks", type=int, default=8, help="to calibrate on; half as many are evaluated")
-    parser.add_argument("--megabytes", type=int, default=500 + 15 * THREADS, help="for --memory")
+    parser.add_argument(
+        "--megabytes", type=int, default=500 + 15 * THREADS, help="for --memory; evaluate gets 90 more"
+    )
     arguments = parser.parse_args()
     with Report(f"Running {arguments.model} in llama.cpp") as report:
         model = report.scratch / "model.gguf"
         run("quantize", real.fetch(arguments.model), model, "F16", "--no-sync")
         calibrate(report, model, arguments.chunks, arguments.megabytes)
-        evaluate(report, model, max(2, arguments.chunks // 2), arguments.megabytes)
+        evaluate(report, model, max(2, arguments.chunks // 2), arguments.megabytes + 90)
 
 
 if __name__ == "__main__":

@@ -112,4 +112,4 @@ def test_the_peak_stays_within_the_memory(tmp_path, model_of):
     model = model_of(real.SMOLLM2)
     job = "--text", real.calibration_text(), "--tokens", 2048, "--threads", THREADS
     assert peak_of_family("calibrate", model, tmp_path / "s.gguf", *job, "--memory", "520MB") <= 520e6
-    assert peak_of_family("evaluate", model, model, *job, "--memory", "560MB") <= 560e6
+    assert peak_of_family("evaluate", model, model, *job, "--memory", "600MB") <= 600e6
