@@ -1,9 +1,18 @@
-/* Quantizing any model: a language model to GGUF, or an ONNX, TFLite or circle graph. */
+/* Quantizing any model: a language model to GGUF or safetensors, or an ONNX, TFLite or circle graph. */
 #ifndef TENSORPRESS_QUANTIZE_H
 #define TENSORPRESS_QUANTIZE_H
 
 #include "tensorpress/edge.h"
 #include "tensorpress/result.h"
+
+/* The layouts of quantized safetensors. */
+typedef enum tp_serving_layout {
+    TP_LAYOUT_DEFAULT, /* compressed-tensors, if the type is a scheme */
+    TP_LAYOUT_COMPRESSED_TENSORS,
+    TP_LAYOUT_GPTQ,
+    TP_LAYOUT_AWQ,
+    TP_LAYOUT_MLX,
+} tp_serving_layout;
 
 /* Lists of strings end with NULL, and may be NULL. An option of another kind of model is refused. */
 typedef struct tp_quantize_options {
@@ -73,11 +82,15 @@ typedef struct tp_quantize_options {
     /* Hugging Face models */
     const char *const *loras; /* PEFT adapters to merge, named as models are */
     const char *base;         /* of a model that is itself an adapter; NULL: the one that it names */
+
+    /* Safetensors, whose types are schemes such as "W4A16". They take `block_size` and `exclude` too, and
+     * GGUF's options for statistics and shards. */
+    tp_serving_layout layout;
 } tp_quantize_options;
 
 /* `model` is named as for tp_model_open(). A graph keeps its format, and all else becomes GGUF. `out` is a
  * file, or a folder that gets NAME-TYPE.EXTENSION for each type. NULL means that name beside the model, or
- * for GGUF ggml-model-TYPE.gguf. `result` may be NULL. */
+ * for GGUF ggml-model-TYPE.gguf. With a scheme, `out` is the new model's folder. `result` may be NULL. */
 TP_API int tp_quantize(const char *model, const char *out, const tp_quantize_options *options,
                        const tp_context *context, tp_quantize_result **result, tp_error *err);
 

@@ -26,14 +26,15 @@ int tp_parse_edge_types(tp_arena *arena, const char *text, void *types, tp_error
     {"weights-only", TP_OPTION_FLAG, FIELD(weights_only), NULL, \
      "quantize the weights alone, and compute in floats", .targets = "onnx tflite", .is_common = true}, \
     {"block-size", TP_OPTION_INTEGER, FIELD(block_size), "N", \
-     "int4: values that share a scale: 16, 32 (default), 64, 128 or 256", .alias = "group-size", \
-     .targets = "onnx", .least = 1, .most = UINT32_MAX}, \
+     "values that share a scale: in int4, 16 to 256 (default: 32); in a SCHEME, 32, 64 or 128", \
+     .alias = "group-size", .targets = "onnx serving", .least = 1, .most = UINT32_MAX}, \
     {"asymmetric", TP_OPTION_FLAG, FIELD(asymmetric), NULL, "int4: give each block a zero point", .targets = "onnx"}, \
     {"float-inputs", TP_OPTION_FLAG, FIELD(float_inputs), NULL, \
      "int4: do not round activations to 8 bits (slower, a little more exact)", .targets = "onnx"}, \
     {"include", TP_OPTION_LIST, FIELD(include), "REGEX", \
      "quantize only nodes whose name, or whose weight's, matches (repeatable)", .targets = "onnx"}, \
-    {"exclude", TP_OPTION_LIST, FIELD(exclude), "REGEX", "do not quantize such nodes (repeatable)", .targets = "onnx"}
+    {"exclude", TP_OPTION_LIST, FIELD(exclude), "REGEX", "keep the nodes or layers that match in float (repeatable)", \
+     .targets = "onnx serving"}
 
 #define TP_TFLITE_OPTIONS(FIELD, edge_type) \
     {"config", TP_OPTION_TEXT, FIELD(config), "FILE", \

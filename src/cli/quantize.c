@@ -52,6 +52,8 @@ static int take_operands(cli_line *line, tp_error *err)
 #define IQ_TYPES "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ2_M IQ3_XXS IQ3_XS IQ3_S IQ3_M IQ4_XS IQ4_NL"
 #define WIDE_TYPES "Q2_K_L Q3_K_XL Q4_K_L Q5_K_L Q6_K_L"
 #define OTHER_TYPES "Q1_0 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 MXFP4 MXFP4_MOE NVFP4 TQ1_0 TQ2_0 F16 BF16 F32 COPY"
+#define COMPRESSED_SCHEMES "FP8_DYNAMIC FP8_BLOCK W8A8 W8A16 W4A16 W4A16_ASYM NVFP4A16 MXFP4A16"
+#define MLX_SCHEMES "W2A16 W3A16 W5A16 W6A16"
 
 static const cli_topic topics[] = {
     {"gguf",
@@ -60,6 +62,15 @@ static const cli_topic topics[] = {
      "  " K_TYPES "\n  " WIDE_TYPES " (the embedding and output in Q8_0)\n  " IQ_TYPES "\n  " OTHER_TYPES,
      "tensorpress quantize model-f16.gguf out/ Q4_K_M,Q5_K_M,Q8_0 --imatrix imatrix.gguf\n"
      "tensorpress quantize model-f16.gguf small.gguf --target-size 4.5GB --imatrix imatrix.gguf"},
+    {"serving",
+     "MODEL is a Hugging Face model, and OUT a folder for vLLM, SGLang, transformers or MLX.\n"
+     "TYPE is a SCHEME of the layout that --to names:\n"
+     "  compressed-tensors  " COMPRESSED_SCHEMES "\n"
+     "  gptq                W4A16 W8A16\n"
+     "  awq                 W4A16\n"
+     "  mlx                 " MLX_SCHEMES " W4A16 W8A16",
+     "tensorpress quantize hf:HuggingFaceTB/SmolLM2-135M-Instruct out/ FP8_DYNAMIC\n"
+     "tensorpress quantize model/ out/ W4A16 --to gptq --calibrate"},
     {"onnx",
      "int8 quantizes matrix products, with their activations, and embedding tables. int4 packs the\n"
      "products' weights for ONNX Runtime, and makes the tables int8. fp16 converts all but fragile\n"
@@ -78,13 +89,14 @@ static const cli_topic topics[] = {
 const cli_command cli_command_quantize = {
     .name = "quantize",
     .job = &tp_job_quantize,
-    .summary = "quantize to GGUF, or an ONNX, TFLite or circle model",
+    .summary = "quantize to GGUF or safetensors, or an ONNX, TFLite or circle model",
     .usage = "MODEL [OUT] TYPE [THREADS]\n"
              "MODEL OUTDIR TYPE,TYPE,...\n"
              "MODEL [OUT] --target-size SIZE | --target-bpw BITS",
     .operands = "MODEL [OUT] TYPE [THREADS]",
     .description = "MODEL                    TYPE                                  All types and options\n"
                    "Hugging Face, or GGUF    Q4_K_M, Q5_K_M, Q8_0, IQ4_XS, ...     --help gguf\n"
+                   "Hugging Face, to serve   FP8_DYNAMIC, W4A16, ...               --help serving\n"
                    "ONNX                     int8, int4, fp16                      --help onnx\n"
                    "TFLite, circle           int8, int16x8, uint8, int16           --help tflite\n"
                    "circle, stage by stage   as in ONE's circle-quantizer          --help one",
@@ -93,7 +105,8 @@ const cli_command cli_command_quantize = {
                 "tensorpress quantize model.onnx small.onnx int4\n"
                 "tensorpress quantize m.tflite m.int8.tflite int8 --input_data samples.npy",
     .topics = topics,
-    .words = K_TYPES " " WIDE_TYPES " " IQ_TYPES " " OTHER_TYPES " int8 int4 fp16 int16x8 uint8 int16",
+    .words = K_TYPES " " WIDE_TYPES " " IQ_TYPES " " OTHER_TYPES " " COMPRESSED_SCHEMES " " MLX_SCHEMES
+                     " int8 int4 fp16 int16x8 uint8 int16",
     .take_operands = take_operands,
     .print = cli_print_summary,
 };

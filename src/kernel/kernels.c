@@ -3,16 +3,17 @@
 #include <pthread.h>
 
 /* The files of families/, and what each is handed. */
-#define FAMILIES(X, level)                                    \
-    X(rows, level, tp_kernels *, kernels)                     \
-    X(block_encoders, level, tp_encode_fn *, kernels->encode) \
-    X(block_rounders, level, tp_kernels *, kernels)           \
-    X(grid_decoders, level, tp_decode_fn *, kernels->decode)  \
-    X(grid_encoders, level, tp_encode_fn *, kernels->encode)  \
-    X(grid_rounders, level, tp_rounder *, kernels->rounders)  \
-    X(nvfp4_q1_0, level, tp_kernels *, kernels)               \
-    X(channels, level, tp_kernels *, kernels)                 \
-    X(matrix, level, tp_kernels *, kernels)                   \
+#define FAMILIES(X, level)                                               \
+    X(rows, level, tp_kernels *, kernels)                                \
+    X(block_encoders, level, tp_encode_fn *, kernels->encode)            \
+    X(block_rounders, level, tp_kernels *, kernels)                      \
+    X(grid_decoders, level, tp_decode_fn *, kernels->decode)             \
+    X(grid_encoders, level, tp_encode_fn *, kernels->encode)             \
+    X(grid_rounders, level, tp_rounder *, kernels->rounders)             \
+    X(nvfp4_q1_0, level, tp_kernels *, kernels)                          \
+    X(channels, level, tp_kernels *, kernels)                            \
+    X(groups, level, const struct tp_group_kernels **, &kernels->groups) \
+    X(matrix, level, tp_kernels *, kernels)                              \
     X(statistics, level, tp_kernels *, kernels)
 
 #define DECLARE(name, level, type, table) void tp_add_##name##_##level(type);

@@ -57,6 +57,8 @@ typedef struct tp_kernels {
     void (*solve_block)(const float *block, size_t stride, size_t size, float *x, size_t columns);
 
     tp_rounder rounders[TP_TYPE_COUNT];
+
+    const struct tp_group_kernels *groups; /* kernel/groups.h */
 } tp_kernels;
 
 void tp_kernels_init(tp_kernels *kernels, tp_cpu_level level);

@@ -54,16 +54,21 @@ static bool put_config(tp_json_writer *json, const tp_json *config, tp_config_ch
             tp_json_put_u64(json, changes.vocab_size);
             changed = true;
         } else if (tp_json_is(value, TP_JSON_OBJECT) && tp_ends_with(key.data, "_config")) {
-            tp_config_changes of_tower = {changes.type, changes.dequantized, 0, false};
-            changed |= put_config(json, value, tp_string_is(key, "text_config") ? changes : of_tower);
+            tp_config_changes of_tower = {changes.type, .dequantized = changes.dequantized},
+                              of_text = changes;
+            of_text.added = NULL;
+            changed |= put_config(json, value, tp_string_is(key, "text_config") ? of_text : of_tower);
         } else {
             tp_json_put_value(json, value);
         }
     }
     if (changes.untied) /* most model types tie by default */
         tp_json_put_bool(tp_json_put_key(json, "tie_word_embeddings"), false);
+    for (size_t i = 0; i < tp_json_count(changes.added); i++)
+        tp_json_put_value(tp_json_put_string_key(json, tp_json_key(changes.added, i)),
+                          tp_json_at(changes.added, i));
     tp_json_end_object(json);
-    return changed || changes.untied;
+    return changed || changes.untied || changes.added;
 }
 
 int tp_config_rewrite(tp_arena *arena, const char *path, tp_config_changes changes,

@@ -8,7 +8,8 @@
 #include "remote/hub/hub.h"
 
 /* The first that knows a type gets a download of which nothing else is known. */
-static const tp_quantize_target *const targets[] = {&tp_target_gguf, &tp_target_onnx, &tp_target_tflite};
+static const tp_quantize_target *const targets[] = {&tp_target_gguf, &tp_target_safetensors, &tp_target_onnx,
+                                                    &tp_target_tflite};
 
 static const tp_quantize_target *target_of_type(const char *types)
 {
@@ -44,15 +45,22 @@ static const tp_quantize_target *demanded_target(const tp_quantize_request *requ
     return request->options->stage ? &tp_target_tflite : graph_target_of(format_named_by(request->out));
 }
 
+/* The target for a model that is no graph. */
+static const tp_quantize_target *weights_target(const tp_quantize_options *options)
+{
+    bool is_scheme = options->type && target_of_type(options->type) == &tp_target_safetensors;
+    return is_scheme || options->layout ? &tp_target_safetensors : &tp_target_gguf;
+}
+
 /* By names alone: a repository often holds several formats, and only one is fetched. */
 static const tp_quantize_target *expected_target(const tp_quantize_request *request)
 {
     const tp_quantize_target *target = graph_target_of(format_named_by(request->model));
     if (!target)
         target = demanded_target(request);
-    if (!target && request->options->type)
+    if (!target && request->options->type && !request->options->layout)
         target = target_of_type(request->options->type);
-    return target ? target : &tp_target_gguf;
+    return target ? target : weights_target(request->options);
 }
 
 static int begin(tp_quantize_job *job, const tp_quantize_request *request, const tp_quantize_target *target,
@@ -111,7 +119,7 @@ static int pick_target(tp_quantize_job *job, const tp_quantize_request *request,
     if (!target && demanded)
         return tp_fail_input(err, "%s: this is a %s model, not %s; export it to that format first",
                              request->model, tp_model_format(job->source), demanded->model_noun);
-    return begin(job, request, target ? target : &tp_target_gguf, err);
+    return begin(job, request, target ? target : weights_target(request->options), err);
 }
 
 static int begin_page(tp_quantize_job *job, const char *out, tp_error *err)

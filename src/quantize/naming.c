@@ -31,8 +31,20 @@ static bool names_file(const char *out)
     return out && !tp_ends_with(out, "/") && !tp_path_is_folder(out);
 }
 
+static int check_folder_name(const tp_quantize_target *target, const char *out, tp_error *err)
+{
+    if (!out || !*out)
+        return tp_fail(err, TP_ERR_ARGUMENT, "give OUT, the folder for the %s", target->model_noun);
+    if (names_file(out) && tp_format_for_extension(tp_path_extension(out)))
+        return tp_fail(err, TP_ERR_ARGUMENT, "%s: %s need a config.json beside them, so OUT must be a folder",
+                       out, target->model_noun);
+    return 0;
+}
+
 int tp_quantize_check_output_name(const tp_quantize_job *job, const char *out, tp_error *err)
 {
+    if (job->target->writes_folder)
+        return check_folder_name(job->target, out, err);
     if (!names_file(out))
         return 0;
     const tp_quantize_target *target = job->target;
@@ -65,7 +77,9 @@ static const char *default_name(const tp_quantize_job *job, bool is_beside_sourc
 int tp_quantize_output_path(const tp_quantize_job *job, const char *out, const char *tag, const char **path,
                             tp_error *err)
 {
-    *path = out;
+    *path = job->target->writes_folder ? tp_path_trim(job->arena, out) : out;
+    if (job->target->writes_folder)
+        return *path ? 0 : tp_fail_memory(err);
     if (names_file(out) && job->outputs.count == 1)
         return 0;
     /* The download cache is no place for an output. */

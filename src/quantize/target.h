@@ -36,6 +36,7 @@ typedef struct tp_quantize_target {
     const char *types;           /* "int8, int4 or fp16" */
     const tp_format *formats[2]; /* that it writes */
     bool is_graph;               /* it edits a model of one of those formats, and takes no other */
+    bool writes_folder;          /* which the user names; it then has no `formats` */
     const char *default_stem;    /* of an output beside its source; a graph keeps the source's */
     size_t state_size;
 
@@ -52,7 +53,7 @@ typedef struct tp_quantize_target {
     int (*summarize)(tp_quantize_job *job, size_t output, tp_error *err);
 } tp_quantize_target;
 
-extern const tp_quantize_target tp_target_gguf, tp_target_onnx, tp_target_tflite;
+extern const tp_quantize_target tp_target_gguf, tp_target_safetensors, tp_target_onnx, tp_target_tflite;
 
 static inline bool tp_target_writes(const tp_quantize_target *target, const tp_format *format)
 {
@@ -63,6 +64,16 @@ static inline int tp_quantize_add_output(tp_quantize_job *job, const char *tag, 
                                          tp_error *err)
 {
     return TP_PUSH(job->arena, &job->outputs, err, (tp_quantize_output){.tag = tag, .written.label = label});
+}
+
+static inline int tp_quantize_check_parts(const tp_quantize_job *job, bool is_sharded, tp_error *err)
+{
+    TP_TRY(tp_parts_check(job->context, is_sharded, err));
+    if (job->options->html && tp_context_works_by_shard(job->context))
+        return tp_fail(err, TP_ERR_ARGUMENT,
+                       "--html needs every tensor, so it does not go with --part or --resume; use 'compare "
+                       "--html' afterwards");
+    return 0;
 }
 
 #endif

@@ -17,8 +17,10 @@ tp_byte_runs tp_encoded_runs(const tp_encoded_tile *tile, const tp_tensor *outpu
     const char *data = tile->outputs[place->index];
     if (tile->count == place->encoder->channels)
         return (tp_byte_runs){data, 1, output->bytes, 0, 0};
-    uint64_t row = output->bytes / place->rows, channel = row / place->encoder->channels;
-    return (tp_byte_runs){data, place->rows, tile->count * channel, tile->first * channel, row};
+    uint64_t row = output->bytes / place->rows;
+    uint64_t channel = place->channel_bytes ? place->channel_bytes : row / place->encoder->channels;
+    uint64_t offset = tile->first * channel;
+    return (tp_byte_runs){data, place->rows, tp_min(tile->count * channel, row - offset), offset, row};
 }
 
 /* For a reader other than the stream. It pays for whole tiles, and keeps what falls into the range. */

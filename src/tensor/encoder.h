@@ -2,7 +2,7 @@
  * and zero points. Its outputs are lazy tensors like any other, and a format lays them out wherever it likes.
  * The stream then encodes each tile once, and fills all of them from it.
  *
- * A tile is some neighbouring channels. An output is `rows` rows of bytes, which the channels divide evenly:
+ * A tile is some neighbouring channels. An output is `rows` rows of bytes, which the channels divide:
  * one row if it is [channels, ...], and K if it is [K, channels]. */
 #ifndef TP_TENSOR_ENCODER_H
 #define TP_TENSOR_ENCODER_H
@@ -30,6 +30,7 @@ typedef struct tp_encoder_output {
     const tp_encoder *encoder;
     unsigned index; /* among the `outputs` of `encode` */
     uint64_t rows;
+    uint64_t channel_bytes; /* in a row, if the last channel may have fewer; else 0 */
 } tp_encoder_output;
 
 int tp_tensor_encoded(tp_arena *arena, const char *name, tp_type type, const tp_shape *shape,

@@ -121,8 +121,8 @@ static void the_outputs_of_an_encoder_read_like_any_tensor(void **state)
     tp_encoder encoder = {random_bytes(&arena, TP_TYPE_U8, &shape), CHANNELS, 0, encode_positions};
     for (int round = 0; round < 500; round++) {
         encoder.tile_channels = 1 + random_below(CHANNELS + 2);
-        tp_encoder_output output =
-            round % 2 ? (tp_encoder_output){&encoder, 1, 1} : (tp_encoder_output){&encoder, 0, ROWS};
+        tp_encoder_output output = round % 2 ? (tp_encoder_output){&encoder, 1, .rows = 1}
+                                             : (tp_encoder_output){&encoder, 0, .rows = ROWS};
         const tp_tensor *tensor;
         OK(tp_tensor_encoded(&arena, "t", TP_TYPE_U8, &shape, output, &tensor, &err));
         uint64_t first = random_below(tensor->count), count = 1 + random_below(tensor->count - first);

@@ -100,15 +100,15 @@ INLINE void narrow_row(void (*store)(uint8_t *, vf), size_t size, const float *s
     }
 }
 
-#define DEFINE_CASTS(name, size, load, store)                                                     \
-    static void decode_##name(const void *src, float *dst, size_t count)                          \
-    {                                                                                             \
-        widen_row(load, size, src, dst, count);                                                   \
-    }                                                                                             \
-    static void encode_##name(const float *src, const float *importance, void *dst, size_t count) \
-    {                                                                                             \
-        (void)importance;                                                                         \
-        narrow_row(store, size, src, dst, count);                                                 \
+#define DEFINE_CASTS(name, size, load, store)                                                            \
+    static inline void decode_##name(const void *src, float *dst, size_t count)                          \
+    {                                                                                                    \
+        widen_row(load, size, src, dst, count);                                                          \
+    }                                                                                                    \
+    static inline void encode_##name(const float *src, const float *importance, void *dst, size_t count) \
+    {                                                                                                    \
+        (void)importance;                                                                                \
+        narrow_row(store, size, src, dst, count);                                                        \
     }
 
 #define DEFINE_F8_CASTS(name)                        \

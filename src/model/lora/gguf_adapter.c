@@ -1,45 +1,14 @@
-/* A recipe splits, joins, reorders, scales and transposes a weight, and its factors must follow. Rather than
- * know each recipe, we run it on tracers: weights whose values say where they stand. What arrives at a place
- * of a GGUF matrix then tells which row and column of which weight belongs there. */
+/* An adapter's factors must follow the recipe of their weight, which model/architecture/trace.h shows. */
 #include "model/lora/gguf_adapter.h"
 
 #include <math.h>
 
 #include "base/checked.h"
-#include "model/architecture/map.h"
+#include "model/architecture/trace.h"
 #include "model/lora/updates.h"
 #include "tensor/layout.h"
 
 #define MERGE_INSTEAD "; merge it, with 'quantize BASE --lora ADAPTER'"
-
-/* What a tracer holds. Where a weight has no update, all are 0. */
-typedef enum trace {
-    ONE,    /* 1, which shows the recipe's factor */
-    SOURCE, /* 2 + the number of its matrix */
-    ROW,
-    COLUMN,
-    TRACE_COUNT
-} trace;
-
-typedef struct tracer {
-    trace kind;
-    uint64_t first_source; /* 0 for a weight without an update */
-} tracer;
-
-static int read_tracer(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
-                       tp_error *err)
-{
-    const tracer *t = tensor->state;
-    uint64_t columns = tp_tensor_row_length(tensor),
-             rows = tensor->shape.dims[tp_max(tensor->shape.rank, 2) - 2];
-    (void)worker, (void)err;
-    memset(dst, 0, count * sizeof(float));
-    for (uint64_t i = first; t->first_source && i < first + count; i++) {
-        const uint64_t values[] = {1, t->first_source + i / columns / rows, i / columns % rows, i % columns};
-        ((float *)dst)[i - first] = (float)values[t->kind];
-    }
-    return 0;
-}
 
 /* One matrix of the checkpoint that has an update. */
 typedef struct source_matrix {
@@ -59,7 +28,7 @@ typedef struct piece {
 typedef TP_VECTOR(piece) piece_list;
 
 typedef struct traced_weight {
-    const tp_tensor *traces[TRACE_COUNT];
+    tp_traced traced;
     uint64_t rows, columns, rank; /* the largest rank of its matrices; the others are filled with zeros */
     piece_list *matrices;
 } traced_weight;
@@ -69,70 +38,27 @@ typedef struct converter {
     tp_lora_base base;
     tp_lora_updates updates;
     TP_VECTOR(source_matrix) sources;
-    tp_model *traced[TRACE_COUNT];
+    tp_traces traces;
     tp_model *gguf;
     tp_error *err;
 } converter;
-
-static int trace_base(converter *c, const tp_checkpoint *base, const uint64_t *first_sources, trace kind)
-{
-    for (size_t i = 0; i < c->base.tensors.count; i++) {
-        const tp_tensor *real = c->base.tensors.items[i];
-        tracer *state = TP_NEW(c->arena, tracer);
-        tp_tensor *made;
-        if (!tp_type_is_float(real->type))
-            continue;
-        TP_TRY(state ? tp_tensor_new(c->arena, real->name, TP_TYPE_F32, &real->shape, &made, c->err)
-                     : tp_fail_memory(c->err));
-        *state = (tracer){kind, first_sources[i]};
-        made->read = read_tracer;
-        made->state = state;
-        c->base.tensors.items[i] = made;
-    }
-    tp_checkpoint traced = *base;
-    tp_context silent = *base->context;
-    silent.log = NULL;
-    silent.allow_mismatch = true; /* whether the base runs rightly is for its own conversion to say */
-    traced.context = &silent;
-    TP_TRY(tp_lora_base_model(&c->base, &traced.stored, c->err));
-    return tp_hf_map_tensors(&traced, &c->traced[kind], c->err);
-}
 
 static int trace_all(converter *c, const tp_checkpoint *base)
 {
     uint64_t *first_sources = TP_NEW_ARRAY(c->arena, uint64_t, c->base.tensors.count);
     if (!first_sources)
         return tp_fail_memory(c->err);
+    for (size_t i = 0; i < c->base.tensors.count; i++)
+        first_sources[i] = TP_UNTRACED;
     for (const tp_lora_update *update = c->updates.items; update != TP_END(&c->updates); update++) {
         const tp_shape *shape = &update->low_rank.left->shape;
-        first_sources[update->place] = 2 + c->sources.count;
+        first_sources[update->place] = c->sources.count;
         for (uint64_t matrix = 0; matrix < (shape->rank == 3 ? shape->dims[0] : 1); matrix++)
             TP_TRY(TP_PUSH(c->arena, &c->sources, c->err, (source_matrix){&update->low_rank, matrix}));
     }
-    for (trace kind = ONE; kind < TRACE_COUNT; kind++)
-        TP_TRY(trace_base(c, base, first_sources, kind));
-    return 0;
-}
-
-/* Where one value of a GGUF tensor comes from. */
-typedef struct origin {
-    bool has_update;
-    float factor;
-    uint64_t source, row, column;
-} origin;
-
-static int find_origin(const traced_weight *w, uint64_t at, origin *o, tp_worker *worker, tp_error *err)
-{
-    float seen[TRACE_COUNT];
-    *o = (origin){0};
-    for (trace kind = ONE; kind < TRACE_COUNT; kind++) {
-        TP_TRY(tp_tensor_read_floats(w->traces[kind], at, 1, &seen[kind], worker, err));
-        if (kind == SOURCE && !(fabsf(seen[SOURCE] / seen[ONE]) > 1.5F))
-            return 0;
-    }
-    *o = (origin){true, seen[ONE], (uint64_t)llroundf(seen[SOURCE] / seen[ONE]) - 2,
-                  (uint64_t)llroundf(seen[ROW] / seen[ONE]), (uint64_t)llroundf(seen[COLUMN] / seen[ONE])};
-    return 0;
+    tp_model *values;
+    TP_TRY(tp_lora_base_model(&c->base, &values, c->err));
+    return tp_trace_recipe(base, values, first_sources, &c->traces, c->err);
 }
 
 static const piece *piece_of(const piece_list *pieces, uint64_t source)
@@ -153,15 +79,17 @@ static int matrix_of(const converter *c, const tp_tensor *factor, uint64_t matri
     return transposed ? tp_tensor_permute(c->arena, *view, NULL, view, c->err) : 0;
 }
 
-static int add_piece(const converter *c, traced_weight *w, uint64_t row, origin first, tp_worker *worker)
+static int add_piece(const converter *c, traced_weight *w, uint64_t row, tp_provenance first,
+                     tp_worker *worker)
 {
     piece_list *pieces = &w->matrices[row / w->rows];
-    origin last;
-    TP_TRY(find_origin(w, (row + 1) * w->columns - 1, &last, worker, c->err));
-    if (first.source >= c->sources.count || !last.has_update || last.source != first.source ||
+    tp_provenance last;
+    TP_TRY(tp_traced_provenance(&w->traced, (row + 1) * w->columns - 1, &last, worker, c->err));
+    if (first.source >= c->sources.count || !last.is_traced || last.source != first.source ||
         last.factor != first.factor || (last.row != first.row && last.column != first.column))
         return tp_fail(c->err, TP_ERR_UNSUPPORTED,
-                       "in '%s' its update is no product of two factors" MERGE_INSTEAD, w->traces[ONE]->name);
+                       "in '%s' its update is no product of two factors" MERGE_INSTEAD,
+                       w->traced.by_kind[TP_TRACE_ONE]->name);
     source_matrix source = c->sources.items[first.source];
     const piece *previous = pieces->count ? &pieces->items[pieces->count - 1] : NULL;
     piece p = {first.source,
@@ -181,10 +109,10 @@ static int add_piece(const converter *c, traced_weight *w, uint64_t row, origin 
 
 static int find_pieces(const converter *c, traced_weight *w, tp_worker *worker)
 {
-    for (uint64_t row = 0; row * w->columns < w->traces[ONE]->count; row++) {
-        origin o;
-        TP_TRY(find_origin(w, row * w->columns, &o, worker, c->err));
-        if (o.has_update && !piece_of(&w->matrices[row / w->rows], o.source))
+    for (uint64_t row = 0; row * w->columns < w->traced.by_kind[TP_TRACE_ONE]->count; row++) {
+        tp_provenance o;
+        TP_TRY(tp_traced_provenance(&w->traced, row * w->columns, &o, worker, c->err));
+        if (o.is_traced && !piece_of(&w->matrices[row / w->rows], o.source))
             TP_TRY(add_piece(c, w, row, o, worker));
     }
     return 0;
@@ -193,9 +121,9 @@ static int find_pieces(const converter *c, traced_weight *w, tp_worker *worker)
 /* Row `row` of lora_b, which takes the scale, so that llama.cpp's own is 1. */
 static int make_b_row(const traced_weight *w, uint64_t row, float *values, tp_worker *worker, tp_error *err)
 {
-    origin o;
-    TP_TRY(find_origin(w, row * w->columns, &o, worker, err));
-    const piece *p = o.has_update ? piece_of(&w->matrices[row / w->rows], o.source) : NULL;
+    tp_provenance o;
+    TP_TRY(tp_traced_provenance(&w->traced, row * w->columns, &o, worker, err));
+    const piece *p = o.is_traced ? piece_of(&w->matrices[row / w->rows], o.source) : NULL;
     if (!p)
         return 0;
     values += p->first_rank;
@@ -220,9 +148,9 @@ static int make_a_row(const traced_weight *w, uint64_t row, float *values, tp_wo
     if (!source)
         return tp_fail_memory(err);
     TP_TRY(tp_tensor_read_floats(p->by_rank, (rank - p->first_rank) * length, length, source, worker, err));
-    TP_TRY(tp_tensor_read_floats(w->traces[ONE], at, 1, &factor, worker, err));
-    TP_TRY(tp_tensor_read_floats(w->traces[p->is_transposed ? ROW : COLUMN], at, w->columns, values, worker,
-                                 err));
+    TP_TRY(tp_tensor_read_floats(w->traced.by_kind[TP_TRACE_ONE], at, 1, &factor, worker, err));
+    TP_TRY(tp_tensor_read_floats(w->traced.by_kind[p->is_transposed ? TP_TRACE_ROW : TP_TRACE_COLUMN], at,
+                                 w->columns, values, worker, err));
     for (size_t i = 0; i < w->columns; i++)
         values[i] = source[tp_min((uint64_t)llroundf(values[i] / factor), length - 1)];
     return 0;
@@ -256,7 +184,7 @@ static int read_factor(const tp_tensor *tensor, uint64_t first, size_t count, vo
  */
 static int add_factor(converter *c, const traced_weight *w, bool is_b)
 {
-    const tp_tensor *weight = w->traces[ONE], *factor;
+    const tp_tensor *weight = w->traced.by_kind[TP_TRACE_ONE], *factor;
     bool is_embedding = strcmp(weight->name, "token_embd.weight") == 0;
     const char *name =
         tp_arena_printf(c->arena, "%s.lora_%c", weight->name, is_b != is_embedding ? 'b' : 'a');
@@ -285,13 +213,13 @@ static int add_weight(converter *c, const tp_tensor *weight, tp_worker *worker)
     if (!w || !matrices)
         return tp_fail_memory(c->err);
     *w = (traced_weight){.rows = rows, .columns = columns, .matrices = matrices};
-    for (trace kind = ONE; kind < TRACE_COUNT; kind++)
-        if (!(w->traces[kind] = tp_model_find(c->traced[kind], weight->name)))
-            return 0;
+    if (!tp_traces_find(&c->traces, weight->name, &w->traced))
+        return 0;
     TP_TRY(find_pieces(c, w, worker));
     if (w->rank == 0)
         return 0;
-    if (strcmp(weight->name, "token_embd.weight") == 0 && !tp_model_find(c->traced[ONE], "output.weight"))
+    if (strcmp(weight->name, "token_embd.weight") == 0 &&
+        !tp_model_find(c->traces.by_kind[TP_TRACE_ONE], "output.weight"))
         return tp_fail(
             c->err, TP_ERR_UNSUPPORTED,
             "it changes the embedding, which llama.cpp uses as the output layer too" MERGE_INSTEAD);
@@ -343,7 +271,7 @@ static int convert(converter *c, tp_checkpoint *base, const tp_adapter *adapter,
     TP_TRY(check_expressible(c, adapter));
     TP_TRY(tp_lora_find_updates(&c->base, adapter, &c->updates, c->err));
     TP_TRY(trace_all(c, base));
-    const tp_model *traced = c->traced[ONE];
+    const tp_model *traced = c->traces.by_kind[TP_TRACE_ONE];
     TP_TRY(tp_model_derive(c->arena, adapter->model, &c->gguf, c->err));
     for (size_t i = 0; i < traced->inputs->count; i++)
         TP_TRY(TP_PUSH(c->arena, c->gguf->inputs, c->err, traced->inputs->items[i]));

@@ -104,7 +104,7 @@ static int round_with(const rounding *r, const tp_factor *factor, uint64_t first
                              count,
                              values,
                              dst,
-                             outputs};
+                             .outputs = outputs};
     TP_TRY(tp_round_rows(&rows, worker, err));
     return check_rows(r, &rows, first_row, worker, err);
 }

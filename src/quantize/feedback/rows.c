@@ -39,8 +39,11 @@ static void load_tile(const tile *t)
     rows->kernels->transpose[2](rows->values, t->size, by_column, t->width, rows->count, t->size);
     for (size_t column = 0; column < t->size; column += rows->block_length)
         for (size_t row = 0; row < rows->count; row += rows->rounder->lanes)
-            rows->rounder->begin_block(state_of(t, row, column), by_column + column * t->width + row,
-                                       t->width, rows->factor->column_weights + column);
+            if (rows->begin_block)
+                rows->begin_block(rows, state_of(t, row, column), row, column);
+            else
+                rows->rounder->begin_block(state_of(t, row, column), by_column + column * t->width + row,
+                                           t->width, rows->factor->column_weights + column);
     for (size_t p = 0; p < t->size; p++)
         memcpy(t->values + p * t->width, by_column + rows->factor->columns[p] * t->width, row_bytes);
     memset(t->errors, 0, t->size * row_bytes);
@@ -79,6 +82,19 @@ static void round_group(const tile *t, size_t first)
         group.errors = t->errors + first * t->width + row;
         group.loss = t->losses + row;
         rounder->round_group(state_of(t, row, column), &group);
+    }
+}
+
+/* Short groups take the errors of the panel's earlier ones together, which keeps the products fast. */
+static void round_panel(const tile *t, size_t panel, size_t end)
+{
+    const size_t length = t->rows->rounder->group_length, step = tp_max(length, TP_FACTOR_STEP);
+    for (size_t run = panel; run < end; run += step) {
+        pass_errors_on(t, panel, run, step);
+        for (size_t first = run; first < run + step; first += length) {
+            pass_errors_on(t, run, first, length);
+            round_group(t, first);
+        }
     }
 }
 
@@ -159,12 +175,9 @@ int tp_round_rows(const tp_feedback_rows *rows, tp_worker *worker, tp_error *err
     TP_TRY(make_tile(rows, &t, worker, err));
     load_tile(&t);
     for (size_t panel = 0; panel < t.size; panel += PANEL) {
-        size_t end = tp_min(panel + PANEL, t.size), length = rows->rounder->group_length;
+        size_t end = tp_min(panel + PANEL, t.size);
         pass_errors_on(&t, 0, panel, end - panel);
-        for (size_t first = panel; first < end; first += length) {
-            pass_errors_on(&t, panel, first, length);
-            round_group(&t, first);
-        }
+        round_panel(&t, panel, end);
     }
     store_tile(&t);
     measure_outputs(&t);

@@ -23,6 +23,9 @@ typedef struct tp_feedback_rows {
     /* Gets for each row the mean square of its output, to a few percent over many rows, and of that output's
      * error. Where the noise is not finite, the row's blocks mean nothing. */
     tp_error_sums *outputs;
+
+    /* Takes the place of the rounder's own, where the scales are chosen already. May be NULL. */
+    void (*begin_block)(const struct tp_feedback_rows *rows, void *state, size_t row, size_t column);
 } tp_feedback_rows;
 
 int tp_round_rows(const tp_feedback_rows *rows, tp_worker *worker, tp_error *err);

@@ -81,11 +81,7 @@ static int begin(tp_quantize_job *job, tp_error *err)
     TP_TRY(check_options(options, err));
     TP_TRY(tp_projector_check_options(options, job->context, err));
     TP_TRY(tp_calibrated_begin(job, &gguf->calibrated, err));
-    TP_TRY(tp_parts_check(job->context, options->max_shard_size || options->keep_split, err));
-    if (options->html && tp_context_works_by_shard(job->context))
-        return tp_fail(err, TP_ERR_ARGUMENT,
-                       "--html needs every tensor, so it does not go with --part or --resume; use 'compare "
-                       "--html' afterwards");
+    TP_TRY(tp_quantize_check_parts(job, options->max_shard_size || options->keep_split, err));
     TP_TRY(list_variants(job, err));
     job->title = tp_arena_printf(job->arena, "Quantization to %s",
                                  gguf->variants.count > 1 ? options->type : gguf->variants.items[0].label);

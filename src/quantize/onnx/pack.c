@@ -68,7 +68,7 @@ int tp_pack_tensor(tp_arena *arena, const tp_pack *pack, tp_pack_part part, cons
     tp_type code_type = pack->grid == TP_GRID_I8 ? TP_TYPE_I8 : TP_TYPE_U8;
     tp_shape shape = part_shape(pack, part);
     tp_encoder_output output = {&pack->encoder, part,
-                                part == TP_PACK_CODES && !pack->codes_have_rows ? pack->depth : 1};
+                                .rows = part == TP_PACK_CODES && !pack->codes_have_rows ? pack->depth : 1};
     return tp_tensor_encoded(arena, pack->names[part], part == TP_PACK_SCALES ? pack->scale_type : code_type,
                              &shape, output, tensor, err);
 }

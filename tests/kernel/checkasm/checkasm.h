@@ -62,6 +62,8 @@ void check_strip_encoders(void **state);
 void check_strip_error_budgets(void **state);
 void check_clamp_to_half(void **state);
 
+void check_groups(void **state);
+
 /* Positive definite, [size, size], and the caller's to free. */
 float *random_covariance(size_t size);
 void check_products(void **state);

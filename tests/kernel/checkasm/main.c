@@ -46,6 +46,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(check_strip_encoders),
         cmocka_unit_test(check_strip_error_budgets),
         cmocka_unit_test(check_clamp_to_half),
+        cmocka_unit_test(check_groups),
         cmocka_unit_test(check_products),
         cmocka_unit_test(check_cholesky),
         cmocka_unit_test(check_rounders),

@@ -58,7 +58,7 @@ static void solve(const problem *p, tp_cpu_level level, size_t first, size_t cou
                              count,
                              p->values + first * SIZE,
                              s->blocks + first * row_bytes,
-                             s->outputs + first};
+                             .outputs = s->outputs + first};
     assert_int_equal(tp_round_rows(&rows, &worker, &(tp_error){0}), 0);
     tp_worker_free(&worker);
     for (size_t row = first; row < first + count; row++)

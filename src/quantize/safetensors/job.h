@@ -1,0 +1,116 @@
+/* What the parts of the safetensors target share. */
+#ifndef TP_QUANTIZE_SAFETENSORS_JOB_H
+#define TP_QUANTIZE_SAFETENSORS_JOB_H
+
+#include "model/checkpoint.h"
+#include "quantize/feedback/feedback.h"
+#include "quantize/gguf/calibrated.h"
+#include "quantize/safetensors/scheme.h"
+
+/* What a calibration saw of one matrix's inputs, under GGUF's names and in its order. */
+typedef struct tp_input_statistics {
+    const tp_tensor *importance;     /* [experts, K]; NULL if nothing is known */
+    const tp_covariance *covariance; /* may be NULL */
+    uint64_t expert;
+    const uint32_t *columns; /* ours for each of theirs; NULL if they are the same */
+} tp_input_statistics;
+
+typedef enum tp_layer_kind {
+    TP_LAYER_OTHER, /* a norm, a bias or the like, of which no config speaks */
+    TP_LAYER_FLOAT, /* may be a linear layer, and stays as it is */
+    TP_LAYER_QUANTIZED
+} tp_layer_kind;
+
+/* One tensor of the source, or for MLX a stack of experts. */
+typedef struct tp_layer {
+    const tp_tensor *tensor;
+    const char *module; /* its name without ".weight" */
+    tp_layer_kind kind;
+    bool is_table; /* an embedding, whose rows are looked up */
+    bool is_in_tower;
+    const char *note;
+    size_t *matrices; /* of a stack: the place of each among the source's tensors */
+    size_t place;     /* or its own */
+
+    float unit; /* as in tp_code */
+    uint64_t bytes;
+    bool lacks_covariance;
+    tp_meter meter;
+    tp_feedback_report rounding;
+} tp_layer;
+
+typedef struct tp_serving_job {
+    tp_arena *arena;
+    const tp_quantize_options *options;
+    const tp_context *context;
+    const tp_scheme *scheme;
+    tp_checkpoint checkpoint;
+    tp_type float_type; /* that the model runs in */
+    unsigned group;
+
+    TP_VECTOR(tp_layer) layers;
+    tp_names float_patterns; /* for modules that the checkpoint lacks, or that loaders rename */
+    bool has_exclusions;
+    bool has_towers; /* their pattern is then the first */
+
+    tp_calibrated calibrated;
+    tp_imatrix imatrix;
+    tp_input_statistics *statistics; /* for each tensor of the source, or NULL */
+    tp_feedback feedback;
+} tp_serving_job;
+
+/* layers.c: lists the layers, and decides which of them stay float. */
+int tp_serving_choose_layers(tp_serving_job *job, tp_error *err);
+
+/* fusion.c: a server joins some layers into one. These have them stay float together, and share a `unit`. */
+int tp_serving_fuse_floats(tp_serving_job *job, tp_error *err);
+int tp_serving_fuse_units(tp_serving_job *job, tp_error *err);
+
+/* Whether another layer's rows follow this one's there. */
+bool tp_serving_leads_fusion(const tp_layer *layer);
+
+/* Where "experts.N." starts in a module's name, or NULL. */
+const char *tp_expert_of_name(const char *module, uint64_t *expert, const char **rest);
+
+/* shapes.c: sets `group`, and refuses what a loader could not take. */
+int tp_serving_fit_shapes(tp_serving_job *job, tp_error *err);
+
+/* stacks.c: puts the layers of experts together, as MLX has them. */
+int tp_serving_stack_experts(tp_serving_job *job, tp_error *err);
+
+/* statistics.c: sets `statistics` and `feedback`, from --imatrix or by calibrating. */
+int tp_serving_find_statistics(tp_quantize_job *driver, tp_error *err);
+
+/* encode.c: adds a quantized layer's tensors to `model`. */
+int tp_serving_encode(const tp_serving_job *job, tp_layer *layer, tp_model *model, tp_error *err);
+
+/* config.c: the members that config.json gains. */
+int tp_serving_describe(const tp_serving_job *job, const tp_json **members, tp_error *err);
+
+/* Merged weights keep their types, as loaders expect of the layers that stay float. */
+static inline tp_checkpoint tp_serving_source(const tp_quantize_job *job)
+{
+    const tp_quantize_options *options = job->options;
+    return (tp_checkpoint){job->arena,
+                           job->context,
+                           job->source,
+                           .pre = options->pre,
+                           .recipe = options->recipe,
+                           .loras = options->loras,
+                           .base = options->base,
+                           .keeps_types = true};
+}
+
+static inline uint64_t tp_layer_outputs(const tp_layer *layer)
+{
+    return layer->tensor->shape.dims[layer->tensor->shape.rank - 2];
+}
+
+/* A key of config.json, which a model with towers may keep with its language model's. */
+static inline const tp_json *tp_serving_setting(const tp_serving_job *job, const char *key)
+{
+    const tp_json *config = job->checkpoint.config, *value = tp_json_get(config, key);
+    return value ? value : tp_json_get(tp_json_get(config, "text_config"), key);
+}
+
+#endif

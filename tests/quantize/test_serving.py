@@ -1,0 +1,248 @@
+"""Quantized safetensors, decoded with numpy. tests/conformance/serving has the real readers."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from support import assert_fails, hf_folder, run, safetensors_file
+from support.lora import write_adapter
+from support.program import contents
+from support.serving_folder import CASES, decode, distance, quantize, settings_of, unstacked, write_model
+
+CT = "compressed-tensors"
+# The most relative error on Gaussian weights.
+BUDGETS = {
+    "FP8_DYNAMIC": 0.0265, "FP8_BLOCK": 0.027, "W8A8": 0.0072, "W8A16": 0.0064, "W4A16": 0.1, "W4A16_ASYM": 0.098,
+    "NVFP4A16": 0.085, "MXFP4A16": 0.116, "W2A16": 0.34, "W3A16": 0.175, "W5A16": 0.043, "W6A16": 0.022,
+}  # fmt: skip
+ONE_OF_EACH = [(CT, "W4A16_ASYM"), (CT, "FP8_BLOCK"), (CT, "NVFP4A16"), ("gptq", "W4A16"), ("mlx", "W3A16")]
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    return folder, write_model(folder, layers=1)
+
+
+def is_ignored(folder, module):
+    """As compressed-tensors matches."""
+    entries = settings_of(folder)["ignore"]
+    return module in entries or any(re.match(entry[3:], module) for entry in entries if entry[:3] == "re:")
+
+
+def assert_reported(decoded, weights, report):
+    assert decoded
+    for name, values in decoded.items():
+        assert distance(values, weights[name]) == pytest.approx(report[name]["error"], rel=1e-3), name
+
+
+@pytest.mark.parametrize(("layout", "scheme"), CASES)
+def test_every_scheme_decodes_with_the_error_that_it_reports(tmp_path, llama, layout, scheme):
+    folder, weights = llama
+    report = quantize(folder, tmp_path, layout, scheme)
+    decoded, stored = decode(tmp_path), safetensors_file.read(tmp_path)
+    assert len(decoded) == (9 if layout == "mlx" else 7)
+    assert_reported(decoded, weights, report)
+    assert max(report[name]["error"] for name in decoded) < BUDGETS[scheme]
+    for name, tensor in safetensors_file.read(folder).items():
+        assert name in decoded or np.array_equal(stored[name].bits, tensor.bits)
+    assert (tmp_path / "tokenizer.json").exists()
+
+
+@pytest.mark.parametrize(("layout", "scheme"), ONE_OF_EACH)
+def test_the_same_bytes_on_any_processor_and_threads(tmp_path, llama, layout, scheme):
+    quantize(llama[0], tmp_path / "a", layout, scheme, "--threads", 3)
+    quantize(llama[0], tmp_path / "b", layout, scheme, "--threads", 1, env={"TENSORPRESS_CPU": "c"})
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("layout", "scheme", "rows"),
+    [
+        (CT, "FP8_BLOCK", 4200),
+        (CT, "W4A16_ASYM", 4200),
+        pytest.param("awq", "W4A16", 131_112, marks=pytest.mark.thorough),
+    ],
+)
+def test_a_layer_of_several_tiles_with_a_ragged_end(tmp_path, layout, scheme, rows):
+    name, tall = (
+        "model.layers.0.extra_proj.weight",
+        np.random.default_rng(0).standard_normal((rows, 128), "f4"),
+    )
+    weights = write_model(tmp_path / "m", layers=0, change=lambda arrays: arrays.update({name: tall}))
+    report = quantize(tmp_path / "m", tmp_path / "q", layout, scheme)
+    assert_reported(decode(tmp_path / "q"), weights, report)
+
+
+def test_shards_hold_the_same_and_can_be_made_in_parts(tmp_path, llama):
+    job = "gptq", "W4A16", "--max-shard-size", "60KB"
+    quantize(llama[0], tmp_path / "one", *job[:2])
+    quantize(llama[0], tmp_path / "many", *job)
+    for part in "1/2", "2/2":
+        quantize(llama[0], tmp_path / "parts", *job, "--part", part)
+    quantize(llama[0], tmp_path / "parts", *job, "--resume")
+    assert len(list((tmp_path / "many").glob("*.safetensors"))) > 3
+    one, many, parts = (decode(tmp_path / name) for name in ("one", "many", "parts"))
+    assert all(
+        np.array_equal(one[name], many[name]) and np.array_equal(one[name], parts[name]) for name in one
+    )
+
+
+def test_fused_layers_share_their_global_scale(tmp_path):
+    def enlarge(arrays):
+        arrays["model.layers.0.self_attn.v_proj.weight"] *= 9
+        arrays["model.layers.0.mlp.experts.1.gate_proj.weight"] *= 9
+
+    write_model(tmp_path / "m", "qwen3_moe", width=64, ff=64, layers=1, change=enlarge)
+    report = quantize(tmp_path / "m", tmp_path / "q", CT, "NVFP4A16", "--allow-mismatch")
+    stored = safetensors_file.read(tmp_path / "q")
+
+    def scale(module):
+        return stored[f"model.layers.0.{module}_proj.weight_global_scale"].item()
+
+    assert scale("self_attn.q") == scale("self_attn.k") == scale("self_attn.v") < scale("self_attn.o")
+    assert scale("mlp.experts.1.gate") == scale("mlp.experts.1.up") < scale("mlp.experts.0.up")
+    assert max(tensor["error"] or 0 for tensor in report.values()) < 0.09
+
+
+def test_every_float_layer_is_listed_and_its_partners_stay_float_too(tmp_path):
+    extra = {
+        "vision_tower.encoder.layers.0.mlp.fc1.weight": np.ones((8, 20)),
+        "model.layers.0.odd.weight": np.ones((8, 64)),
+    }
+    weights = write_model(
+        tmp_path / "m", "qwen3_moe", width=64, ff=64, change=lambda arrays: arrays.update(extra)
+    )
+    flags = (
+        "--exclude",
+        r"0\.self_attn\.k_proj",
+        "--exclude",
+        r"layers\.1\.mlp\.experts\.2\.down_proj\.weight",
+    )
+    for layout in CT, "gptq", "awq":
+        quantize(tmp_path / "m", tmp_path / layout, layout, "W4A16", *flags, "--allow-mismatch")
+    modules = {name[:-7] for name, array in weights.items() if array.ndim == 2 and "embed" not in name}
+    floats = modules - {name[:-7] for name in decode(tmp_path / CT)}
+    expected = r"lm_head|vision|odd|gate$|0\.self_attn\.[qkv]_|1\.mlp\.experts"
+    assert floats == {module for module in modules if re.search(expected, module)}
+    assert floats == {module for module in modules if is_ignored(tmp_path / CT, module)}
+    assert is_ignored(tmp_path / CT, "model.vision_tower.encoder.layers.0.mlp.fc1")
+    assert is_ignored(tmp_path / CT, "model.language_model.layers.0.self_attn.q_proj")
+    assert floats == set(settings_of(tmp_path / "awq")["modules_to_not_convert"])
+    gptq = settings_of(tmp_path / "gptq")
+    assert modules - floats == set(gptq["modules_in_block_to_quantize"][0])
+    assert floats - {"lm_head"} == {
+        m for m in modules if any(re.match(key[2:], m) for key in gptq["dynamic"])
+    }
+
+
+def test_a_tied_head_is_ignored_although_no_tensor_names_it(tmp_path):
+    write_model(
+        tmp_path / "m", width=64, ff=64, tie_word_embeddings=True, change=lambda a: a.pop("lm_head.weight")
+    )
+    quantize(tmp_path / "m", tmp_path / "q", CT, "W8A8")
+    assert is_ignored(tmp_path / "q", "lm_head")
+
+
+@pytest.mark.parametrize(("model_type", "names"), [("qwen3_moe", ()), ("mixtral", (("w1", "w3", "w2"),))])
+def test_mlx_gets_its_experts_stacked(tmp_path, model_type, names):
+    weights = write_model(tmp_path / "m", model_type, width=64, ff=192, layers=1, experts=11)
+    quantize(tmp_path / "m", tmp_path / "q", "mlx", "W8A16")
+    assert not any(".experts." in name for name in safetensors_file.read(tmp_path / "q"))
+    decoded = unstacked(decode(tmp_path / "q"), *names)
+    assert len(decoded) == 6 + 33
+    assert max(distance(values, weights[name]) for name, values in decoded.items()) < 0.006
+
+
+def test_a_width_gets_the_group_that_divides_it(tmp_path):
+    write_model(tmp_path / "m", width=128, ff=192, layers=1)
+    job = "quantize", tmp_path / "m", tmp_path / "q", "W4A16", "--to", "gptq"
+    assert_fails(*job, "--group-size", 128, says=["down_proj", "--group-size 64"], untouched=tmp_path)
+    assert "groups of 64" in run(*job).stderr
+    assert settings_of(tmp_path / "q")["group_size"] == 64
+
+
+def test_groups_of_zeros_get_scales_that_loaders_can_divide_by(tmp_path):
+    name = "model.layers.0.mlp.up_proj"
+    write_model(
+        tmp_path / "m", width=64, ff=64, layers=1, change=lambda arrays: arrays[f"{name}.weight"].fill(0)
+    )
+    for layout, scheme in (CT, "NVFP4A16"), (CT, "FP8_DYNAMIC"), ("awq", "W4A16"):
+        quantize(tmp_path / "m", tmp_path / scheme, layout, scheme)
+        stored = safetensors_file.read(tmp_path / scheme)
+        assert np.all(stored[f"{name}.scales"] if layout == "awq" else stored[f"{name}.weight_scale"].bits)
+        assert not decode(tmp_path / scheme)[f"{name}.weight"].any()
+
+
+def test_an_adapter_is_merged_first(tmp_path, llama):
+    folder, weights = llama
+    factors = write_adapter(tmp_path / "a", {name: array.shape for name, array in weights.items()})
+    quantize(folder, tmp_path / "q", CT, "W8A16", "--lora", tmp_path / "a")
+    decoded = decode(tmp_path / "q")
+    assert max(distance(decoded[name], weights[name] + b @ a) for name, (b, a) in factors.items()) < 0.01
+
+
+@pytest.mark.parametrize(("layout", "scheme"), [(CT, "FP8_DYNAMIC"), ("mlx", "W8A16")])
+def test_a_quantized_source_needs_consent_and_loses_its_old_config(tmp_path, llama, layout, scheme):
+    quantize(llama[0], tmp_path / "first", layout, scheme)
+    job = "quantize", tmp_path / "first", tmp_path / "second", "W4A16", "--to", "awq"
+    assert_fails(*job, says="--allow-requantize", untouched=tmp_path)
+    run(*job, "--allow-requantize")
+    text = (tmp_path / "second/config.json").read_text()
+    assert text.count('"quantization') == 1
+    assert json.loads(text)["quantization_config"]["quant_method"] == "awq"
+    assert safetensors_file.read(tmp_path / "second")["lm_head.weight"].dtype == "BF16"
+    assert (
+        max(distance(values, llama[1][name]) for name, values in decode(tmp_path / "second").items()) < 0.11
+    )
+
+
+def put(name, array):
+    return {"change": lambda arrays: arrays.update({f"model.layers.0.{name}": array})}
+
+
+@pytest.mark.parametrize(
+    ("model", "words", "says"),
+    [
+        ({"ff": 80}, "W4A16", ["down_proj", "multiple of 32", "--exclude"]),
+        ({}, "FP8_BLOCK", ["multiple of 128", "FP8_DYNAMIC"]),
+        ({"width": 128, "ff": 128}, "FP8_BLOCK", ["k_proj", "join"]),
+        (put("odd_proj.weight", np.ones((12, 64))), "W4A16 --to awq", ["12 outputs"]),
+        (put("odd_proj.weight", np.full((8, 64), np.inf)), "NVFP4A16", ["odd_proj", "NaN or infinity"]),
+        (put("odd_proj.weight", np.full((8, 64), 1e9)), "W4A16 --to gptq", ["odd_proj", "too large"]),
+        (put("mlp.experts.gate_up_proj", np.ones((2, 64, 64))), "W4A16", ["all experts in one tensor"]),
+        ({"model_type": "qwen3_moe"}, "NVFP4A16", ["garbage", "--allow-mismatch"]),
+        ({"model_type": "qwen3_moe"}, "W4A16 --exclude experts.1", ["random weights", "--allow-mismatch"]),
+        ({"model_type": "qwen3_next"}, "W4A16 --to mlx", ["qwen3_next", "--allow-mismatch"]),
+        ({"model_type": "gpt2"}, "W4A16", ["Conv1D"]),
+        ({}, "W4A16 --exclude proj", ["no linear layer"]),
+    ],
+)
+def test_models_that_no_loader_would_take(tmp_path, model, words, says):
+    write_model(tmp_path / "m", **{"width": 64, "ff": 64, "layers": 1} | model)
+    assert_fails("quantize", tmp_path / "m", tmp_path / "q", *words.split(), says=says, untouched=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("words", "says"),
+    [
+        ("q W8A16 --to awq", "but: W4A16"),
+        ("q Q4_K_M --to mlx", "W2A16, W3A16"),
+        ("q W4A16 --group-size 48", "32, 64 or 128"),
+        ("q MXFP4A16 --group-size 64", "groups of its own"),
+        ("q W4A16 --pure", "--help serving"),
+        ("q.safetensors W4A16", "must be a folder"),
+        ("W4A16", "give OUT"),
+        ("m W4A16", "own folder"),
+    ],
+)
+def test_mistakes_in_the_request(tmp_path, words, says):
+    hf_folder.write_llama(tmp_path / "m")
+    assert_fails("quantize", "m", *words.split(), says=says, status=2, untouched=tmp_path, cwd=tmp_path)
+
+
+def test_a_lone_file_is_refused(tmp_path, llama):
+    job = "quantize", llama[0] / "model.safetensors", tmp_path / "q", "W4A16"
+    assert_fails(*job, says="folder of a Hugging Face model", untouched=tmp_path)
