@@ -14,7 +14,7 @@ file(GLOB kernel_families CONFIGURE_DEPENDS src/kernel/families/*.c)
 function(tp_add_kernel_level target level)
   add_library(${target} OBJECT ${kernel_families})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
-  target_include_directories(${target} PRIVATE include src)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(${target} PRIVATE TP_LEVEL=${level} TP_LEVEL_${level})
   # The kernels are written for constant folding: without it they are huge and slow.
   target_compile_options(${target} PRIVATE ${ARGN} $<$<CONFIG:Debug>:-O2>)
