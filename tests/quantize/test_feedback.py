@@ -259,3 +259,15 @@ def test_a_target_size_counts_what_feedback_cancels(tmp_path, model):
     covariances["blk.0.attn_q.weight"] = 0.01 * covariances["blk.0.attn_q.weight"] + 0.99
     query, output = bytes_by_size(tmp_path, model, covariances, dict.fromkeys(covariances, 0.01))
     assert output > 1.2 * query
+
+
+def test_a_few_large_rows_do_not_win_a_matrix_more_bytes(tmp_path):
+    def enlarge(_, tensors):
+        tensors["blk.0.attn_output.weight"] = tensors["blk.0.attn_q.weight"].array().copy()
+        tensors["blk.0.attn_output.weight"][::16] *= 11  # over eight times the squared error
+
+    model = edit(llama_gguf(tmp_path / "m.gguf", layers=1), enlarge)
+    covariances = covariances_for(model)
+    covariances["blk.0.attn_output.weight"] = covariances["blk.0.attn_q.weight"]
+    query, output = bytes_by_size(tmp_path, model, covariances, dict.fromkeys(covariances, 0.01))
+    assert output < 1.1 * query

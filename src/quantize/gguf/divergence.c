@@ -184,13 +184,22 @@ static double logit_scale(const tp_network *network)
     return fmin(scale, 1 / scale);
 }
 
+/* It was measured with the same noise in every row. A few large rows have much of a matrix's error, but what
+ * they write is read less keenly, so in the layers the median row stands for all, down to a tenth of the
+ * mean. */
+static double measured_sensitivity(const tp_network *network, const tp_weight *weight, const tp_trial *trial)
+{
+    const tp_shape *shape = &weight->tensor->shape;
+    double share = tp_weight_is_output(network, weight) ? 1 : fmin(fmax(trial->median_row, 0.1), 1);
+    return weight->sensitivity * trial->energy * share * (double)shape->dims[shape->rank - 2];
+}
+
 /* Nats for each unit of weighted error in the matrix's products. */
 static double product_sensitivity(const tp_network *network, const tp_trial *trials, size_t index)
 {
     const tp_weight *weight = &network->weights[index];
-    const tp_shape *shape = &weight->tensor->shape;
     if (weight->sensitivity > 0)
-        return weight->sensitivity * trials[index].energy * (double)shape->dims[shape->rank - 2];
+        return measured_sensitivity(network, weight, &trials[index]);
     if (tp_weight_is_output(network, weight))
         return nats_per_logit_variance * logit_scale(network) * logit_scale(network) * trials[index].energy;
     return weight->role == TP_ROLE_EMBEDDING ? 0 : layer_sensitivity(network, trials, index);

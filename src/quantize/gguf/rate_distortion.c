@@ -1,9 +1,10 @@
 #include "quantize/gguf/rate_distortion.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/checked.h"
-#include "kernel/kernels.h"
+#include "metric/error.h"
 #include "quantize/gguf/imatrix.h"
 #include "quantize/gguf/preset.h"
 #include "tensor/cast.h"
@@ -14,6 +15,7 @@ enum {
     SPANS = 64,
     SPAN_VALUES = 8192,
     LONGEST_SPAN = 65536,
+    SIZED_ROWS = 4, /* of each span */
 };
 
 typedef struct trial_job {
@@ -46,6 +48,8 @@ typedef struct trial_sums {
     tp_error_sums plain[TP_MAX_OPTIONS];
     double importance;
     double values;
+    double row_sizes[SPANS * SIZED_ROWS]; /* mean squares */
+    size_t row_count;
 } trial_sums;
 
 void tp_trial_list_types(const tp_weight *weight, tp_trial *trial)
@@ -143,6 +147,21 @@ static void try_span(const tp_weight *weight, const tp_trial *trial, const span_
     sums->values += (double)count;
 }
 
+static void size_rows(const float *values, size_t count, uint64_t row_length, trial_sums *sums)
+{
+    size_t length = tp_min(row_length, count);
+    for (size_t row = 0; row < tp_min(SIZED_ROWS, count / length); row++) {
+        const float *first = values + row * length;
+        sums->row_sizes[sums->row_count++] = tp_error_of(first, first, length).signal / (double)length;
+    }
+}
+
+static int by_size(const void *left, const void *right)
+{
+    const double *a = left, *b = right;
+    return (*a > *b) - (*a < *b);
+}
+
 static double share(double noise, double whole)
 {
     if (!isfinite(noise))
@@ -150,7 +169,7 @@ static double share(double noise, double whole)
     return whole > 0 ? noise / whole : 0;
 }
 
-static void conclude(const trial_sums *sums, uint64_t row_length, tp_trial *trial)
+static void conclude(trial_sums *sums, uint64_t row_length, tp_trial *trial)
 {
     double squares = sums->plain[0].signal, mean_importance = sums->importance / sums->values;
     for (unsigned i = 0; i < trial->count; i++) {
@@ -161,6 +180,8 @@ static void conclude(const trial_sums *sums, uint64_t row_length, tp_trial *tria
                                        : trial->plain_error[i];
     }
     trial->energy = squares / sums->values * mean_importance * (double)row_length;
+    qsort(sums->row_sizes, sums->row_count, sizeof *sums->row_sizes, by_size);
+    trial->median_row = share(sums->row_sizes[sums->row_count / 2], squares / sums->values);
 }
 
 static int run_trial(void *context, uint64_t index, tp_worker *worker, tp_error *err)
@@ -194,6 +215,7 @@ static int run_trial(void *context, uint64_t index, tp_worker *worker, tp_error 
             expert = first / (weight->tensor->count / covariance->experts);
             TP_TRY(read_costs(job, covariance, expert, &span, worker, err));
         }
+        size_rows(span.exact, count, s.row_length, &sums);
         try_span(weight, &job->trials[index], &span, count, &sums);
     }
     conclude(&sums, s.row_length, &job->trials[index]);

@@ -18,6 +18,7 @@ typedef struct tp_trial {
     /* The mean square of one output if the inputs had their importance as variance and no correlation. Times
      * a weighted error, it is the noise in one output. */
     double energy;
+    double median_row; /* its mean square, as a share of the matrix's */
 } tp_trial;
 
 /* Lists the types that are worth trying on a weight, smallest first. */
