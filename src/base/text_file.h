@@ -10,6 +10,9 @@
 int tp_text_load(tp_arena *arena, const char *path, char **text, tp_error *err);
 int tp_text_read(tp_arena *arena, const tp_source *source, char **text, tp_error *err);
 
+/* The same for the file's first `size` bytes, less a character that they cut in two. */
+int tp_text_load_start(tp_arena *arena, const char *path, uint64_t size, char **text, tp_error *err);
+
 /* Cuts the first line off `*rest`, in place and without its LF, CRLF or CR. NULL at the end. */
 char *tp_text_take_line(char **rest);
 

@@ -192,9 +192,26 @@ def test_a_text_gives_the_same_however_it_was_saved(tmp_path, model):
     assert diagonal(model, clean) == diagonal(model, windows) == diagonal(model, records)
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("t.txt", "utf-8"), ("t.jsonl", "utf-8"), ("t.jsonl", "utf-16")]
+)
+def test_of_a_huge_text_only_the_start_is_read(tmp_path, model, name, encoding):
+    """Records are mostly a field that is not used, so the first megabyte is too little of them."""
+    records = [{"text": letters(400, seed), "other": "😀" * 50_001} for seed in range(25)]
+    lines = [json.dumps(record, ensure_ascii=False) + "\n" for record in records]
+    whole, huge = tmp_path / name, tmp_path / f"huge.{name}"
+    whole.write_text(
+        lines[0] if name == "t.txt" else "".join(json.dumps({"text": r["text"]}) + "\n" for r in records)
+    )
+    huge.write_bytes("".join(lines).encode(encoding))
+    os.truncate(huge, 1 << 32)
+    flags = "--tokens", 3 * CHUNK
+    assert diagonal(model, huge, flags=flags) == diagonal(model, whole, flags=flags)
+
+
 def test_messages_take_the_models_chat_format(tmp_path, model):
     question, answer = letters(90), letters(90, 1)
-    parts = [{"type": "text", "text": answer[:9]}, {"type": "text", "text": answer[9:]}]
+    parts = [{"type": "text", "text": answer[:9]}, answer[9:]]
     messages = [{"role": "user", "content": question}, {"role": "assistant", "content": parts}]
     (tmp_path / "chat.json").write_text(json.dumps([{"messages": messages}], indent=2))
     spelt = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n{answer}<|im_end|>\n"
@@ -242,6 +259,7 @@ def test_an_embedding_model_needs_text(tmp_path, text):
         ("t.txt", bytes(range(256)) * 9, "t.txt"),
         ("t.jsonl", b'{"text": "a"}\n{"prompt": "b"}\n', ["line 2", '"text" or a list "messages"']),
         ("t.jsonl", b'{"messages": [{"from": "human"}]}', '"role"'),
+        ("t.jsonl", b'{"messages": [{"role": "user", "text": "a"}]}\n' * 9, ["line 1", '"content"']),
     ],
 )
 def test_bad_text_is_refused(tmp_path, model, name, content, says):

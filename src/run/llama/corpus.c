@@ -10,6 +10,7 @@
 
 enum {
     MARKED_BYTES = 4096,
+    FIRST_READ_BYTES = 1 << 20,
     BYTES_PER_TOKEN = 4, /* a first guess */
     SPARE_TOKENS = 64,   /* before a cut in a text, which may change the last few */
 };
@@ -62,6 +63,8 @@ typedef struct reading {
     tp_arena scratch; /* for one file */
     tp_tokens tokens;
     size_t wanted;
+    bool is_cut;    /* the file goes on beyond what was loaded */
+    bool is_enough; /* all the same */
     uint32_t crc;
     size_t marked_bytes;
     bool is_own_text;
@@ -98,12 +101,13 @@ static int add_document(reading *read, tp_string text, bool has_special_tokens, 
     return tokenize_start(read, text, has_special_tokens ? TP_LLAMA_PARSE_SPECIAL : 0, err);
 }
 
-/* A string, or a list of parts of which the texts count. NULL when memory runs out. */
+/* A string, or a list of strings and of parts, of which the texts count. NULL when memory runs out. */
 static const char *content_of(tp_arena *arena, const tp_json *content)
 {
     const char *text = tp_json_is(content, TP_JSON_STRING) ? tp_json_text(content) : "";
     for (size_t i = 0; text && tp_json_is(content, TP_JSON_ARRAY) && i < tp_json_count(content); i++) {
-        const char *part = tp_json_text(tp_json_get(tp_json_at(content, i), "text"));
+        const tp_json *item = tp_json_at(content, i);
+        const char *part = tp_json_text(tp_json_is(item, TP_JSON_STRING) ? item : tp_json_get(item, "text"));
         text = part ? tp_arena_printf(arena, "%s%s", text, part) : text;
     }
     return text;
@@ -125,10 +129,14 @@ static int add_plain_chat(reading *read, const tp_names *messages, tp_error *err
 static int add_chat(reading *read, const tp_json *list, tp_error *err)
 {
     tp_names messages = {0};
+    bool has_content = false;
     for (size_t i = 0; i < tp_json_count(list); i++) {
         const tp_json *message = tp_json_at(list, i);
+        const tp_json *given = tp_json_get(message, "content");
         const char *role = tp_json_text(tp_json_get(message, "role")),
-                   *content = content_of(&read->scratch, tp_json_get(message, "content"));
+                   *content = content_of(&read->scratch, given);
+        /* One that only calls a tool has none. */
+        has_content |= tp_json_is(given, TP_JSON_STRING) || (content && *content);
         if (!role)
             return tp_fail_input(err, "each of the \"messages\" needs a \"role\" and a \"content\"");
         TP_TRY(content ? TP_PUSH(&read->scratch, &messages, err, role) : tp_fail_memory(err));
@@ -136,6 +144,8 @@ static int add_chat(reading *read, const tp_json *list, tp_error *err)
     }
     if (messages.count == 0)
         return 0;
+    if (!has_content)
+        return tp_fail_input(err, "none of the \"messages\" has text in its \"content\"");
     tp_string text;
     TP_TRY(tp_llama_format_chat(read->llama, &read->scratch, &messages, false, &text, err));
     return text.size ? add_document(read, text, true, err) : add_plain_chat(read, &messages, err);
@@ -165,19 +175,22 @@ static int read_record_lines(reading *read, char *text, tp_error *err)
     char *line;
     for (size_t number = 1; !has_enough(read) && (line = tp_text_take_line(&text)); number++) {
         const tp_json *record;
-        if (line[strspn(line, " \t")] == '\0')
+        if (line[strspn(line, " \t")] == '\0' || (read->is_cut && !*text))
             continue;
         int status = tp_json_parse(&read->scratch, line, strlen(line), &record, err);
         if (status == 0)
             status = add_record(read, record, err);
         TP_TRY(tp_error_at(err, status, "the record on line %zu", number));
     }
+    read->is_enough = has_enough(read);
     return 0;
 }
 
 static int read_record_array(reading *read, char *text, tp_error *err)
 {
     const tp_json *records;
+    if (read->is_cut)
+        return 0;
     TP_TRY(tp_json_parse(&read->scratch, text, strlen(text), &records, err));
     for (size_t i = 0; !has_enough(read) && i < tp_json_count(records); i++) {
         int status = add_record(read, tp_json_at(records, i), err);
@@ -197,13 +210,15 @@ static int read_plain(reading *read, char *text, tp_error *err)
         memmove(end, line, length + 1);
         end += length;
     }
-    return add_document(read, (tp_string){text, (size_t)(end - text)}, false, err);
+    TP_TRY(add_document(read, (tp_string){text, (size_t)(end - text)}, false, err));
+    read->is_enough = read->tokens.count >= read->wanted + SPARE_TOKENS;
+    return 0;
 }
 
-static int read_text(reading *read, const char *path, tp_error *err)
+static int read_text(reading *read, const char *path, uint64_t size, tp_error *err)
 {
     char *text;
-    TP_TRY(tp_text_load(&read->scratch, path, &text, err));
+    TP_TRY(tp_text_load_start(&read->scratch, path, size, &text, err));
     bool has_records = tp_ends_with_nocase(path, ".jsonl") || tp_ends_with_nocase(path, ".ndjson") ||
                        tp_ends_with_nocase(path, ".json");
     int status = !has_records                           ? read_plain(read, text, err)
@@ -212,10 +227,22 @@ static int read_text(reading *read, const char *path, tp_error *err)
     return tp_error_at(err, status, "%s", path);
 }
 
+/* A corpus may be far larger than the memory, and only its start is wanted. */
+static int read_start(reading *read, const tp_corpus_file *file, tp_error *err)
+{
+    for (uint64_t size = FIRST_READ_BYTES;; size *= 2) {
+        tp_arena_free(&read->scratch);
+        *read = (reading){.llama = read->llama, .wanted = read->wanted, .is_cut = size < file->size};
+        TP_TRY(read_text(read, file->path, size, err));
+        if (!read->is_cut || read->is_enough)
+            return 0;
+    }
+}
+
 static int read_file(tp_corpus_file *file, tp_llama *llama, tp_arena *arena, size_t wanted, tp_error *err)
 {
     reading read = {.llama = llama, .wanted = wanted};
-    int status = read_text(&read, file->path, err);
+    int status = read_start(&read, file, err);
     for (size_t i = 0; status == 0 && i < tp_min(wanted, read.tokens.count); i++)
         status = TP_PUSH(arena, &file->tokens, err, read.tokens.items[i]);
     tp_arena_free(&read.scratch);
