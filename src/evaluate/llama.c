@@ -142,6 +142,8 @@ static int plan_memory(judging *self, tp_llama *original, tp_error *err)
     uint32_t length = self->chunks.length;
     tp_footprint footprint;
     TP_TRY(tp_footprint_measure(original, length, &footprint, err));
+    for (size_t i = 1; i < job->count; i++)
+        tp_footprint_allow_for(&footprint, &original->facts, self->models[i].gguf);
     tp_llama_room room = {.sequences = 1, .length = length, .batch = length};
     uint64_t chunk = self->shape.rows * self->shape.width * sizeof(float), limit;
     uint64_t fixed =

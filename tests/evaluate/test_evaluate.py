@@ -91,6 +91,18 @@ def test_less_memory_takes_rounds_to_the_same_figures(tmp_path, text):
     assert result_of(*job, "--memory", re.search(r"takes (\d+MB)", refusal)[1]) == result_of(*job)
 
 
+def test_the_memory_is_that_of_the_most_demanding_model(tmp_path, text):
+    """A BLAS needs a copy of the largest matrix as floats, unless it is in floats."""
+    half, full = tiny_llama(tmp_path / "f16.gguf", layers=1, vocabulary=8000), tmp_path / "f32.gguf"
+    run("quantize", half, full, "F32")
+    flags = "--text", text, "--memory", "1MB", "--threads", 1
+    one, other = (
+        re.search(r"takes (\d+MB)", assert_fails("evaluate", *pair, *flags, says="too little", status=2))[1]
+        for pair in ((half, full), (full, half))
+    )
+    assert one == other
+
+
 def test_an_embedding_model_gets_its_cosine(tmp_path, text):
     def turned(metadata, tensors):
         as_embedder(metadata, tensors)

@@ -11,18 +11,8 @@ enum {
     VOCABULARY_ENTRY_BYTES = 640,
 };
 
-int tp_footprint_measure(tp_llama *llama, uint32_t length, tp_footprint *footprint, tp_error *err)
+void tp_footprint_allow_for(tp_footprint *footprint, const tp_llama_facts *facts, const tp_model *gguf)
 {
-    const tp_llama_facts *facts = &llama->facts;
-    const tp_model *gguf = llama->model->gguf;
-    TP_TRY(tp_llama_reserve(llama, (tp_llama_room){.sequences = 1, .length = length, .batch = length}, err));
-    *footprint = (tp_footprint){
-        .buffers = llama->buffers,
-        .length = length,
-        .base = PROGRAM_BYTES + (uint64_t)THREAD_BYTES * tp_context_threads(llama->context) +
-                (uint64_t)VOCABULARY_ENTRY_BYTES * facts->vocabulary + llama->buffers.weights,
-        .output_row =
-            ((uint64_t)facts->vocabulary + (llama->model->embeds ? facts->embedding : 0)) * sizeof(float)};
     for (size_t i = 0; i < gguf->tensors.count && facts->has_blas; i++) {
         const tp_tensor *tensor = gguf->tensors.items[i];
         /* Experts never go to a BLAS. */
@@ -32,6 +22,20 @@ int tp_footprint_measure(tp_llama *llama, uint32_t length, tp_footprint *footpri
         if (tensor->shape.dims[0] != facts->vocabulary || facts->has_gpu)
             footprint->widened_few = tp_max(footprint->widened_few, tensor->count * sizeof(float));
     }
+}
+
+int tp_footprint_measure(tp_llama *llama, uint32_t length, tp_footprint *footprint, tp_error *err)
+{
+    const tp_llama_facts *facts = &llama->facts;
+    TP_TRY(tp_llama_reserve(llama, (tp_llama_room){.sequences = 1, .length = length, .batch = length}, err));
+    *footprint = (tp_footprint){
+        .buffers = llama->buffers,
+        .length = length,
+        .base = PROGRAM_BYTES + (uint64_t)THREAD_BYTES * tp_context_threads(llama->context) +
+                (uint64_t)VOCABULARY_ENTRY_BYTES * facts->vocabulary + llama->buffers.weights,
+        .output_row =
+            ((uint64_t)facts->vocabulary + (llama->model->embeds ? facts->embedding : 0)) * sizeof(float)};
+    tp_footprint_allow_for(footprint, facts, llama->model->gguf);
     return 0;
 }
 

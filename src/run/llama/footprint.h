@@ -16,6 +16,9 @@ typedef struct tp_footprint {
 /* Leaves the engine with room for one sequence of `length` tokens. */
 int tp_footprint_measure(tp_llama *llama, uint32_t length, tp_footprint *footprint, tp_error *err);
 
+/* Makes it hold for `gguf` too, which has the measured model's shapes in other types. */
+void tp_footprint_allow_for(tp_footprint *footprint, const tp_llama_facts *facts, const tp_model *gguf);
+
 /* With `outputs` rows of logits computed, and in the engine's hands. */
 uint64_t tp_footprint_bytes(const tp_footprint *footprint, tp_llama_room room, uint64_t outputs);
 
