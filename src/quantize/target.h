@@ -28,6 +28,7 @@ typedef struct tp_quantize_job {
     tp_writer writer;
     tp_report *page; /* NULL without options->html */
     tp_quantize_result *result;
+    bool is_rehearsal; /* a copy that only looks for mistakes, before the real job calibrates */
 } tp_quantize_job;
 
 typedef struct tp_quantize_target {

@@ -3,7 +3,7 @@
 import pytest
 
 from support import assert_fails, gguf_file, run
-from support.tiny_language import CHUNK, tiny_llama, write_text
+from support.tiny_language import CHUNK, result_of, tiny_llama, write_text
 
 
 @pytest.fixture
@@ -13,6 +13,10 @@ def model(tmp_path):
 
 def weights_of(path):
     return {name: tensor.data.tobytes() for name, tensor in gguf_file.read(path).tensors.items()}
+
+
+def types_in(result):
+    return [tensor["type"] for tensor in result["outputs"][0]["tensors"]]
 
 
 def test_it_is_both_steps_in_one_and_leaves_only_the_model(tmp_path, model):
@@ -45,6 +49,27 @@ def test_a_mistake_in_the_quantizing_shows_before_the_calibration(tmp_path, mode
     run("quantize", model, tmp_path / "q8.gguf", "Q8_0")
     job = "quantize", tmp_path / "q8.gguf", tmp_path / "q4.gguf", "Q4_0", "--calibrate"
     assert "calibrating on" not in assert_fails(*job, says="--allow-requantize", untouched=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "says"),
+    [
+        (["--target-size", "1kB"], "cannot be reached"),
+        (["Q4_0", "--memory", "1MB"], "with their covariance"),
+    ],
+)
+def test_what_the_statistics_cannot_mend_shows_before_the_calibration(tmp_path, flags, says):
+    job = "quantize", tiny_llama(tmp_path / "m.gguf", width=256, hidden=256), tmp_path / "q.gguf"
+    said = run(*job, *flags, "--calibrate", "--tokens", CHUNK, status=None)
+    assert said.returncode and says in said.stderr and "calibrating on" not in said.stderr
+
+
+def test_a_dry_run_plans_for_the_statistics_to_come(tmp_path):
+    model = tiny_llama(tmp_path / "m.gguf", width=256, hidden=256, layers=1)
+    job = "quantize", model, tmp_path / "q.gguf", "--calibrate", "--tokens", CHUNK, "--strict"
+    result_of(*job, "--target-bpw", 2.5, "--dry-run")
+    planned, done = (result_of(*job, "IQ3_XXS", *flags) for flags in (["--dry-run"], []))
+    assert types_in(planned) == types_in(done)
 
 
 def test_statistics_of_another_model_of_the_same_shapes_are_refused(tmp_path, model):

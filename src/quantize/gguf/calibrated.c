@@ -1,5 +1,10 @@
 #include "quantize/gguf/calibrated.h"
 
+#include "base/checked.h"
+#include "quantize/feedback/feedback.h"
+
+#define STATISTICS_NAME "--calibrate"
+
 int tp_calibrated_begin(const tp_quantize_job *job, tp_calibrated *calibrated, tp_error *err)
 {
     const tp_quantize_options *options = job->options;
@@ -27,30 +32,17 @@ int tp_calibrated_begin(const tp_quantize_job *job, tp_calibrated *calibrated, t
                : 0;
 }
 
-static tp_quantize_options without_calibration(tp_quantize_options options)
-{
-    options.calibrate = options.only_text = false;
-    options.texts = options.include_weights = options.exclude_weights = NULL;
-    options.save_text = NULL;
-    options.tokens = options.gpu_layers = 0;
-    /* What a target can reach depends on the statistics. */
-    options.type = options.type ? options.type : "Q8_0";
-    options.target_size = 0;
-    options.target_bpw = 0;
-    return options;
-}
-
 /* A silent dry run of the rest, so that a mistake in it does not show only after an hour of calibration. */
 static int rehearse(tp_arena *arena, const tp_quantize_job *job, const tp_corpus *corpus, tp_error *err)
 {
-    tp_quantize_options options = without_calibration(*job->options);
     tp_context *context = tp_arena_copy(arena, job->context, sizeof *context);
     tp_quantize_job copy = {arena,
-                            &options,
+                            job->options,
                             context,
                             job->target,
                             tp_arena_alloc(arena, 1, job->target->state_size),
-                            .source = job->source};
+                            .source = job->source,
+                            .is_rehearsal = true};
     if (!context || !copy.state)
         return tp_fail_memory(err);
     context->dry_run = true;
@@ -63,9 +55,32 @@ static int rehearse(tp_arena *arena, const tp_quantize_job *job, const tp_corpus
     return job->target->plan(&copy, err);
 }
 
+static int check_memory(const tp_quantize_job *job, const tp_model *entries, tp_error *err)
+{
+    uint64_t longest = 0, layer;
+    for (size_t i = 0; i < entries->tensors.count; i++)
+        if (tp_layer_of_name(entries->tensors.items[i]->name, &layer))
+            longest = tp_max(longest, tp_tensor_row_length(entries->tensors.items[i]));
+    tp_feedback unused;
+    return tp_feedback_init(job->arena, job->options->memory, longest, job->context, &unused, err);
+}
+
+static int assume_statistics(const tp_quantize_job *job, const tp_model *gguf, tp_imatrix *imatrix,
+                             tp_error *err)
+{
+    const tp_quantize_options *options = job->options;
+    if (options->target_size || options->target_bpw > 0)
+        tp_info(job->context, "a dry run measures nothing, so the real run may choose other types");
+    TP_TRY(tp_imatrix_assume(job->arena, STATISTICS_NAME, gguf, options->include_weights,
+                             options->exclude_weights, imatrix, err));
+    return check_memory(job, imatrix->entries, err);
+}
+
 int tp_calibrated_measure(tp_quantize_job *job, tp_calibrated *calibrated, const tp_model *gguf,
                           tp_imatrix *imatrix, tp_error *err)
 {
+    if (job->is_rehearsal)
+        return assume_statistics(job, gguf, imatrix, err);
     tp_arena scratch = {0};
     int status = rehearse(&scratch, job, &calibrated->calibration.corpus, err);
     tp_arena_free(&scratch);
@@ -78,7 +93,7 @@ int tp_calibrated_measure(tp_quantize_job *job, tp_calibrated *calibrated, const
     TP_TRY(tp_llama_calibration_run(&calibrated->calibration, job->source, gguf, &writer, path,
                                     job->writer.outputs, err));
     if (job->context->dry_run)
-        return 0;
+        return assume_statistics(job, gguf, imatrix, err);
     const tp_calibrate_summary *summary = &calibrated->calibration.summary;
     if (summary->borrowed_experts)
         tp_info(job->context,
@@ -87,6 +102,6 @@ int tp_calibrated_measure(tp_quantize_job *job, tp_calibrated *calibrated, const
     TP_TRY(tp_imatrix_load(job->arena, tp_output_temporary_path(tp_outputs_file(writer.outputs, 0)),
                            job->options->include_weights, job->options->exclude_weights, job->context,
                            imatrix, err));
-    imatrix->path = "--calibrate";
+    imatrix->path = STATISTICS_NAME;
     return 0;
 }

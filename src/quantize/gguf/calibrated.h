@@ -14,8 +14,8 @@ typedef struct tp_calibrated {
 /* Also refuses the options of --calibrate without it. */
 int tp_calibrated_begin(const tp_quantize_job *job, tp_calibrated *calibrated, tp_error *err);
 
-/* Runs `gguf`, which is the job's source under GGUF's names, and loads what that showed. A dry run leaves
- * `imatrix` alone. */
+/* Runs `gguf`, which is the job's source under GGUF's names, and loads what that showed. A dry run
+ * assumes an entry for every matrix instead. */
 int tp_calibrated_measure(tp_quantize_job *job, tp_calibrated *calibrated, const tp_model *gguf,
                           tp_imatrix *imatrix, tp_error *err);
 

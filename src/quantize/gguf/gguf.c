@@ -198,6 +198,7 @@ static int plan(tp_quantize_job *job, tp_error *err)
 {
     tp_gguf_job *gguf = job->state;
     gguf->page = job->page;
+    gguf->is_rehearsal = job->is_rehearsal;
     TP_TRY(open_network(job, err));
     for (size_t i = 0; i < gguf->variants.count; i++)
         TP_TRY(build_variant(gguf, &gguf->variants.items[i], job->outputs.items[i].path, err));

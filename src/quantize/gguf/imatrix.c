@@ -8,11 +8,13 @@
 #include "base/reader.h"
 #include "format/gguf/gguf.h"
 #include "kernel/kernels.h"
+#include "model/to_gguf.h"
 #include "tensor/tiles.h"
 
 #define SUMS_SUFFIX ".in_sum2"
 #define COUNTS_SUFFIX ".counts"
-#define ANOTHER_MODEL "the importance matrix was made from another model; make one with llama-imatrix"
+#define ANOTHER_MODEL \
+    "the importance matrix was made from another model; make one with 'tensorpress calibrate'"
 
 enum {
     LONGEST_NAME = 4096
@@ -58,6 +60,11 @@ static bool holds_any(const char *name, const char *const *words)
     return false;
 }
 
+static bool is_selected(const char *name, const char *const *include, const char *const *exclude)
+{
+    return !holds_any(name, exclude) && (!include || !*include || holds_any(name, include));
+}
+
 static int add_entry(loader *load, const char *name, const tp_tensor *sums, const tp_tensor *counts,
                      tp_error *err)
 {
@@ -66,8 +73,7 @@ static int add_entry(loader *load, const char *name, const tp_tensor *sums, cons
                               "damaged: %" PRIu64 " sums do not go with %" PRIu64 " counts", sums->count,
                               counts->count);
     load->entries_seen++;
-    if (holds_any(name, load->exclude) ||
-        (load->include && *load->include && !holds_any(name, load->include)))
+    if (!is_selected(name, load->include, load->exclude))
         return 0;
     tp_tensor *means;
     TP_TRY(tp_tensor_derive(load->arena, sums, TP_TYPE_F32, &sums->shape, &means, err));
@@ -163,6 +169,33 @@ int tp_imatrix_load(tp_arena *arena, const char *path, const char *const *includ
     if (status == 0 && imatrix->entries->tensors.count == 0)
         tp_warn(context, "%s: none of its %zu entries is selected", path, load.entries_seen);
     return tp_error_at(err, status, "%s", path);
+}
+
+static int read_ones(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
+                     tp_error *err)
+{
+    (void)tensor, (void)first, (void)worker, (void)err;
+    for (size_t i = 0; i < count; i++)
+        ((float *)dst)[i] = 1;
+    return 0;
+}
+
+int tp_imatrix_assume(tp_arena *arena, const char *name, const tp_model *gguf, const char *const *include,
+                      const char *const *exclude, tp_imatrix *imatrix, tp_error *err)
+{
+    *imatrix = (tp_imatrix){.path = name, .is_selection = true};
+    TP_TRY(tp_model_new(arena, &imatrix->entries, err));
+    for (size_t i = 0; i < gguf->tensors.count; i++) {
+        const tp_tensor *weight = gguf->tensors.items[i];
+        if (!tp_llm_is_matrix(weight) || !is_selected(weight->name, include, exclude))
+            continue;
+        tp_shape shape = {2, {tp_expert_count(weight), tp_tensor_row_length(weight)}};
+        tp_tensor *ones;
+        TP_TRY(tp_tensor_new(arena, weight->name, TP_TYPE_F32, &shape, &ones, err));
+        ones->read = read_ones;
+        TP_TRY(tp_model_add(imatrix->entries, ones, err));
+    }
+    return 0;
 }
 
 static int check_tile(void *job, const tp_tile *tile, tp_worker *worker, tp_error *err)

@@ -24,6 +24,10 @@ typedef struct tp_imatrix {
 int tp_imatrix_load(tp_arena *arena, const char *path, const char *const *include, const char *const *exclude,
                     const tp_context *context, tp_imatrix *imatrix, tp_error *err);
 
+/* Stands for a matrix that is yet to be measured on `gguf`: all inputs count the same. */
+int tp_imatrix_assume(tp_arena *arena, const char *name, const tp_model *gguf, const char *const *include,
+                      const char *const *exclude, tp_imatrix *imatrix, tp_error *err);
+
 /* Gives each weight its entry. Fails if the matrix is damaged, or was made from another model. */
 int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_context *context,
                       tp_error *err);

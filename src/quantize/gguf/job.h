@@ -43,6 +43,7 @@ typedef struct tp_gguf_job {
     tp_imatrix imatrix;
     tp_feedback feedback;
     tp_report *page; /* NULL without options->html */
+    bool is_rehearsal;
 } tp_gguf_job;
 
 /* Fills the variant's choices from its preset and the overrides. With no preset, the tensors that are free to

@@ -140,8 +140,11 @@ int tp_variant_fit_target(tp_gguf_job *job, tp_variant *variant, tp_error *err)
     TP_TRY(tp_variant_build(job, variant, err));
     if (size_of(&m) > limit_of(&m))
         return fail_unreachable(&m, err);
+    if (job->is_rehearsal)
+        return 0;
     if (!job->network.has_importance)
-        tp_info(job->context, "with --imatrix, the types would be chosen better and rounded better");
+        tp_info(job->context,
+                "with --imatrix or --calibrate, the types would be chosen better and rounded better");
 
     TP_TRY(tp_estimate_output_importance(job->arena, &job->network, err));
     TP_TRY(tp_trials_run(job->arena, &job->network, &job->feedback, m.trials, job->context, err));

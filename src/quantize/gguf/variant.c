@@ -48,7 +48,7 @@ static int check_importance(const tp_gguf_job *job, const tp_variant *variant, t
                               "%s needs an importance matrix with an entry for it; %s", name,
                               job->network.has_importance
                                   ? "make one that has it, or give the tensor another type with --tensor-type"
-                                  : "give --imatrix, or choose Q2_K or IQ3_S");
+                                  : "give --imatrix or --calibrate, or choose Q2_K or IQ3_S");
     }
     return 0;
 }

@@ -121,8 +121,6 @@ int tp_serving_find_statistics(tp_quantize_job *driver, tp_error *err)
         TP_TRY(tp_outputs_protect(driver->writer.outputs, job->options->imatrix, err));
         TP_TRY(tp_hf_map_tensors(&checkpoint, &gguf, err));
     }
-    if (!job->imatrix.entries) /* a dry run calibrates nothing */
-        return 0;
     TP_TRY(tp_network_open(job->arena, gguf, &network, err));
     TP_TRY(tp_imatrix_attach(&job->imatrix, &network, job->context, err));
     mapper m = {.job = job};
