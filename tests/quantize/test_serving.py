@@ -146,6 +146,17 @@ def test_a_tied_head_is_ignored_although_no_tensor_names_it(tmp_path):
     assert is_ignored(tmp_path / "q", "lm_head")
 
 
+def test_float_layers_are_ignored_under_the_names_that_transformers_gives_them(tmp_path):
+    extra = {"backbone.layers.0.mixer.odd.weight": np.ones((8, 64))}
+    write_model(
+        tmp_path / "m", "mixtral", width=64, ff=64, layers=1, change=lambda arrays: arrays.update(extra)
+    )
+    quantize(tmp_path / "m", tmp_path / "q", CT, "W8A16")
+    assert is_ignored(tmp_path / "q", "model.layers.0.mlp.router")
+    assert is_ignored(tmp_path / "q", "model.layers.0.mixer.odd")
+    assert not is_ignored(tmp_path / "q", "model.layers.0.mlp.experts.0.gate_proj")
+
+
 @pytest.mark.parametrize(("model_type", "names"), [("qwen3_moe", ()), ("mixtral", (("w1", "w3", "w2"),))])
 def test_mlx_gets_its_experts_stacked(tmp_path, model_type, names):
     weights = write_model(tmp_path / "m", model_type, width=64, ff=192, layers=1, experts=11)

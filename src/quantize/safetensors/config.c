@@ -45,14 +45,22 @@ static const char *pattern_of(describer *d, const char *mark, const char *patter
     return d->pattern.failed ? "" : d->pattern.data;
 }
 
-/* The same for one module. Loaders put the blocks of a model with towers under another prefix. */
+/* Loaders put the blocks of some models under another prefix. This gives what stays of such a module's name,
+ * or NULL. An encoder's blocks and a decoder's are told apart by their prefix, and keep it. */
+static const char *lasting_part(const tp_serving_job *job, const char *module)
+{
+    const char *blocks = strstr(module, ".layers."), *coder = strstr(module, "coder");
+    bool may_move = job->has_towers || !tp_starts_with(module, "model.");
+    return blocks && may_move && !(coder && coder < blocks) ? blocks : NULL;
+}
+
+/* The same as pattern_of(), for one module. */
 static const char *pattern_of_module(describer *d, const char *mark, const char *module)
 {
-    const char *blocks = strstr(module, ".layers.");
-    bool may_move = blocks && d->job->has_towers;
+    const char *lasting = lasting_part(d->job, module);
     d->pattern.size = 0;
-    tp_buffer_printf(&d->pattern, "%s%s", mark, may_move ? ".*" : "");
-    for (const char *c = may_move ? blocks : module; *c; c++)
+    tp_buffer_printf(&d->pattern, "%s%s", mark, lasting ? ".*" : "");
+    for (const char *c = lasting ? lasting : module; *c; c++)
         tp_buffer_printf(&d->pattern, "%s%c", isascii(*c) && ispunct(*c) && *c != '_' ? "\\" : "", *c);
     tp_buffer_add_text(&d->pattern, "$");
     return d->pattern.failed ? "" : d->pattern.data;
@@ -96,7 +104,7 @@ static void put_ignored(describer *d)
     for (size_t i = 0; i < job->float_patterns.count; i++)
         tp_json_put_text(&d->json, pattern_of(d, "re:", job->float_patterns.items[i]));
     for (const tp_layer *layer = job->layers.items; layer != TP_END(&job->layers); layer++)
-        if (layer->kind == TP_LAYER_FLOAT && job->has_towers && !layer->is_in_tower)
+        if (layer->kind == TP_LAYER_FLOAT && !layer->is_in_tower && lasting_part(job, layer->module))
             tp_json_put_text(&d->json, pattern_of_module(d, "re:", layer->module));
     tp_json_end_array(&d->json);
 }

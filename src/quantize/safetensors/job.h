@@ -50,7 +50,7 @@ typedef struct tp_serving_job {
 
     TP_VECTOR(tp_layer) layers;
     tp_names float_patterns; /* for modules that the checkpoint lacks, or that loaders rename */
-    bool has_exclusions;
+    bool has_exclusions, has_routers;
     bool has_towers; /* their pattern is then the first */
 
     tp_calibrated calibrated;

@@ -8,8 +8,9 @@
 typedef enum rule_effect {
     LINEAR,
     TABLE,
-    HEAD,  /* is listed even if the checkpoint lacks it, as it does a tied one */
-    TOWER, /* is listed by its pattern too, as loaders move it */
+    HEAD,   /* is listed even if the checkpoint lacks it, as it does a tied one */
+    TOWER,  /* is listed by its pattern too, as loaders move it */
+    ROUTER, /* is too, as they rename it */
     FLOAT,
     MLX_FLOAT,
 } rule_effect;
@@ -25,13 +26,14 @@ static const struct {
      TOWER, "stays float, as all of a vision or audio tower does"},
     {"(lm_head|embed_out$|proj_out$|output_layer$|output_projection$|predictions\\.decoder$|vocab_projector$)",
      HEAD, "stays float, as the output layer"},
-    {"(\\.gate|router|shared_expert_gate|\\.gate\\.wg)$|\\.router\\.", FLOAT, "stays float, as a router"},
+    {"(\\.gate|router|shared_expert_gate|\\.gate\\.wg)$|\\.router\\.", ROUTER, "stays float, as a router"},
     {"linear_attn\\.|\\.(dt_proj|x_proj|weights_proj)$|altup|per_layer_",
      FLOAT, "stays float, as loaders expect of this kind of layer"},
     {"\\.kv_b_proj$", MLX_FLOAT, "stays float, as mlx-lm takes it apart"},
     {"(^|\\.)(embed_tokens|tok_embeddings|word_embeddings|embed_in|wte)$", TABLE, NULL},
     {"\\.[0-9]+\\.(.*\\.)?([a-z_]+_proj|kv_a_proj_with_mqa|w[123qkvo]|wqkv|wi|wi_[01]|W_pack|Wqkv|fc[12]|fc_in|fc_out|"
-     "c_attn|c_fc|dense|dense_h_to_4h|dense_4h_to_h|query_key_value|query|key|value|[qkvo]|input_linear|output_linear)$",
+     "c_attn|c_fc|dense|dense_h_to_4h|dense_4h_to_h|query_key_value|query|key|value|[qkvo]|"
+     "input_linear|output_linear|[qkv]_lin|out_lin|lin[12])$",
      LINEAR, NULL},
 };
 /* clang-format on */
@@ -88,6 +90,7 @@ static void apply_rules(const chooser *c, tp_layer *layer)
             continue;
         layer->is_in_tower = effect == TOWER;
         c->job->has_towers |= layer->is_in_tower;
+        c->job->has_routers |= effect == ROUTER;
         layer->is_table = effect == TABLE;
         if (effect == LINEAR ||
             (is_mlx && (effect == TABLE || (effect == HEAD && is_own_head(c->job, layer)))))
@@ -145,7 +148,8 @@ int tp_serving_choose_layers(tp_serving_job *job, tp_error *err)
         TP_TRY(TP_PUSH(job->arena, &job->layers, err, layer));
     }
     for (size_t i = 0; i < TP_COUNT_OF(rules); i++)
-        if ((rules[i].effect == TOWER && job->has_towers) || rules[i].effect == HEAD)
+        if ((rules[i].effect == TOWER && job->has_towers) || rules[i].effect == HEAD ||
+            (rules[i].effect == ROUTER && job->has_routers))
             TP_TRY(TP_PUSH(job->arena, &job->float_patterns, err, rules[i].pattern));
     for (size_t i = 0; i < c.excluded.count; i++)
         if (!c.exclusion_is_used[i])
