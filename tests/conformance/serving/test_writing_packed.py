@@ -26,7 +26,6 @@ from support.serving_folder import (
 CT = "compressed-tensors"
 IDS = [1, 40, 7, 7, 23, 64, 11, 5]
 NOT_IN_EXPERTS = ["FP8_BLOCK", "W8A8", "W4A16_ASYM", "NVFP4A16"]  # for transformers
-ROUNDS_INPUTS = {"FP8_DYNAMIC", "FP8_BLOCK", "W8A8"}
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +68,12 @@ def load(folder, **options):
 
 def in_compressed_tensors(folder, modules):
     """Each reader gives the logits, and the weights of these modules."""
+    from compressed_tensors.quantization import disable_quantization
+
     model = load(folder)
-    logits = logits_of(model)
+    assert np.isfinite(logits_of(model)).all()  # it decodes the weights in its first run
+    # The noise of BF16 and of rounded activations would hide much.
+    logits = logits_of(torch.nn.Module.float(model.apply(disable_quantization)))
 
     def weight(module):
         block, _, rest = module.replace("block_sparse_moe", "mlp").partition(".experts.")
@@ -87,7 +90,9 @@ def in_compressed_tensors(folder, modules):
 
 def _in_auto_round(folder, modules):
     torch.set_num_threads(1)
-    model = load(folder, quantization_config=transformers.AutoRoundConfig(backend="torch"))
+    model = load(
+        folder, dtype=torch.float32, quantization_config=transformers.AutoRoundConfig(backend="torch")
+    )
     layers = map(model.get_submodule, modules)
     weights = [layer(torch.eye(layer.infeatures, dtype=model.dtype)).T for layer in layers]
     return logits_of(model), [weight.detach().float().numpy() for weight in weights]
@@ -113,8 +118,8 @@ def in_mlx(folder, modules):
 
 # With how far each may be from exact weights, as a share of a row's largest, and from exact logits.
 READERS = {
-    CT: (in_compressed_tensors, 2**-8, 0.03),  # it rounds the weights to BF16, and computes in that
-    "gptq": (in_auto_round, 2**-8 + 2**-11, 0.03),  # to F16 first
+    CT: (in_compressed_tensors, 2**-8, 0.02),  # it rounds the weights to BF16
+    "gptq": (in_auto_round, 2**-10, 0.01),  # to F16
     "awq": (in_mlx, 2**-10, 0.01),  # it turns zero points into F16 biases
     "mlx": (in_mlx, 1e-6, 0.001),
 }
@@ -133,7 +138,7 @@ def check(original, out, layout, scheme, *flags):
     own_names = (("w1", "w3", "w2"),) if any("block_sparse_moe" in name for name in ours) else ()
     difference = distance(logits, expected_logits(original, unstacked(ours, *own_names)))
     print(f"{layout} {scheme}: the logits differ by {difference:.2%}")
-    assert difference < (0.1 if scheme in ROUNDS_INPUTS else logit_tolerance)
+    assert difference < logit_tolerance
 
 
 @pytest.mark.parametrize(("layout", "scheme"), CASES)
