@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "codec/json_writer.h"
+#include "tensor/metadata.h"
 
 static const char *torch_type_name(tp_type type)
 {
@@ -18,7 +19,7 @@ static const char *torch_type_name(tp_type type)
 static bool is_private(const char *key, const tp_json *value)
 {
     const char *text = tp_json_string(value).data;
-    if (strcmp(key, "token") == 0 || strcmp(key, "use_auth_token") == 0 || strcmp(key, "hub_token") == 0)
+    if (tp_names_access_token(key))
         return *text;
     bool names_place =
         tp_ends_with(key, "name_or_path") || tp_ends_with(key, "_file") || strcmp(key, "cache_dir") == 0;

@@ -62,7 +62,7 @@ def test_what_the_configs_name_is_copied(folder):
 
 def test_local_paths_and_tokens_are_taken_out_of_configs(folder):
     write_json(folder / "config.json", {"_name_or_path": "/home/me/run", "hidden_size": 2})
-    private = {"tokenizer_file": "C:\\me\\tokenizer.json", "use_auth_token": "hf_secret"}
+    private = {"tokenizer_file": "C:\\me\\tokenizer.json", "use_auth_token": "hf_a", "hf_token": "hf_b"}
     write_json(folder / "tokenizer_config.json", private | {"name_or_path": "owner/name"})
     copied(folder)
     out = folder.with_name("out")

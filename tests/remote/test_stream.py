@@ -209,7 +209,7 @@ def test_ctrl_c_ends_a_stalled_stream(hub, model, tmp_path):
 
 def test_what_the_cache_holds_is_not_fetched(hub, model, tmp_path):
     inspect(NAME, "--stats")
-    hub.publish(contents(model) | {"README.md": b"A newer commit"})
+    hub.publish(contents(model) | {"notes.txt": b"A newer commit"})
     hub.downloads.clear()
     assert_streams_as_local(model, tmp_path)
     assert not hub.downloads
