@@ -1,7 +1,7 @@
 """KL divergence of gpt2 in IQ1 to IQ3 beside llama-quantize: with the same matrix, and with covariances.
 
-The method and the subjects are those of bench_rounding.py, but the grids' first guesses of a scale were fitted on
-rows of gpt2. Each preset takes a minute, so only four run by default.
+The method and the subjects are those of bench_rounding.py, but the grids' first guesses of a scale were
+fitted on rows of gpt2. Each preset takes a minute, so only four run by default.
 To choose: scripts/env main python bench/main/bench_grid_divergence.py IQ1_M IQ3_S
 """
 

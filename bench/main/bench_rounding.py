@@ -1,7 +1,8 @@
 """KL divergence with covariances, beside llama-quantize with llama-imatrix's matrix, on unseen subjects.
 
-Both sides calibrate on the same tokens, and keep the embedding and the output in Q8_0. The constants were tuned on
-distilgpt2 and on other subjects. Giving a Q8_0 output feedback, as the `size` cases do, was decided on gpt2.
+Both sides calibrate on the same tokens, and keep the embedding and the output in Q8_0. The constants were
+tuned on distilgpt2 and on other subjects. Giving a Q8_0 output feedback, as the `size` cases do, was decided
+on gpt2.
 Run it by hand to choose cases: scripts/env main python bench/main/bench_rounding.py --help
 """
 

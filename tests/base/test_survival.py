@@ -12,12 +12,15 @@ from support.odd_system import environment, paused
 
 SEEDS = range(1000 if os.environ.get("THOROUGH") else 30)
 FOLDERS = [".", "a", "a/b", "m"]
-NAMES = """README.md LICENSE modeling.py config.json tokenizer.json notes.txt .git/HEAD .hidden 2023/sales.csv 1/x
-model.safetensors model_1-of-5.safetensors model-00001-of-00002.safetensors model.safetensors.bak m.zip m.gguf
-m-00001-of-00002.gguf m.safetensors m.pt variables/notes.txt assets/words.txt config.pbtxt.old""".split()  # noqa: SIM905
+NAMES = [
+    "README.md", "LICENSE", "modeling.py", "config.json", "tokenizer.json", "notes.txt", ".git/HEAD",
+    ".hidden", "2023/sales.csv", "1/x", "model.safetensors", "model_1-of-5.safetensors",
+    "model-00001-of-00002.safetensors", "model.safetensors.bak", "m.zip", "m.gguf", "m-00001-of-00002.gguf",
+    "m.safetensors", "m.pt", "variables/notes.txt", "assets/words.txt", "config.pbtxt.old",
+]  # fmt: skip
 
-# A job's words, with {} for its output; that output below the chosen folder; and the user's files that it names,
-# from the same folder. A model's config and tokenizer go with its weights.
+# A job's words, with {} for its output; that output below the chosen folder; and the user's files that it
+# names, from the same folder. A model's config and tokenizer go with its weights.
 SIDE_FILES = ["config.json", "tokenizer.json"]
 JOBS = [
     ("convert IN/hf {}", "", ["model.safetensors"]),

@@ -1,4 +1,4 @@
-"""Packed checkpoints, written with numpy. tests/conformance/serving has those of the formats' own libraries."""
+"""Packed checkpoints, written with numpy. tests/conformance/serving has those of their own libraries."""
 
 import numpy as np
 import pytest

@@ -14,8 +14,9 @@ from support.serving_folder import CASES, decode, distance, quantize, settings_o
 CT = "compressed-tensors"
 # The most relative error on Gaussian weights.
 BUDGETS = {
-    "FP8_DYNAMIC": 0.0265, "FP8_BLOCK": 0.027, "W8A8": 0.0072, "W8A16": 0.0064, "W4A16": 0.1, "W4A16_ASYM": 0.098,
-    "NVFP4A16": 0.085, "MXFP4A16": 0.116, "W2A16": 0.34, "W3A16": 0.175, "W5A16": 0.043, "W6A16": 0.022,
+    "FP8_DYNAMIC": 0.0265, "FP8_BLOCK": 0.027, "W8A8": 0.0072, "W8A16": 0.0064, "W4A16": 0.1,
+    "W4A16_ASYM": 0.098, "NVFP4A16": 0.085, "MXFP4A16": 0.116, "W2A16": 0.34, "W3A16": 0.175, "W5A16": 0.043,
+    "W6A16": 0.022,
 }  # fmt: skip
 ONE_OF_EACH = [(CT, "W4A16_ASYM"), (CT, "FP8_BLOCK"), (CT, "NVFP4A16"), ("gptq", "W4A16"), ("mlx", "W3A16")]
 

@@ -7,7 +7,7 @@ from .hf_folder import write_json
 
 
 def write_adapter(folder, shapes, rank=2, seed=1, **config):
-    """An adapter on each matrix of a layer among `shapes`. Returns its factors B and A by the weight's name."""
+    """An adapter on each matrix of a layer among `shapes`. Returns its B and A by the weight's name."""
     random = np.random.default_rng(seed)
     factors = {
         name: (

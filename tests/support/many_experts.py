@@ -15,9 +15,10 @@ def write(folder, layers, experts=384, fp8=False, shards=61):
         codes = (np.arange(matrix.size) % 100).astype("u1").reshape(matrix.shape)
         expert = {"weight": safetensors_file.Raw("F8_E4M3", codes), "weight_scale_inv": np.ones((1, 1), "f4")}
     layer = {
-        "input_layernorm": vector, "post_attention_layernorm": vector, "mlp.gate": np.resize(matrix, (experts, WIDTH)),
-        "self_attn.q_proj": matrix, "self_attn.k_proj": keys, "self_attn.v_proj": keys, "self_attn.o_proj": matrix,
-        "self_attn.q_norm": head, "self_attn.k_norm": head,
+        "input_layernorm": vector, "post_attention_layernorm": vector,
+        "mlp.gate": np.resize(matrix, (experts, WIDTH)),
+        "self_attn.q_proj": matrix, "self_attn.k_proj": keys, "self_attn.v_proj": keys,
+        "self_attn.o_proj": matrix, "self_attn.q_norm": head, "self_attn.k_norm": head,
     }  # fmt: skip
     layer = {f"{name}.weight": value for name, value in layer.items()} | {
         f"mlp.experts.{number}.{part}_proj.{name}": value
@@ -32,8 +33,9 @@ def write(folder, layers, experts=384, fp8=False, shards=61):
     }
     tensors |= {f"model.layers.{i}.{name}": value for i in range(layers) for name, value in layer.items()}
     config = {
-        "model_type": "qwen3_moe", "num_hidden_layers": layers, "num_experts": experts, "num_experts_per_tok": 8,
-        "moe_intermediate_size": WIDTH, "head_dim": len(head), "norm_topk_prob": True, "eos_token_id": 4,
+        "model_type": "qwen3_moe", "num_hidden_layers": layers, "num_experts": experts,
+        "num_experts_per_tok": 8, "moe_intermediate_size": WIDTH, "head_dim": len(head),
+        "norm_topk_prob": True, "eos_token_id": 4,
     }  # fmt: skip
     if fp8:
         config["quantization_config"] = {"quant_method": "fp8", "weight_block_size": [128, 128]}

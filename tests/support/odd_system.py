@@ -24,7 +24,7 @@ def shim():
 
 
 def environment(locks="usual", host="node1"):
-    """For `env` of run(). Locks are "usual", "nfs" (only for writers), "none" or "node-local" (never held)."""
+    """For run()'s `env`. Locks are "usual", "nfs" (only writers'), "none" or "node-local" (never held)."""
     sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
     return {"LD_PRELOAD": shim(), "ODD_LOCKS": locks, "ODD_HOST": host, "ASAN_OPTIONS": sanitizer}
 
@@ -43,7 +43,7 @@ class Paused(subprocess.Popen):
 
 @contextlib.contextmanager
 def paused(*arguments, offset=9, cwd=None, may_end=False, **system):
-    """A job that has stopped before its first write at `offset` or beyond: by default, of its first tensor."""
+    """A job that has stopped before its first write at or past `offset`: by default, of its first tensor."""
     env = os.environ | environment(**system) | {"ODD_PAUSE": str(offset)}
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with Paused(command(*arguments, "--threads", 1), env=env, cwd=cwd, **pipes) as job:

@@ -30,9 +30,9 @@ def write_model(folder, model_type="llama", width=256, ff=384, layers=2, experts
     }  # fmt: skip
     settings = {
         "model_type": model_type, "vocab_size": VOCABULARY, "hidden_size": width, "intermediate_size": ff,
-        "num_hidden_layers": layers, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": width // 4,
-        "max_position_embeddings": 256, "rms_norm_eps": 1e-5, "rope_theta": 10000.0, "dtype": "bfloat16",
-        "tie_word_embeddings": False, "eos_token_id": 4,
+        "num_hidden_layers": layers, "num_attention_heads": 4, "num_key_value_heads": 2,
+        "head_dim": width // 4, "max_position_embeddings": 256, "rms_norm_eps": 1e-5, "rope_theta": 10000.0,
+        "dtype": "bfloat16", "tie_word_embeddings": False, "eos_token_id": 4,
     }  # fmt: skip
     if model_type == "llama":
         block |= {f"mlp.{name}": shape for name, shape in mlp.items()}
@@ -141,10 +141,11 @@ def _gptq(part, settings):
 
 
 def _awq(part, _):
-    codes, zeros = (
-        _unpack(part(name), 4).reshape(len(part(name)), -1, 8)[..., [0, 4, 1, 5, 2, 6, 3, 7]].reshape(len(part(name)), -1).T
-        for name in ("qweight", "qzeros")
-    )  # fmt: skip
+    def in_order(words):
+        interleaved = _unpack(words, 4).reshape(len(words), -1, 8)
+        return interleaved[..., [0, 4, 1, 5, 2, 6, 3, 7]].reshape(len(words), -1).T
+
+    codes, zeros = in_order(part("qweight")), in_order(part("qzeros"))
     return (codes - _spread(zeros, codes)) * _spread(floats(part("scales")).T, codes)
 
 

@@ -25,7 +25,7 @@ def made_up_covariance(name, size):
 
 
 def covariances_for(model):
-    """{weight: [experts, K, K]} for the matrices of a GGUF but its embedding. Those with one input get one array."""
+    """{weight: [experts, K, K]} for a GGUF's matrices but its embedding. Those of one input share one."""
     made, covariances = {}, {}
     for name, tensor in gguf_file.read(model).tensors.items():
         if len(tensor.shape) > 1 and name != "token_embd.weight" and "gate_inp" not in name:

@@ -37,7 +37,7 @@ def _c_headers():
 
 
 def broad_text(passages=40):
-    """Wikipedia in English and Bulgarian, a manual, C++ and film reviews, in turns of a few hundred tokens."""
+    """Wikipedia in English and Bulgarian, a manual, C++ and film reviews, a few hundred tokens each."""
     sources = [
         (calibration_text().read_text(), 2000),
         ("".join(topics[name] for name in sorted(topics)), 900),

@@ -61,7 +61,8 @@ def image_features(text_model, projector, image):
         return np.ctypeslib.as_array(lib.mtmd_get_output_embd(state), shape).copy()
 
     try:
-        # Pixtral's graph clears fresh memory by multiplying it by 0, which keeps a NaN. This has malloc give zeros.
+        # Pixtral's graph clears fresh memory by multiplying it by 0, which keeps a NaN.
+        # This has malloc give zeros.
         c.CDLL(None).mallopt(M_PERTURB, 0xFF)
         assert lib.mtmd_tokenize(state, chunks, Text(lib.mtmd_default_marker()), bitmap, 1) == 0
         pieces = [lib.mtmd_input_chunks_get(chunks, i) for i in range(lib.mtmd_input_chunks_size(chunks))]

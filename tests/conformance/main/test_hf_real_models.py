@@ -104,7 +104,7 @@ def test_encoder(repository, convert):
 
 
 def test_reranker(tmp_path):
-    """llama.cpp has no token types: it matches a reference that gets none, and is far from the real scores."""
+    """llama.cpp has no token types: it matches a reference that gets none, but not the real scores."""
     folder = fetch(RERANKER)
     out = tmp_path / "reranker.gguf"
     assert_fails("quantize", folder, out, "F32", says=["token types", "--allow-mismatch"])

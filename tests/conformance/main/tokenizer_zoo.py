@@ -63,7 +63,8 @@ def _sentencepiece_model(dummy_prefix, user_defined):
         sentence_iterator=iter(MIXED[:-2]),  # the other texts need the byte fallback
         model_writer=model, model_type="bpe", vocab_size=600, byte_fallback=True, character_coverage=1.0,
         normalization_rule_name="identity", remove_extra_whitespaces=False, add_dummy_prefix=dummy_prefix,
-        allow_whitespace_only_pieces=True, num_threads=1, minloglevel=2, user_defined_symbols=list(user_defined),
+        allow_whitespace_only_pieces=True, num_threads=1, minloglevel=2,
+        user_defined_symbols=list(user_defined),
     )  # fmt: skip
     return model.getvalue()
 

@@ -12,8 +12,9 @@ from support import run
 from support.hf_folder import edit_json, write_tokenizer
 
 SMALL = {
-    "vocab_size": 64, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1, "num_attention_heads": 4,
-    "num_key_value_heads": 4, "head_dim": 32, "eos_token_id": 4, "tie_word_embeddings": False,
+    "vocab_size": 64, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1,
+    "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 32, "eos_token_id": 4,
+    "tie_word_embeddings": False,
 }  # fmt: skip
 EXPERTS = {
     "qwen3_moe": {
