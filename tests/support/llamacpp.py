@@ -1,5 +1,6 @@
 """llama.cpp's programs as oracles. Needs the main environment."""
 
+import contextlib
 import json
 import re
 import tempfile
@@ -8,6 +9,9 @@ from typing import NamedTuple
 
 from .program import THREADS, run_tool
 from .real import calibration_text, evaluation_text
+
+ATTEMPTS = 8
+MOST_LETTERS_IN_A_TOKEN = 12  # on average over a text
 
 
 class Estimate(NamedTuple):
@@ -68,35 +72,34 @@ def _over_text(name, model, context, *flags):
     return result.stdout + result.stderr
 
 
-def _estimate(label, output):
-    found = re.search(label + r"\s*(\S+)\s*(?:±|\+/-)\s*(\S+)", output)
-    assert found, f"no {label!r} in: {output[-3000:]}"
-    return Estimate(float(found[1]), float(found[2]))
+def _estimate(label, *arguments):
+    """llama-perplexity may exit before its logging thread has written the last lines, on a busy machine."""
+    for _ in range(ATTEMPTS):
+        output = _over_text("perplexity", *arguments)
+        if found := re.search(label + r"\s*(\S+)\s*(?:±|\+/-)\s*(\S+)", output):
+            return Estimate(float(found[1]), float(found[2]))
+    raise AssertionError(f"no {label!r} in: {output[-3000:]}")
+
+
+@contextlib.contextmanager
+def _start_of(text, chunks, context):
+    """The flags that read these chunks. The programs tokenize all of a file, which can take a minute."""
+    with tempfile.TemporaryDirectory() as folder:
+        start = Path(folder, Path(text).name)
+        start.write_text(Path(text).read_text()[: MOST_LETTERS_IN_A_TOKEN * max(chunks, 2) * context])
+        yield "-f", start, "--chunks", chunks
 
 
 def imatrix(model, out, *flags, chunks=8, context=512, text=None):
-    _over_text(
-        "imatrix",
-        model,
-        context,
-        "-f",
-        text or calibration_text(),
-        "--chunks",
-        chunks,
-        "--no-ppl",
-        "-o",
-        out,
-        *flags,
-    )
+    with _start_of(text or calibration_text(), chunks, context) as extent:
+        _over_text("imatrix", model, context, *extent, "--no-ppl", "-o", out, *flags)
     return Path(out)
 
 
 def perplexity(model, *flags, chunks=4, context=512, text=None):
     """The perplexity over the second half of each chunk."""
-    output = _over_text(
-        "perplexity", model, context, "-f", text or evaluation_text(), "--chunks", chunks, *flags
-    )
-    return _estimate("Final estimate: PPL =", output)
+    with _start_of(text or evaluation_text(), chunks, context) as extent:
+        return _estimate("Final estimate: PPL =", model, context, *extent, *flags)
 
 
 def save_logits(model, out, **extent):
@@ -109,5 +112,4 @@ def kl_divergence(model, logits):
     """The mean KL divergence of `model` from the baseline that save_logits wrote."""
     with open(logits, "rb") as file:
         context = int.from_bytes(file.read(12)[8:], "little")
-    output = _over_text("perplexity", model, context, "--kl-divergence-base", logits, "--kl-divergence")
-    return _estimate(r"Mean\s+KLD:", output)
+    return _estimate(r"Mean\s+KLD:", model, context, "--kl-divergence-base", logits, "--kl-divergence")
