@@ -55,7 +55,8 @@ def single(tmp_path_factory):
 
 
 def assert_same(folder, expected):
-    found = contents(folder)
+    """But for the hidden records, which only a run in parts keeps."""
+    found = {name: data for name, data in contents(folder).items() if ".tensorpress-shard-" not in name}
     assert found.keys() == expected.keys()
     assert [name for name in found if found[name] != expected[name]] == []
 

@@ -298,9 +298,10 @@ def test_both_matrix_forms_of_llama_imatrix(tmp_path):
     for matrix in (new, old):
         run("quantize", model, tmp_path / "ours.gguf", "Q4_K_M", "--imatrix", matrix)
         theirs = llamacpp.quantize(model, tmp_path / "theirs.gguf", "Q4_K_M", "--imatrix", matrix)
-        assert list(map(str, gguf_file.read(tmp_path / "ours.gguf").metadata.items())) == list(
-            map(str, gguf_file.read(theirs).metadata.items())
-        )
+        expected = gguf_file.read(theirs).metadata
+        for key in ("quantize.imatrix.file", "quantize.imatrix.dataset"):  # we leave the user's folders out
+            expected[key] = Path(expected[key]).name
+        assert str(gguf_file.read(tmp_path / "ours.gguf").metadata) == str(expected)
         errors.append(weighted_error(tmp_path / "ours.gguf"))
         assert errors[-1] <= weighted_error(theirs)
     assert errors[0] == pytest.approx(errors[1], rel=1e-3)

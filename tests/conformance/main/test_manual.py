@@ -19,10 +19,12 @@ from support import (
     run,
     safetensors_file,
     savedmodel_file,
+    serving_folder,
     vision_folder,
 )  # fmt: skip
 from support.checkpoint_files import tensor, torch_bytes
 from support.circle_file import Graph, save_samples
+from support.lora import write_adapter
 from support.synthetic import llama_gguf, weights
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -61,6 +63,23 @@ def candidates():
 def hugging_face():
     hf_folder.write_llama("my-model")
     hf_folder.write_tokenizer("my-model")
+
+
+def ggufs_of_a_folder():
+    serving_folder.write_model(Path("original"))
+    for name, preset in ("model.gguf", "F16"), ("smol.gguf", "F16"), ("model-q4_k_m.gguf", "Q4_K_M"):
+        run("quantize", "original", name, preset)
+
+
+def base_and_adapter(base, adapter):
+    shapes = {name: array.shape for name, array in serving_folder.write_model(Path(base)).items()}
+    write_adapter(Path(adapter), shapes, base_model_name_or_path=str(Path(base).resolve()))
+
+
+def packed_folders():
+    base_and_adapter("original", "qlora-adapter")
+    for name, layout in ("some-gptq-model", "gptq"), ("some-awq-model", "awq"), ("some-4bit-base", "gptq"):
+        serving_folder.quantize("original", Path(name), layout, "W4A16")
 
 
 def checkpoints():
@@ -120,13 +139,17 @@ STAND_INS = {
     "edge": [edge_files],
     "evaluate": [candidates, texts],
     "gguf": [gguf_files],
+    "gguf-to-hf": [ggufs_of_a_folder],
+    "lora": [lambda: base_and_adapter("BASE", "ADAPTER")],
+    "metadata": [ggufs_of_a_folder],
     "new-architecture": [new_architecture],
     "onnx": [onnx_files],
     "optimize": [tensorflow_files],
     "package": [onnx_files],
+    "packed": [packed_folders],
     "quantize-dir": [ggml_files],
     "recipes": [recipe],
-    "target-size": [gguf_files],
+    "target-size": [gguf_files, texts],
     "verify": [edge_files],
     "vision": [lambda: vision_folder.write_mistral3(Path("Ministral-3B"))],
 }
