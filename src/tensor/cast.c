@@ -79,6 +79,24 @@ static uint64_t count_overflows(const cast_pass *pass, const char *stored, const
     return overflows;
 }
 
+/* Decodes into `room`, unless that is only scratch and the input holds floats already. */
+static const float *as_floats(const cast_pass *pass, const void *src, float *room, size_t count)
+{
+    tp_type type = pass->tensor->input->type;
+    if (type == TP_TYPE_F32 && room == pass->exact && (uintptr_t)src % sizeof(float) == 0)
+        return src;
+    pass->kernels->decode[type](src, room, count);
+    return room;
+}
+
+/* Whether the values are finite in the new type too, as far as that shows without decoding them again. */
+static bool surely_fit(const cast_pass *pass, const float *values, size_t count)
+{
+    tp_type type = pass->tensor->type;
+    return tp_type_is_float(type) &&
+           pass->kernels->max_magnitude(values, count) < tp_type_overflow_threshold(type);
+}
+
 static int cast_chunk(cast_pass *pass, uint64_t first, size_t count, const char *src, void *dst,
                       tp_error *err)
 {
@@ -86,15 +104,14 @@ static int cast_chunk(cast_pass *pass, uint64_t first, size_t count, const char 
     const tp_kernels *kernels = pass->kernels;
     tp_type type = pass->tensor->type;
     bool encodes = type != TP_TYPE_F32, lossless = !encodes || type == TP_TYPE_F64;
-    float *values = encodes || (uintptr_t)dst % sizeof(float) ? pass->exact : dst;
-    const float *weights = NULL;
-    kernels->decode[pass->tensor->input->type](src, values, count);
+    float *room = encodes || (uintptr_t)dst % sizeof(float) ? pass->exact : dst;
+    const float *values = as_floats(pass, src, room, count), *weights = NULL;
     if (options->importance)
         TP_TRY(find_weights(pass, first, count, &weights, err));
     if (values != dst)
         kernels->encode[type](values, weights, dst, count);
 
-    if (options->require_finite || options->watcher.user) {
+    if (options->watcher.user || (options->require_finite && !surely_fit(pass, values, count))) {
         const float *approximate = lossless ? values : pass->approximate;
         if (!lossless)
             kernels->decode[type](dst, pass->approximate, count);
