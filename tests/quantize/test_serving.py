@@ -211,6 +211,13 @@ def test_a_quantized_source_needs_consent_and_loses_its_old_config(tmp_path, lla
     )
 
 
+def test_gptq_lists_its_layers_if_a_linear_one_in_a_block_stays_float(tmp_path):
+    write_model(tmp_path / "m", width=64, ff=64, **put("linear_attn.in_proj.weight", np.ones((64, 64))))
+    quantize(tmp_path / "m", tmp_path / "q", "gptq", "W4A16")
+    (listed,) = settings_of(tmp_path / "q")["modules_in_block_to_quantize"]
+    assert {f"{module}.weight" for module in listed} == set(decode(tmp_path / "q"))
+
+
 def put(name, array):
     return {"change": lambda arrays: arrays.update({f"model.layers.0.{name}": array})}
 

@@ -136,9 +136,11 @@ static void put_gptq(describer *d)
     put_bool(d, "desc_act", false);
     put_text(d, "checkpoint_format", "gptq");
     put_bool(d, "lm_head", false);
+    bool has_float_linear = job->has_exclusions;
     begin_object(d, "dynamic");
     for (const tp_layer *layer = job->layers.items; layer != TP_END(&job->layers); layer++)
         if (layer->kind == TP_LAYER_FLOAT && !layer->is_in_tower && strpbrk(layer->module, "0123456789")) {
+            has_float_linear |= !tp_ends_with(layer->module, ".gate"); /* which is no Linear there */
             begin_object(d, pattern_of_module(d, "-:", layer->module));
             tp_json_end_object(&d->json);
         }
@@ -147,7 +149,7 @@ static void put_gptq(describer *d)
         tp_json_end_object(&d->json);
     }
     tp_json_end_object(&d->json);
-    if (!job->has_exclusions)
+    if (!has_float_linear)
         return;
     /* transformers goes by this list alone. */
     tp_json_begin_array(tp_json_put_key(&d->json, "modules_in_block_to_quantize"));
