@@ -9,7 +9,16 @@ import pytest
 from support import assert_fails, hf_folder, run, safetensors_file
 from support.lora import write_adapter
 from support.program import contents
-from support.serving_folder import CASES, decode, distance, quantize, settings_of, unstacked, write_model
+from support.serving_folder import (
+    CASES,
+    E2M1,
+    decode,
+    distance,
+    quantize,
+    settings_of,
+    unstacked,
+    write_model,
+)
 
 CT = "compressed-tensors"
 # The most relative error on Gaussian weights.
@@ -211,6 +220,62 @@ def test_a_quantized_source_needs_consent_and_loses_its_old_config(tmp_path, lla
     )
 
 
+def write_mixture(folder, model_type, tensors, **config):
+    hf_folder.write_json(folder / "config.json", {"model_type": model_type, "dtype": "float32"} | config)
+    hf_folder.write_weights(folder, {f"model.layers.0.mlp.experts.{k}": v for k, v in tensors.items()})
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(("width", "ff"), [(64, 64), (64, 32), (1024, 1088)])
+def test_experts_in_one_tensor_are_split_either_way_round(tmp_path, is_transposed, width, ff):
+    random = np.random.default_rng(0)
+    gate_up, down = (random.standard_normal((2, *shape), "f4") for shape in [(2 * ff, width), (width, ff)])
+    stored = {"gate_up_proj": gate_up, "down_proj": down}
+    if is_transposed:
+        stored = {name: array.swapaxes(1, 2).copy() for name, array in stored.items()}
+    write_mixture(tmp_path / "m", "qwen3_5_moe", stored)
+    exact = {"gate": gate_up[:, :ff], "up": gate_up[:, ff:], "down": down}
+    for layout in CT, "mlx":
+        quantize(tmp_path / "m", tmp_path / layout, layout, "W8A16")
+        decoded = unstacked(decode(tmp_path / layout))
+        assert len(decoded) == 6
+        for word, matrices in exact.items():
+            for i, matrix in enumerate(matrices):
+                assert distance(decoded[f"model.layers.0.mlp.experts.{i}.{word}_proj.weight"], matrix) < 0.007
+
+
+@pytest.mark.parametrize(
+    ("shapes", "layout", "says"),
+    [
+        ({"gate_up_proj": (2, 64, 64)}, CT, "needs a tensor model.layers.0.mlp.experts.down_proj"),
+        ({"gate_up_proj": (2, 64, 64), "down_proj": (3, 64, 32)}, CT, "does not go with"),
+        ({"gate_up_proj": (2, 64, 64), "down_proj": (2, 64, 32)}, "gptq", "how loaders of gptq name them"),
+    ],
+)
+def test_experts_in_one_tensor_that_are_refused(tmp_path, shapes, layout, says):
+    write_mixture(tmp_path / "m", "llama4", {name: np.ones(shape, "f4") for name, shape in shapes.items()})
+    job = "quantize", tmp_path / "m", tmp_path / "q", "W4A16", "--to", layout
+    assert_fails(*job, says=says, untouched=tmp_path)
+
+
+def test_experts_in_mxfp4_need_consent(tmp_path):
+    random, stored, exact = np.random.default_rng(0), {}, {}
+    for name, rows in ("gate_up_proj", 128), ("down_proj", 64):
+        blocks = stored[f"{name}_blocks"] = random.integers(0, 256, (2, rows, 2, 16), np.uint8)
+        stored[f"{name}_scales"] = np.full((2, rows, 2), 127, np.uint8)
+        exact[name] = E2M1[np.stack([blocks & 15, blocks >> 4], -1)].reshape(2, rows, 64)
+    write_mixture(tmp_path / "m", "gpt_oss", stored, quantization_config={"quant_method": "mxfp4"})
+    job = "quantize", tmp_path / "m", tmp_path / "q", "W8A16", "--to", "mlx"
+    assert_fails(*job, says="--allow-requantize", untouched=tmp_path)
+    run(*job, "--allow-requantize", "--exclude", "gate_proj")
+    decoded, stored = decode(tmp_path / "q"), safetensors_file.read(tmp_path / "q")
+    assert np.array_equal(
+        stored["model.layers.0.mlp.experts.gate_proj.weight"], exact["gate_up_proj"][:, ::2]
+    )
+    for word, values in ("up", exact["gate_up_proj"][:, 1::2]), ("down", exact["down_proj"]):
+        assert distance(decoded[f"model.layers.0.mlp.experts.{word}_proj.weight"], values) < 0.01
+
+
 def test_gptq_lists_its_layers_if_a_linear_one_in_a_block_stays_float(tmp_path):
     write_model(tmp_path / "m", width=64, ff=64, **put("linear_attn.in_proj.weight", np.ones((64, 64))))
     quantize(tmp_path / "m", tmp_path / "q", "gptq", "W4A16")
@@ -235,7 +300,9 @@ def put(name, array):
         ({"model_type": "qwen3_moe"}, "NVFP4A16", ["garbage", "--allow-mismatch"]),
         ({"model_type": "qwen3_moe"}, "W4A16 --exclude experts.1", ["random weights", "--allow-mismatch"]),
         ({"model_type": "qwen3_next"}, "W4A16 --to mlx", ["qwen3_next", "--allow-mismatch"]),
-        ({"model_type": "gpt2"}, "W4A16", ["Conv1D"]),
+        ({"model_type": "gpt2"}, "W4A16", ["Conv1D", "--to gptq or mlx"]),
+        ({"model_type": "gpt2"}, "W4A16 --to mlx", ["output layer of its own"]),
+        (put("mlp.switch_mlp.up_proj.weight", np.ones((2, 64, 64))), "W4A16", ["all experts in one tensor"]),
         ({}, "W4A16 --exclude proj", ["no linear layer"]),
     ],
 )

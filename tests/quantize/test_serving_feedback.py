@@ -140,3 +140,34 @@ def test_calibrate_is_both_steps_in_one(tmp_path):
     quantize(tmp_path / "m", tmp_path / "two", "gptq", "W4A16", "--imatrix", tmp_path / "s.gguf")
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "one", "s.gguf", "t.txt", "two"]
+
+
+@pytest.mark.parametrize("layout", [CT, "mlx"])
+def test_the_layers_beside_experts_in_one_tensor_get_their_statistics(tmp_path, layout):
+    def as_granite(arrays):
+        for name in [name for name in arrays if re.search(r"mlp\.|[qk]_norm", name)]:
+            del arrays[name]
+        shapes = {"input_linear": (4, 256, 128), "output_linear": (4, 128, 128), "router.layer": (4, 128)}
+        for name, shape in shapes.items():
+            arrays[f"model.layers.0.block_sparse_moe.{name}.weight"] = np.ones(shape)
+
+    factors = ("attention_multiplier", "embedding_multiplier", "residual_multiplier", "logits_scaling")
+    weights, covariances = prepare(
+        tmp_path,
+        model_type="granitemoe",
+        change=as_granite,
+        num_local_experts=4,
+        **dict.fromkeys(factors, 1.0),
+    )
+    job = "W4A16", "--to", layout, "--allow-mismatch"
+    run("quantize", tmp_path / "m", tmp_path / "plain", *job)
+    result = run("quantize", tmp_path / "m", tmp_path / "q", *job, "--imatrix", tmp_path / "s.gguf")
+    assert "gate_proj and its like are rounded without statistics" in result.stderr
+    plain, rounded = decode(tmp_path / "plain"), decode(tmp_path / "q")
+    for role in GGUF_NAMES:
+        name = f"model.layers.0.self_attn.{role}_proj.weight"
+        before, after = (
+            output_noise(found[name] - weights[name], covariance_of(name, covariances))
+            for found in (plain, rounded)
+        )
+        assert after < 0.8 * before

@@ -11,6 +11,8 @@ enum {
     TILE_VALUES = 1 << 19,
     /* Of a transposed layout, each of whose rows is a write of its own for each tile. */
     TRANSPOSED_TILE_VALUES = 1 << 24,
+    /* Read at once from a source that is transposed, where each column is a read of its own. */
+    SPAN_VALUES = 1 << 21,
     FEEDBACK_BAND_ROWS = 192,
     PACKING_SLACK = 8
 };
@@ -21,7 +23,7 @@ typedef struct layer_encoder {
     tp_layer *layer;
     tp_code code;
     uint64_t rows, matrix_rows;
-    size_t length, group, band_rows, tile_rows;
+    size_t length, group, band_rows, span_rows, tile_rows;
 } layer_encoder;
 
 /* A matrix of elements of `size` bytes. */
@@ -145,10 +147,9 @@ static const tp_input_statistics *statistics_of(const layer_encoder *e, uint64_t
                               : NULL;
 }
 
-static int encode_band(const layer_encoder *e, const tile *t, size_t row, size_t rows, tp_worker *worker,
-                       tp_error *err)
+static int encode_band(const layer_encoder *e, const tile *t, size_t row, size_t rows, const float *values,
+                       tp_worker *worker, tp_error *err)
 {
-    float *values = tp_worker_scratch(worker, rows * e->length * sizeof *values);
     tp_band band = {e->code,
                     rows,
                     e->length,
@@ -158,13 +159,24 @@ static int encode_band(const layer_encoder *e, const tile *t, size_t row, size_t
                     statistics_of(e, (t->first + row) / e->matrix_rows),
                     e->job->feedback.factors,
                     .layer = e->layer};
-    if (!values)
-        return tp_fail_memory(err);
-    TP_TRY(tp_tensor_read_floats(e->base.input, (t->first + row) * e->length, rows * e->length, values,
-                                 worker, err));
     TP_TRY(tp_band_round(&band, worker, err));
     for (unsigned part = 0; part < TP_PART_COUNT && part_of(e, part)->name; part++)
         TP_TRY(place_part(e, &band, part, t, row, worker, err));
+    return 0;
+}
+
+static int encode_span(const layer_encoder *e, const tile *t, size_t first, size_t rows, tp_worker *worker,
+                       tp_error *err)
+{
+    float *values = tp_worker_scratch(worker, rows * e->length * sizeof *values);
+    if (!values)
+        return tp_fail_memory(err);
+    TP_TRY(tp_tensor_read_floats(e->base.input, (t->first + first) * e->length, rows * e->length, values,
+                                 worker, err));
+    const unsigned depth = worker->depth;
+    for (size_t row = 0; row < rows; row += e->band_rows, worker->depth = depth)
+        TP_TRY(encode_band(e, t, first + row, tp_min(e->band_rows, rows - row), values + row * e->length,
+                           worker, err));
     return 0;
 }
 
@@ -182,8 +194,8 @@ static int encode_tile(const tp_encoder *encoder, uint64_t first, size_t count, 
     }
     const unsigned depth = worker->depth;
     for (size_t row = 0, rows; row < t.rows; row += rows, worker->depth = depth) {
-        rows = tp_min(tp_min(e->band_rows, t.rows - row), e->matrix_rows - (t.first + row) % e->matrix_rows);
-        TP_TRY(encode_band(e, &t, row, rows, worker, err));
+        rows = tp_min(tp_min(e->span_rows, t.rows - row), e->matrix_rows - (t.first + row) % e->matrix_rows);
+        TP_TRY(encode_span(e, &t, row, rows, worker, err));
     }
     return 0;
 }
@@ -201,8 +213,11 @@ static void choose_tiles(layer_encoder *e)
                        TP_FEEDBACK_ROWS;
     else
         e->band_rows = tp_round_up(tp_divide_up(BAND_VALUES, e->length), TP_STRIP_WIDTH);
+    e->span_rows = job->reads_columns && !has_feedback
+                       ? tp_round_up(tp_divide_up(SPAN_VALUES, e->length), e->band_rows)
+                       : e->band_rows;
     e->tile_rows =
-        has_feedback ? e->band_rows : tp_round_up(tp_divide_up(tile_values, e->length), e->band_rows);
+        has_feedback ? e->band_rows : tp_round_up(tp_divide_up(tile_values, e->length), e->span_rows);
     e->base = (tp_encoder){e->layer->tensor, tp_divide_up(e->rows, e->tile_rows), 1, encode_tile};
 }
 

@@ -29,7 +29,7 @@ typedef struct tp_layer {
     bool is_table; /* an embedding, whose rows are looked up */
     bool is_in_tower;
     const char *note;
-    size_t *matrices; /* of a stack: the place of each among the source's tensors */
+    size_t *matrices; /* of a stack: the place of each among the job's `matrices` */
     size_t place;     /* or its own */
 
     float unit; /* as in tp_code */
@@ -48,6 +48,11 @@ typedef struct tp_serving_job {
     tp_type float_type; /* that the model runs in */
     unsigned group;
 
+    const tp_model *matrices; /* the source's tensors, with a row for each output */
+    bool splits_experts;      /* the source holds all of a block in one tensor */
+    bool keeps_experts_apart; /* transformers loads each as a layer like any other */
+    bool reads_columns;       /* some matrices are transposed views */
+
     TP_VECTOR(tp_layer) layers;
     tp_names float_patterns; /* for modules that the checkpoint lacks, or that loaders rename */
     bool has_exclusions, has_routers;
@@ -55,9 +60,12 @@ typedef struct tp_serving_job {
 
     tp_calibrated calibrated;
     tp_imatrix imatrix;
-    tp_input_statistics *statistics; /* for each tensor of the source, or NULL */
+    tp_input_statistics *statistics; /* for each of `matrices`, or NULL */
     tp_feedback feedback;
 } tp_serving_job;
+
+/* matrices.c: sets `matrices`. */
+int tp_serving_arrange_matrices(tp_serving_job *job, tp_error *err);
 
 /* layers.c: lists the layers, and decides which of them stay float. */
 int tp_serving_choose_layers(tp_serving_job *job, tp_error *err);
@@ -104,6 +112,11 @@ static inline tp_checkpoint tp_serving_source(const tp_quantize_job *job)
 static inline uint64_t tp_layer_outputs(const tp_layer *layer)
 {
     return layer->tensor->shape.dims[layer->tensor->shape.rank - 2];
+}
+
+static inline tp_string tp_serving_model_type(const tp_serving_job *job)
+{
+    return tp_json_string(tp_json_get(job->checkpoint.config, "model_type"));
 }
 
 /* A key of config.json, which a model with towers may keep with its language model's. */

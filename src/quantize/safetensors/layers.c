@@ -36,24 +36,46 @@ static const struct {
      "input_linear|output_linear|[qkv]_lin|out_lin|lin[12])$",
      LINEAR, NULL},
 };
-/* clang-format on */
 
-/* Their layers are transformers' Conv1D, which is a linear one transposed. */
-static const char *const transposed_models[] = {"gpt2", "gpt-sw3", "openai-gpt", "imagegpt",
-                                                "decision_transformer"};
+/* Layers of single models that transformers cannot load from compressed-tensors, under both their names. */
+static const struct {
+    const char *model_type, *pattern;
+    bool only_if_packed; /* it looks for their `weight` */
+} spared[] = {
+    {"gpt_bigcode", "\\.c_proj$", true},
+    {"mamba", "\\.out_proj$", true},
+    {"falcon_mamba", "\\.out_proj$", true},
+    {"mamba2", "\\.out_proj$", true},
+    {"nomic_bert", "\\.(Wqkv|fc1[12]|([qkv]|up|gate)_proj)$", false},
+};
+/* clang-format on */
 
 typedef struct chooser {
     tp_serving_job *job;
     tp_regex *rules[TP_COUNT_OF(rules)];
+    tp_regex *spared; /* may be NULL */
+    const char *spared_pattern;
     TP_VECTOR(tp_regex *) excluded;
     bool *exclusion_is_used;
 } chooser;
+
+static const char *spared_pattern_of(const tp_serving_job *job)
+{
+    const bool is_packed = job->scheme->storage->parts[TP_PART_CODES].packing != TP_PACK_NONE;
+    for (size_t i = 0; i < TP_COUNT_OF(spared) && job->scheme->layout == TP_LAYOUT_COMPRESSED_TENSORS; i++)
+        if (tp_string_is_among(tp_serving_model_type(job), &spared[i].model_type, 1) &&
+            (is_packed || !spared[i].only_if_packed))
+            return spared[i].pattern;
+    return NULL;
+}
 
 static int compile(chooser *c, tp_error *err)
 {
     tp_arena *arena = c->job->arena;
     for (size_t i = 0; i < TP_COUNT_OF(rules); i++)
         TP_TRY(tp_regex_compile(arena, rules[i].pattern, TP_REGEX_CASED, &c->rules[i], err));
+    if (c->spared_pattern)
+        TP_TRY(tp_regex_compile(arena, c->spared_pattern, TP_REGEX_CASED, &c->spared, err));
     for (const char *const *pattern = c->job->options->exclude; pattern && *pattern; pattern++) {
         tp_regex *regex;
         TP_TRY(tp_regex_compile(arena, *pattern, TP_REGEX_CASED, &regex, err));
@@ -84,6 +106,10 @@ static void apply_rules(const chooser *c, tp_layer *layer)
 {
     const bool is_mlx = c->job->scheme->layout == TP_LAYOUT_MLX;
     layer->kind = TP_LAYER_FLOAT;
+    if (c->spared && tp_regex_search(c->spared, layer->module)) {
+        layer->note = "stays float, as transformers cannot load it otherwise";
+        return;
+    }
     for (size_t i = 0; i < TP_COUNT_OF(rules); i++) {
         const rule_effect effect = rules[i].effect;
         if ((effect == MLX_FLOAT && !is_mlx) || !tp_regex_search(c->rules[i], layer->module))
@@ -104,14 +130,25 @@ static void apply_rules(const chooser *c, tp_layer *layer)
     layer->note = "stays float, as it is not known to be a linear layer";
 }
 
+static bool is_mlx_stack(const tp_serving_job *job, const tp_tensor *tensor)
+{
+    return job->scheme->layout == TP_LAYOUT_MLX && tensor->shape.rank == 3 &&
+           tp_ends_with(tensor->name, "_proj.weight") &&
+           (job->splits_experts || strstr(tensor->name, ".switch_"));
+}
+
 static int choose(const chooser *c, tp_layer *layer, tp_error *err)
 {
     const tp_tensor *tensor = layer->tensor;
-    if (tensor->shape.rank > 2 && (strstr(tensor->name, "experts") || strstr(tensor->name, "moe.")))
-        return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
-                              "holds all experts in one tensor, but these layouts need a matrix for each; "
-                              "quantize this model to GGUF");
-    if (tensor->shape.rank != 2 || !tp_ends_with(tensor->name, ".weight"))
+    const bool is_stack = is_mlx_stack(c->job, tensor);
+    if (tensor->shape.rank > 2 && !is_stack &&
+        (strstr(tensor->name, "experts") || strstr(tensor->name, "moe.") || strstr(tensor->name, ".switch_")))
+        return tp_tensor_fail(
+            tensor, err, TP_ERR_UNSUPPORTED,
+            "holds all experts in one tensor, and we do not know how loaders of %s want them; "
+            "quantize the original model to GGUF",
+            tp_layout_name(c->job->scheme->layout));
+    if ((tensor->shape.rank != 2 && !is_stack) || !tp_ends_with(tensor->name, ".weight"))
         return 0;
     layer->module = tp_arena_copy(c->job->arena, tensor->name, strlen(tensor->name) - strlen(".weight"));
     if (!layer->module)
@@ -125,22 +162,10 @@ static int choose(const chooser *c, tp_layer *layer, tp_error *err)
     return 0;
 }
 
-static int check_model_type(const tp_serving_job *job, tp_error *err)
-{
-    tp_string type = tp_json_string(tp_json_get(job->checkpoint.config, "model_type"));
-    if (tp_string_is_among(type, TP_WORDS(transposed_models)))
-        return tp_fail(err, TP_ERR_UNSUPPORTED,
-                       "%s: a %s model has Conv1D layers, but these layouts are for linear ones; quantize "
-                       "it to GGUF",
-                       job->checkpoint.stored->location, type.data);
-    return 0;
-}
-
 int tp_serving_choose_layers(tp_serving_job *job, tp_error *err)
 {
-    const tp_model *values = job->checkpoint.values;
-    chooser c = {.job = job};
-    TP_TRY(check_model_type(job, err));
+    const tp_model *values = job->matrices;
+    chooser c = {.job = job, .spared_pattern = spared_pattern_of(job)};
     TP_TRY(compile(&c, err));
     for (size_t i = 0; i < values->tensors.count; i++) {
         tp_layer layer = {.tensor = values->tensors.items[i], .place = i};
@@ -151,6 +176,8 @@ int tp_serving_choose_layers(tp_serving_job *job, tp_error *err)
         if ((rules[i].effect == TOWER && job->has_towers) || rules[i].effect == HEAD ||
             (rules[i].effect == ROUTER && job->has_routers))
             TP_TRY(TP_PUSH(job->arena, &job->float_patterns, err, rules[i].pattern));
+    if (c.spared_pattern)
+        TP_TRY(TP_PUSH(job->arena, &job->float_patterns, err, c.spared_pattern));
     for (size_t i = 0; i < c.excluded.count; i++)
         if (!c.exclusion_is_used[i])
             tp_warn(job->context, "--exclude '%s' matches no layer", job->options->exclude[i]);

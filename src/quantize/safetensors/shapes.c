@@ -60,6 +60,8 @@ static const tp_layer *find_expert(const tp_serving_job *job, tp_layer_kind kind
 static int check_experts(const tp_serving_job *job, tp_error *err)
 {
     const tp_scheme *scheme = job->scheme;
+    if (job->keeps_experts_apart)
+        return 0;
     const tp_layer *in_float = find_expert(job, TP_LAYER_FLOAT);
     if (in_float && scheme->layout == TP_LAYOUT_COMPRESSED_TENSORS)
         TP_TRY(

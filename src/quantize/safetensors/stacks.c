@@ -7,8 +7,9 @@
 #include "tensor/layout.h"
 
 /* For others it has other names, or takes stacked experts as a sign that the norms are converted too. */
-static const char *const known_models[] = {"deepseek_v2", "deepseek_v3", "glm4_moe",  "kimi_k2",  "mixtral",
-                                           "olmoe",       "phimoe",      "qwen2_moe", "qwen3_moe"};
+static const char *const known_models[] = {"deepseek_v2", "deepseek_v3", "glm4_moe", "kimi_k2",
+                                           "mixtral",     "olmoe",       "phimoe",   "qwen2_moe",
+                                           "qwen3_5_moe", "qwen3_moe"};
 
 static const struct {
     const char *from, *to;
@@ -16,7 +17,7 @@ static const struct {
 
 static int check_model_type(const tp_serving_job *job, tp_error *err)
 {
-    tp_string type = tp_json_string(tp_json_get(job->checkpoint.config, "model_type"));
+    tp_string type = tp_serving_model_type(job);
     if (tp_string_is_among(type, TP_WORDS(known_models)))
         return 0;
     return tp_mismatch(job->context, err,
@@ -30,7 +31,7 @@ static int find_sibling(const tp_serving_job *job, const char *prefix, uint64_t 
                         size_t *place, tp_error *err)
 {
     const char *name = tp_arena_printf(job->arena, "%sexperts.%" PRIu64 ".%s.weight", prefix, expert, rest);
-    if (name && !tp_map_find(&job->checkpoint.values->tensor_index, tp_string_of(name), place))
+    if (name && !tp_map_find(&job->matrices->tensor_index, tp_string_of(name), place))
         *place = SIZE_MAX;
     return name ? 0 : tp_fail_memory(err);
 }
@@ -43,7 +44,7 @@ static int stack(const tp_serving_job *job, tp_layer *layer, const char *prefix,
     TP_VECTOR(size_t) places = {0};
     TP_VECTOR(const tp_tensor *) parts = {0};
     for (size_t place = layer->place; place != SIZE_MAX;) {
-        const tp_tensor *part = job->checkpoint.values->tensors.items[place];
+        const tp_tensor *part = job->matrices->tensors.items[place];
         if (!tp_shape_equal(&part->shape, &layer->tensor->shape))
             return tp_tensor_fail(part, err, TP_ERR_INPUT, "has another shape than the first expert");
         TP_TRY(TP_PUSH(arena, &places, err, place));

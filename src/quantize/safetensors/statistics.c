@@ -41,7 +41,7 @@ static bool is_whole_row(const float *seen, size_t length, const tp_provenance *
 static int map_row(mapper *m, const tp_weight *weight, const tp_traced *traced, uint64_t row,
                    const tp_provenance *origin, tp_error *err)
 {
-    const tp_tensor *source = m->job->checkpoint.values->tensors.items[origin->source];
+    const tp_tensor *source = m->job->matrices->tensors.items[origin->source];
     const size_t length = tp_tensor_row_length(weight->tensor);
     const uint64_t experts = tp_expert_count(weight->tensor), rows = weight->tensor->count / length / experts;
     if (tp_tensor_row_length(source) != length || (experts > 1 && rows != source->shape.dims[0]))
@@ -76,30 +76,53 @@ static int map_weight(mapper *m, const tp_weight *weight, tp_error *err)
     for (uint64_t row = 0; row * length < weight->tensor->count; row += PROBE_STRIDE, m->worker.depth = 0) {
         tp_provenance origin;
         TP_TRY(tp_traced_provenance(&traced, row * length, &origin, &m->worker, err));
-        if (origin.is_traced && origin.source < m->job->checkpoint.values->tensors.count &&
+        if (origin.is_traced && origin.source < m->job->matrices->tensors.count &&
             !m->job->statistics[origin.source].importance)
             TP_TRY(map_row(m, weight, &traced, row, &origin, err));
     }
     return tp_check_cancelled(m->job->context, err);
 }
 
+/* For each of the source's tensors, its layer. A view in its place has other rows than the recipe reads. */
+static void find_sources(const tp_serving_job *job, uint64_t *sources)
+{
+    const tp_model *values = job->checkpoint.values;
+    const tp_layer *untraced = NULL;
+    for (size_t i = 0; i < values->tensors.count; i++)
+        sources[i] = TP_UNTRACED;
+    for (const tp_layer *layer = job->layers.items; layer != TP_END(&job->layers); layer++) {
+        size_t i;
+        if (layer->kind != TP_LAYER_QUANTIZED)
+            continue;
+        if (layer->tensor->shape.rank == 2 &&
+            tp_map_find(&values->tensor_index, tp_string_of(layer->tensor->name), &i) &&
+            values->tensors.items[i] == layer->tensor)
+            sources[i] = layer->place;
+        else if (!untraced && !layer->is_table)
+            untraced = layer;
+    }
+    if (untraced)
+        tp_warn(job->context,
+                "%s and its like are rounded without statistics, as the source holds them in another shape",
+                untraced->module);
+}
+
 static int map_network(mapper *m, const tp_network *network, tp_error *err)
 {
     tp_serving_job *job = m->job;
-    const size_t count = job->checkpoint.values->tensors.count;
-    uint64_t *sources = TP_NEW_ARRAY(job->arena, uint64_t, count);
+    const size_t count = job->layers.count;
+    uint64_t *sources = TP_NEW_ARRAY(job->arena, uint64_t, job->checkpoint.values->tensors.count);
     job->statistics = TP_NEW_ARRAY(job->arena, tp_input_statistics, count);
     if (!sources || !job->statistics)
         return tp_fail_memory(err);
-    for (size_t i = 0; i < count; i++)
-        sources[i] = job->layers.items[i].kind == TP_LAYER_QUANTIZED ? i : TP_UNTRACED;
+    find_sources(job, sources);
     TP_TRY(tp_trace_recipe(&job->checkpoint, job->checkpoint.values, sources, &m->traces, err));
     for (size_t i = 0; i < network->count; i++)
         TP_TRY(map_weight(m, &network->weights[i], err));
     for (size_t i = 0; i < count; i++)
-        job->layers.items[i].lacks_covariance = sources[i] != TP_UNTRACED && !job->layers.items[i].is_table &&
-                                                !job->statistics[i].covariance &&
-                                                job->imatrix.statistics.covariances.count;
+        job->layers.items[i].lacks_covariance =
+            job->layers.items[i].kind == TP_LAYER_QUANTIZED && !job->layers.items[i].is_table &&
+            !job->statistics[i].covariance && job->imatrix.statistics.covariances.count;
     TP_TRY(tp_feedback_init(job->arena, job->options->memory, m->longest, job->context, &job->feedback, err));
     if (job->scheme->is_square && job->feedback.tile_values < TP_SQUARE_BLOCK * m->longest)
         return tp_fail(err, TP_ERR_ARGUMENT, "--memory %s is too little for %s, which rounds %d rows at once",
