@@ -130,6 +130,41 @@ static int split(const arranger *a, const tp_tensor *gate_up, const tp_tensor *d
     return add_projection(a, &last, "down_proj", err);
 }
 
+/* In a Granite hybrid without experts, mlx-lm has a plain MLP. It would cut and rename the weights of the
+ * checkpoint's, but not their scales. */
+static int add_of_dense_granite(const arranger *a, const tp_tensor *tensor, tp_error *err)
+{
+    tp_arena *arena = a->job->arena;
+    const char *mlp = strstr(tensor->name, "shared_mlp.");
+    if (!mlp || tensor->shape.rank != 2)
+        return tp_model_add(a->model, tensor, err);
+    const int block = (int)(mlp - tensor->name);
+    if (tp_ends_with(mlp, ".output_linear.weight"))
+        return add_as(a, tensor, tp_arena_printf(arena, "%.*smlp.down_proj.weight", block, tensor->name),
+                      err);
+    if (tensor->shape.dims[0] % 2)
+        return tp_tensor_fail(tensor, err, TP_ERR_INPUT, "has an odd number of rows, but holds gate and up");
+    const tp_shape shape = {2, {tensor->shape.dims[0] / 2, tensor->shape.dims[1]}};
+    const uint64_t strides[TP_MAX_RANK] = {shape.dims[1], 1};
+    for (uint64_t half = 0; half < 2; half++) {
+        const tp_tensor *view;
+        TP_TRY(tp_tensor_view(arena, tensor, half * (tensor->count / 2), &shape, strides, &view, err));
+        TP_TRY(add_as(
+            a, view,
+            tp_arena_printf(arena, "%.*smlp.%s_proj.weight", block, tensor->name, half ? "up" : "gate"),
+            err));
+    }
+    return 0;
+}
+
+static bool is_dense_granite(const arranger *a)
+{
+    for (size_t i = 0; i < a->source->tensors.count; i++)
+        if (strstr(a->source->tensors.items[i]->name, ".block_sparse_moe."))
+            return false;
+    return strcmp(a->model_type, "granitemoehybrid") == 0;
+}
+
 static int add_of_mixture(const arranger *a, const tp_tensor *tensor, tp_error *err)
 {
     tp_arena *arena = a->job->arena;
@@ -234,8 +269,11 @@ int tp_serving_arrange_matrices(tp_serving_job *job, tp_error *err)
     if (tp_same_name(tp_json_string(method).data, "mxfp4"))
         TP_TRY(tp_model_join_mxfp4(job->arena, a.source, &a.source, err));
     TP_TRY(tp_model_derive(job->arena, a.source, &a.model, err));
+    int (*add)(const arranger *, const tp_tensor *, tp_error *) = a.mixture ? add_of_mixture : add_of_gpt2;
+    if (a.is_mlx && is_dense_granite(&a))
+        add = add_of_dense_granite;
     for (size_t i = 0; i < a.source->tensors.count; i++)
-        TP_TRY((a.mixture ? add_of_mixture : add_of_gpt2)(&a, a.source->tensors.items[i], err));
+        TP_TRY(add(&a, a.source->tensors.items[i], err));
     job->matrices = a.model;
     return a.mixture ? check_loading(&a, err) : 0;
 }

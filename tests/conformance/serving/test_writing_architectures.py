@@ -94,12 +94,14 @@ def outputs_of(model):
         return model(input_ids=ids, **more)[0][0].float().numpy()
 
 
-def save(folder, kind):
+def save(folder, kind, **changes):
     """A random model in which the experts and their biases count, stored as its makers store it."""
     torch.manual_seed(0)
-    model = class_of(kind).from_config(transformers.AutoConfig.for_model(kind, **SETTINGS[kind])).eval()
+    model = (
+        class_of(kind).from_config(transformers.AutoConfig.for_model(kind, **SETTINGS[kind] | changes)).eval()
+    )
     for name, parameter in model.named_parameters():
-        if "experts" in name or ".c_" in name:
+        if "experts" in name or ".c_" in name or "shared_mlp" in name:
             parameter.data.normal_(std=0.1)
         if kind.startswith("gemma") and "q_norm" in name:  # in place of the scale that its attention lacks
             parameter.data.fill_(0.2)
@@ -140,6 +142,17 @@ def test_mlx_gives_the_logits_of_transformers(tmp_path, kind):
     quantize(tmp_path / "m", tmp_path / "q", "mlx", "W8A16")
     stacks = sum(values.ndim == 3 for values in decode(tmp_path / "q").values())
     assert stacks == {"gpt2": 0, "llama4": 12}.get(kind, 6)
+    model, _ = load_model(tmp_path / "q")
+    assert distance(np.array(model(mx.array([IDS]))[0]), exact) < 0.03
+
+
+def test_mlx_loads_a_granite_hybrid_without_experts(tmp_path):
+    import mlx.core as mx
+    from mlx_lm.utils import load_model
+
+    exact = outputs_of(save(tmp_path / "m", "granitemoehybrid", num_local_experts=0, num_experts_per_tok=0))
+    quantize(tmp_path / "m", tmp_path / "q", "mlx", "W8A16")
+    assert "model.layers.1.mlp.up_proj.weight" in decode(tmp_path / "q")
     model, _ = load_model(tmp_path / "q")
     assert distance(np.array(model(mx.array([IDS]))[0]), exact) < 0.03
 
