@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from support import hf_folder, legacy_ggml, llama_variants, onnx_file, run, safetensors_file, savedmodel_file
+from support import (
+    hf_folder,
+    legacy_ggml,
+    llama_variants,
+    onnx_file,
+    run,
+    safetensors_file,
+    savedmodel_file,
+    serving_folder,
+    statistics_file,
+)
 from support.circle_file import Graph, save_samples
 from support.lora import write_adapter
 from support.synthetic import llama_gguf, weights
@@ -37,6 +47,18 @@ def adapter():
 def gguf():
     model = llama_gguf(Path("m.gguf"), layers=1, hidden=256, vocabulary=260, tied=True)
     llama_variants.write_imatrix(Path("imatrix.gguf"), llama_variants.importance_for(model))
+
+
+def statistics():
+    statistics_file.write(Path("statistics.gguf"), statistics_file.covariances_for(Path("m.gguf")))
+
+
+def for_servers():
+    serving_folder.write_model(Path("hf"), width=64, ff=64, layers=1)
+
+
+def converted():
+    run("quantize", "hf", "m.gguf", "Q8_0", "--no-sync")
 
 
 def checkpoint():
@@ -91,6 +113,9 @@ JOBS = {
     "several types": Job([gguf], "quantize m.gguf out/ Q4_K_M,Q8_0 --imatrix imatrix.gguf"),
     "split gguf": Job([gguf], "quantize m.gguf out.gguf Q4_0 --max-shard-size 100KB"),
     "target size": Job([gguf], "quantize m.gguf out.gguf --target-bpw 5 --imatrix imatrix.gguf"),
+    "feedback": Job([gguf, statistics], "quantize m.gguf out.gguf Q4_K_M --imatrix statistics.gguf"),
+    "serving": Job([for_servers], "quantize hf out/ W4A16 --to gptq"),
+    "way back": Job([hugging_face, converted], "convert m.gguf out/ --to hf"),
     "folder": Job([hugging_face], "convert hf out/ --dtype bf16 --max-shard-size 20KB"),
     "part": Job([checkpoint], "convert shards out/ --max-shard-size 600 --part 1/2", stepwise=True),
     "recipe to torch": Job([checkpoint], "convert shards out.pt --recipe recipe.json"),
