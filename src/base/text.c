@@ -173,10 +173,11 @@ static size_t edit_distance(const char *a, size_t length_a, const char *b, size_
 void tp_suggest(tp_suggestion *suggestion, const char *candidate)
 {
     size_t length = strlen(suggestion->word), candidate_length = strlen(candidate);
-    if (length > LONGEST_SUGGESTED || candidate_length > LONGEST_SUGGESTED)
+    size_t most_edits = tp_min(1 + length / 4, 4), longer = tp_max(length, candidate_length);
+    if (longer > LONGEST_SUGGESTED || longer - tp_min(length, candidate_length) > most_edits)
         return;
     size_t distance = edit_distance(suggestion->word, length, candidate, candidate_length);
-    bool close = distance <= tp_min(1 + length / 4, 4) && distance < length;
+    bool close = distance <= most_edits && distance < length;
     if (close && (!suggestion->best || distance < suggestion->distance)) {
         suggestion->best = candidate;
         suggestion->distance = distance;

@@ -1,6 +1,8 @@
 /* Finding and parsing a recipe, with all that it extends. */
 #include "recipe/rule.h"
 
+#include <stdio.h>
+
 #include "base/embedded.h"
 #include "base/path.h"
 
@@ -9,6 +11,7 @@
 
 enum {
     LONGEST_CHAIN = 16,
+    LONGEST_NAME = 256,
     LANGUAGE_VERSION = 2
 };
 
@@ -20,16 +23,12 @@ static const char *built_in_name(tp_arena *arena, const tp_embedded_file *file)
     return tp_arena_copy(arena, name, strlen(name) - strlen(BUILT_IN_SUFFIX));
 }
 
-static int parse_built_in(tp_arena *arena, const char *name, const tp_json **json, tp_error *err)
+static int fail_unknown(tp_arena *arena, const char *name, tp_error *err)
 {
     tp_suggestion suggestion = {.word = name};
     tp_error_set(err, TP_ERR_INPUT, "no such file or built-in recipe (built in:");
     for (const tp_embedded_file *file = tp_embedded_files; file->path; file++) {
         const char *known = built_in_name(arena, file);
-        if (known && tp_same_name(known, name)) {
-            char *text = tp_arena_copy(arena, file->text, file->size);
-            return text ? tp_json_parse(arena, text, file->size, json, err) : tp_fail_memory(err);
-        }
         if (known && !strchr(known, '/'))
             tp_error_append(err, "%s %s", tp_ends_with(err->message, ":") ? "" : ",", known);
         if (known)
@@ -37,6 +36,25 @@ static int parse_built_in(tp_arena *arena, const char *name, const tp_json **jso
     }
     tp_error_append(err, ")%s", tp_suggestion_text(&suggestion).text);
     return TP_ERR_INPUT;
+}
+
+static const tp_embedded_file *find_built_in(const char *name)
+{
+    char path[LONGEST_NAME];
+    (void)snprintf(path, sizeof path, BUILT_IN_FOLDER "%s" BUILT_IN_SUFFIX, name);
+    for (const tp_embedded_file *file = tp_embedded_files; file->path; file++)
+        if (tp_same_name(file->path, path))
+            return file;
+    return NULL;
+}
+
+static int parse_built_in(tp_arena *arena, const char *name, const tp_json **json, tp_error *err)
+{
+    const tp_embedded_file *file = find_built_in(name);
+    if (!file)
+        return fail_unknown(arena, name, err);
+    char *text = tp_arena_copy(arena, file->text, file->size);
+    return text ? tp_json_parse(arena, text, file->size, json, err) : tp_fail_memory(err);
 }
 
 static int check_kind(const tp_json *recipe, const char *key, tp_json_kind kind, tp_error *err)
@@ -211,9 +229,8 @@ int tp_recipe_load(tp_arena *arena, const char *name, const tp_recipe **recipe, 
 
     /* A built-in name wins, so that no stray file can change what it means. "./NAME" is the file. */
     const tp_json *json;
-    int status = parse_built_in(arena, name, &json, err);
-    if (status == TP_ERR_INPUT && tp_path_exists(name))
-        status = tp_json_load(arena, name, &json, err);
+    bool is_file = !find_built_in(name) && tp_path_exists(name);
+    int status = is_file ? tp_json_load(arena, name, &json, err) : parse_built_in(arena, name, &json, err);
     if (status == 0)
         status = assemble(arena, made, json, err);
     return tp_error_at(err, status, "%s", name);
