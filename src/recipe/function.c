@@ -8,7 +8,11 @@
 
 /* For all loops of a run together: loops may nest. */
 enum {
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+    MOST_LOOP_STEPS = 100 /* a step takes ten microseconds there */
+#else
     MOST_LOOP_STEPS = 1000000
+#endif
 };
 
 static const struct {
