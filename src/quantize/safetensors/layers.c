@@ -63,7 +63,7 @@ static const char *spared_pattern_of(const tp_serving_job *job)
 {
     const bool is_packed = job->scheme->storage->parts[TP_PART_CODES].packing != TP_PACK_NONE;
     for (size_t i = 0; i < TP_COUNT_OF(spared) && job->scheme->layout == TP_LAYOUT_COMPRESSED_TENSORS; i++)
-        if (tp_string_is_among(tp_serving_model_type(job), &spared[i].model_type, 1) &&
+        if (tp_string_is(tp_serving_model_type(job), spared[i].model_type) &&
             (is_packed || !spared[i].only_if_packed))
             return spared[i].pattern;
     return NULL;

@@ -259,7 +259,7 @@ int tp_serving_arrange_matrices(tp_serving_job *job, tp_error *err)
     if (is_transposed)
         TP_TRY(check_transposed(&a, err));
     for (size_t i = 0; i < TP_COUNT_OF(mixtures); i++)
-        if (tp_string_is_among(type, &mixtures[i].model_type, 1) && (!a.is_mlx || mixtures[i].mlx_module))
+        if (tp_string_is(type, mixtures[i].model_type) && (!a.is_mlx || mixtures[i].mlx_module))
             a.mixture = &mixtures[i];
     job->matrices = a.source;
     job->reads_columns = is_transposed;
