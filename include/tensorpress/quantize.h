@@ -59,6 +59,10 @@ typedef struct tp_quantize_options {
 
     const char *html; /* the path of a page that shows each tensor's error */
 
+    /* Graphs, with samples: the fewest nodes stay float that bring every output to this many decibels */
+    double min_snr;
+    bool has_min_snr; /* else the figure is one that only a broken model misses */
+
     /* ONNX, whose types are "int8", "int4" and "fp16" */
     bool weights_only;          /* compute in floats; for TFLite and circle too */
     unsigned block_size;        /* int4: values that share a scale; 0 means 32 */

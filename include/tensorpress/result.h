@@ -41,7 +41,8 @@ typedef struct tp_quantized_model {
     uint64_t bytes; /* of all its files */
     bool weighted;  /* signal and noise are weighted by the importance of each value */
     size_t tensor_count;
-    size_t layer_count; /* of those that were measured; they come noisiest first */
+    size_t layer_count;      /* of those that were measured; they come noisiest first */
+    size_t float_node_count; /* of the nodes that stay float for the sake of the outputs' SNR */
 } tp_quantized_model;
 
 TP_API size_t tp_quantize_result_count(const tp_quantize_result *result);
@@ -52,6 +53,7 @@ TP_API const tp_quantized_tensor *tp_quantize_result_tensor(const tp_quantize_re
                                                             size_t tensor);
 TP_API const tp_quantized_layer *tp_quantize_result_layer(const tp_quantize_result *result, size_t model,
                                                           size_t layer);
+TP_API const char *tp_quantize_result_float_node(const tp_quantize_result *result, size_t model, size_t node);
 
 TP_API void tp_quantize_result_free(tp_quantize_result *result);
 

@@ -109,6 +109,9 @@ static const tp_option rows[] = {
      .targets = "gguf"},
 
     TP_SAMPLE_OPTIONS(tp_quantize_call, "tflite", "0, and 1 for ONE's types", "100, and 99 for ONE's types"),
+    {"min-snr", TP_OPTION_REAL, FIELD(min_snr), "DB",
+     "with samples: keep the fewest nodes in float that bring the outputs to this SNR",
+     .targets = "onnx tflite", .is_common = true, .given = TP_MEMBER(tp_quantize_call, options.has_min_snr)},
     TP_ONNX_OPTIONS(FIELD),
     {"granularity", TP_OPTION_CHOICE, FIELD(granularity), "layer|channel",
      "what has a scale of its own among weights (default: channel; layer for uint8)", .targets = "tflite",

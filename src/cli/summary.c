@@ -211,6 +211,16 @@ static int print_layers(const summary *s, tp_error *err)
     return cli_print_table(&table, err);
 }
 
+static void print_float_nodes(const summary *s)
+{
+    size_t count = s->model->float_node_count;
+    if (count)
+        cli_print("  %zu node%s float, since the outputs lose too much otherwise (see --min-snr):", count,
+                  count == 1 ? " stays" : "s stay");
+    for (size_t i = 0; i < count; i++)
+        cli_print("    %s", tp_quantize_result_float_node(s->result, s->index, i));
+}
+
 static int print_model(const cli_line *line, const summary *s, tp_error *err)
 {
     if (s->index > 0)
@@ -222,6 +232,7 @@ static int print_model(const cli_line *line, const summary *s, tp_error *err)
     if (!line->call->context.dry_run)
         TP_TRY(print_notes(s, err));
     TP_TRY(print_worst(s, err));
+    print_float_nodes(s);
     return print_layers(s, err);
 }
 

@@ -79,6 +79,8 @@ static int begin(tp_quantize_job *job, const tp_quantize_request *request, const
         return tp_fail(err, TP_ERR_ARGUMENT, "expected %s after '%s'", target->types, type);
     if (request->check_target)
         TP_TRY(request->check_target(request->user, target, err));
+    if (job->options->has_min_snr && !job->options->calibration.data)
+        return tp_fail(err, TP_ERR_ARGUMENT, "--min-snr needs --input_data, the samples to measure it on");
     TP_TRY(target->begin(job, err));
     return tp_quantize_check_output_name(job, request->out, err);
 }

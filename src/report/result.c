@@ -7,6 +7,7 @@ typedef struct listed_model {
     tp_quantized_model model;
     TP_VECTOR(tp_quantized_tensor) tensors;
     TP_VECTOR(tp_quantized_layer) layers;
+    tp_names float_nodes;
 } listed_model;
 
 struct tp_quantize_result {
@@ -32,7 +33,7 @@ int tp_quantize_result_add_model(tp_quantize_result *result, const tp_quantized_
     listed_model copy = {.model = *model};
     copy.model.path = tp_arena_strdup(&result->arena, model->path);
     copy.model.label = tp_arena_strdup(&result->arena, model->label);
-    copy.model.tensor_count = copy.model.layer_count = 0;
+    copy.model.tensor_count = copy.model.layer_count = copy.model.float_node_count = 0;
     if (!copy.model.path || !copy.model.label)
         return tp_fail_memory(err);
     return TP_PUSH(&result->arena, &result->models, err, copy);
@@ -65,6 +66,17 @@ int tp_quantize_result_add_layer(tp_quantize_result *result, const tp_quantized_
     return 0;
 }
 
+int tp_quantize_result_add_float_nodes(tp_quantize_result *result, const tp_names *nodes, tp_error *err)
+{
+    listed_model *last = &result->models.items[result->models.count - 1];
+    for (size_t i = 0; i < nodes->count; i++) {
+        const char *name = tp_arena_strdup(&result->arena, nodes->items[i]);
+        TP_TRY(name ? TP_PUSH(&result->arena, &last->float_nodes, err, name) : tp_fail_memory(err));
+        last->model.float_node_count++;
+    }
+    return 0;
+}
+
 size_t tp_quantize_result_count(const tp_quantize_result *result)
 {
     return result->models.count;
@@ -87,6 +99,12 @@ const tp_quantized_layer *tp_quantize_result_layer(const tp_quantize_result *res
 {
     const listed_model *listed = model < result->models.count ? &result->models.items[model] : NULL;
     return listed && layer < listed->layers.count ? &listed->layers.items[layer] : NULL;
+}
+
+const char *tp_quantize_result_float_node(const tp_quantize_result *result, size_t model, size_t node)
+{
+    const listed_model *listed = model < result->models.count ? &result->models.items[model] : NULL;
+    return listed && node < listed->float_nodes.count ? listed->float_nodes.items[node] : NULL;
 }
 
 static void put_error(tp_json_writer *json, const char *key, tp_error_sums sums)
@@ -134,6 +152,10 @@ static void put_model(tp_json_writer *json, const listed_model *listed)
     tp_json_begin_array(tp_json_put_key(json, "layers"));
     for (size_t i = 0; i < listed->layers.count; i++)
         put_layer(json, &listed->layers.items[i]);
+    tp_json_end_array(json);
+    tp_json_begin_array(tp_json_put_key(json, "float_nodes"));
+    for (size_t i = 0; i < listed->float_nodes.count; i++)
+        tp_json_put_text(json, listed->float_nodes.items[i]);
     tp_json_end_array(json);
     tp_json_end_object(json);
 }
