@@ -14,6 +14,7 @@
 #include "tensorpress/package.h"
 #include "tensorpress/quantize.h"
 #include "tensorpress/quantize_dir.h"
+#include "tensorpress/release.h"
 #include "tensorpress/result.h"
 #include "tensorpress/run.h"
 #include "tensorpress/statistics.h"

@@ -37,6 +37,7 @@ static const tp_option options[] = {
     {"out", TP_OPTION_TEXT, FIELD(out), "OUT", "the statistics file", .is_operand = true,
      .is_required = true},
     TP_CALIBRATION_TEXT_OPTIONS(tp_calibrate_call, NULL),
+    TP_SAVE_TEXT_OPTION(tp_calibrate_call, NULL),
     {"diagonal", TP_OPTION_FLAG, FIELD(options.diagonal), NULL,
      "a plain importance matrix without covariances, for llama-quantize"},
     TP_ENGINE_OPTIONS(tp_calibrate_call),

@@ -22,7 +22,8 @@ extern const tp_job tp_job_calibrate;
      "add none of the model's own text to that", .targets = (only)}, \
     {"tokens", TP_OPTION_INTEGER, .field = TP_MEMBER(call, options.tokens), "N", \
      "tokens in all (default: 16384 to 131072, by the model's width)", .targets = (only), .least = 1, \
-     .most = TP_MOST_TOKENS}, \
+     .most = TP_MOST_TOKENS}
+#define TP_SAVE_TEXT_OPTION(call, only) \
     {"save-text", TP_OPTION_TEXT, .field = TP_MEMBER(call, options.save_text), "FILE.jsonl", \
      "keep the model's own text, for --text next time", .targets = (only)}
 #define TP_GPU_LAYERS_OPTION(call, only) \

@@ -56,6 +56,7 @@ static const tp_option rows[] = {
     {"calibrate", TP_OPTION_FLAG, FIELD(calibrate), NULL, "run the model first, to round with its statistics",
      .targets = "gguf serving", .is_common = true},
     TP_CALIBRATION_TEXT_OPTIONS(tp_quantize_call, "gguf serving"),
+    TP_SAVE_TEXT_OPTION(tp_quantize_call, "gguf serving"),
     TP_GPU_LAYERS_OPTION(tp_quantize_call, "gguf serving"),
     {"target-size", TP_OPTION_SIZE, FIELD(target_size), "SIZE",
      "in place of TYPE: the best mix of types that fits, such as 4.5GB", .targets = "gguf",

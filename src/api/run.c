@@ -12,6 +12,7 @@
 #include "api/package.h"
 #include "api/quantize.h"
 #include "api/quantize_dir.h"
+#include "api/release.h"
 #include "api/verify.h"
 #include "base/checked.h"
 
@@ -22,13 +23,15 @@ static const tp_job *const jobs[] = {
     &tp_job_convert,
     &tp_job_dump,
     &tp_job_edit,
-    &tp_job_evaluate, &tp_job_inspect,
+    &tp_job_evaluate,
+    &tp_job_inspect,
     &tp_job_optimize,
     &tp_job_package,
     &tp_job_package_check,
     &tp_job_quantize,
     &tp_job_quantize_dir,
     &tp_job_record_minmax,
+    &tp_job_release,
     &tp_job_verify,
 };
 /* clang-format on */

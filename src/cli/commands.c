@@ -18,6 +18,7 @@ extern const cli_command cli_command_package_check;
 extern const cli_command cli_command_quantize;
 extern const cli_command cli_command_quantize_dir;
 extern const cli_command cli_command_record_minmax;
+extern const cli_command cli_command_release;
 extern const cli_command cli_command_telechat;
 extern const cli_command cli_command_verify;
 
@@ -35,6 +36,7 @@ const cli_command *const cli_commands[] = {
     &cli_command_package, &cli_command_package_check,
     &cli_command_quantize, &cli_command_circle_quantizer,
     &cli_command_quantize_dir,
+    &cli_command_release,
     &cli_command_verify,
     NULL,
 };

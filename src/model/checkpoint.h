@@ -34,6 +34,7 @@ typedef struct tp_checkpoint {
     const tp_json *config;     /* config.json, or NULL if there is none */
     const char *config_path;   /* NULL likewise */
 
+    bool has_projector;  /* there is a vision tower, and a recipe for it */
     tp_model *projector; /* under GGUF's names, if it was wanted */
 } tp_checkpoint;
 

@@ -5,8 +5,7 @@
 #include "format/shard_name.h"
 #include "remote/hub/hub.h"
 
-/* "llama" for llama-F16-00001-of-00002.gguf, and a folder's or a repository's own name. */
-static const char *language_model_name(tp_arena *arena, const tp_model *source)
+const char *tp_language_model_name(tp_arena *arena, const tp_model *source)
 {
     static const char *const precisions[] = {"f16", "bf16", "f32", "fp16", "fp32"};
     bool is_folder = tp_path_is_folder(source->path);
@@ -70,7 +69,8 @@ static const char *default_name(const tp_quantize_job *job, bool is_beside_sourc
         size_t stem = strlen(file) - (*extension ? strlen(extension) + 1 : 0);
         return tp_arena_printf(job->arena, "%.*s-%s.%s", (int)stem, file, tag, job->source->format->name);
     }
-    const char *stem = is_beside_source ? target->default_stem : language_model_name(job->arena, job->source);
+    const char *stem =
+        is_beside_source ? target->default_stem : tp_language_model_name(job->arena, job->source);
     return stem ? tp_arena_printf(job->arena, "%s-%s.%s", stem, tag, target->formats[0]->name) : NULL;
 }
 

@@ -120,6 +120,21 @@ int tp_statistics_file_check_model(const tp_statistics_file *statistics, const t
     return 0;
 }
 
+int tp_statistics_file_imatrix(tp_arena *arena, const tp_model *file, tp_model **imatrix, tp_error *err)
+{
+    TP_TRY(tp_model_derive(arena, file, imatrix, err));
+    for (const tp_metadata_item *item = file->metadata.items.items; item < TP_END(&file->metadata.items);
+         item++)
+        if (!tp_starts_with(item->key, "tensorpress."))
+            TP_TRY(tp_metadata_set(&(*imatrix)->metadata, item->key, item->value, err));
+    for (size_t i = 0; i < file->tensors.count; i++) {
+        const tp_tensor *tensor = file->tensors.items[i];
+        if (tp_ends_with(tensor->name, SUMS) || tp_ends_with(tensor->name, COUNTS))
+            TP_TRY(tp_model_add(*imatrix, tensor, err));
+    }
+    return 0;
+}
+
 const tp_covariance *tp_statistics_file_covariance(const tp_statistics_file *statistics, const char *weight)
 {
     size_t index;

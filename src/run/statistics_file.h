@@ -42,6 +42,9 @@ int tp_statistics_file_open(tp_arena *arena, const tp_model *file, tp_statistics
  * tuned copy of the same model passes. */
 int tp_statistics_file_check_model(const tp_statistics_file *statistics, const tp_model *gguf, tp_error *err);
 
+/* The part of a statistics file that llama-imatrix would have written, as a lazy model. */
+int tp_statistics_file_imatrix(tp_arena *arena, const tp_model *file, tp_model **imatrix, tp_error *err);
+
 /* NULL if the file has none for this weight. */
 const tp_covariance *tp_statistics_file_covariance(const tp_statistics_file *statistics, const char *weight);
 

@@ -75,4 +75,6 @@ def test_the_keys_are_the_listed_ones(tmp_path):
         model = tiny_llama(tmp_path / "tiny.gguf", change)
         found |= keys_of(result_of("evaluate", model, model, *text), "evaluate ")
     found |= keys_of(result_of("calibrate", model, tmp_path / "s.gguf", *text), "calibrate ")
+    model, types = tiny_llama(tmp_path / "tiny.gguf"), ("--types", "Q8_0", "--only-text")
+    found |= keys_of(result_of("release", model, tmp_path / "release", *types, *text), "release ")
     assert sorted(found) == (ROOT / "tests/api/json_keys.txt").read_text().splitlines()

@@ -107,5 +107,6 @@ int tp_hf_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
     TP_TRY(tp_metadata_merge(&(*gguf)->metadata, &tokenizer, err));
     mapping.text = *gguf;
     TP_TRY(tp_hf_add_token_rows(&mapping, err));
+    TP_TRY(tp_hf_find_projector(&mapping, err));
     return checkpoint->writes_projector ? tp_hf_map_projector(&mapping, &checkpoint->projector, err) : 0;
 }

@@ -84,7 +84,9 @@ int tp_hf_applies(const tp_hf_mapping *mapping, const tp_json *definition, bool 
 /* token_rows.c: the recipe's "rows", from `text`. */
 int tp_hf_add_token_rows(tp_hf_mapping *mapping, tp_error *err);
 
-/* projector.c: runs the recipe that the finished mapping of a text model names for its vision tower. */
+/* projector.c: sets the checkpoint's `has_projector`, from the finished mapping of a text model. */
+int tp_hf_find_projector(const tp_hf_mapping *text, tp_error *err);
+/* Runs the recipe that this mapping names for its vision tower. */
 int tp_hf_map_projector(const tp_hf_mapping *text, tp_model **projector, tp_error *err);
 
 #endif

@@ -3,6 +3,13 @@
 
 #include "base/regex.h"
 
+int tp_hf_find_projector(const tp_hf_mapping *text, tp_error *err)
+{
+    bool *has_projector = &text->checkpoint->has_projector;
+    TP_TRY(tp_hf_flag(text, "has_vision_tower", has_projector, err));
+    return *has_projector ? tp_hf_flag(text, "projector", has_projector, err) : 0;
+}
+
 static int name_recipe(const tp_hf_mapping *text, const char **name, tp_error *err)
 {
     tp_operand recipe;

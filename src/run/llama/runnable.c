@@ -46,8 +46,10 @@ static double setting(const tp_model *gguf, const char *architecture, const char
     return tp_value_double(tp_metadata_find(&gguf->metadata, name.text), 0, &number) ? number : fallback;
 }
 
-static bool is_embedder(const tp_model *gguf, const char *architecture)
+bool tp_runnable_is_embedder(const tp_model *gguf)
 {
+    const char *architecture =
+        tp_value_string(tp_metadata_find(&gguf->metadata, "general.architecture")).data;
     return setting(gguf, architecture, "pooling_type", 0) > 0 ||
            setting(gguf, architecture, "attention.causal", 1) == 0 || strcmp(architecture, "t5encoder") == 0;
 }
@@ -61,7 +63,7 @@ int tp_runnable_prepare(tp_arena *arena, const tp_model *source, const tp_model 
     tp_string architecture = tp_value_string(tp_metadata_find(&gguf->metadata, "general.architecture"));
     if (architecture.size == 0)
         return tp_fail_input(err, "%s: names no architecture, so llama.cpp cannot run it", gguf->location);
-    *runnable = (tp_runnable){.gguf = gguf, .embeds = is_embedder(gguf, architecture.data)};
+    *runnable = (tp_runnable){.gguf = gguf, .embeds = tp_runnable_is_embedder(gguf)};
     for (size_t i = 0; i < gguf->tensors.count; i++)
         runnable->has_f16 |= gguf->tensors.items[i]->type == TP_TYPE_F16;
     if (tp_runnable_needs_copy(source, gguf))

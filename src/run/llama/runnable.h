@@ -20,4 +20,6 @@ int tp_runnable_prepare(tp_arena *arena, const tp_model *source, const tp_model 
 /* Whether tp_runnable_prepare() is going to write a file. */
 bool tp_runnable_needs_copy(const tp_model *source, const tp_model *gguf);
 
+bool tp_runnable_is_embedder(const tp_model *gguf);
+
 #endif

@@ -22,6 +22,7 @@ from support import (
     serving_folder,
     vision_folder,
 )  # fmt: skip
+from support.chat_folder import write_chat_model
 from support.checkpoint_files import tensor, torch_bytes
 from support.circle_file import Graph, save_samples
 from support.lora import write_adapter
@@ -95,6 +96,12 @@ def recipe():
     safetensors_file.write_shards(Path("in"), tensors | {"l.0.experts.0.w": W, "l.0.experts.1.w": W}, 2)
 
 
+def fine_tunes():
+    write_chat_model(Path("my-model"))
+    weights = safetensors_file.read(write_chat_model(Path("base")) / "model.safetensors")
+    write_adapter(Path("pirate"), {name: array.shape for name, array in weights.items()})
+
+
 def new_architecture():
     Path("arcee.json").write_text(
         re.search(r"```json(.*?)```", (ROOT / "docs/new-architecture.md").read_text(), re.S)[1]
@@ -149,6 +156,7 @@ STAND_INS = {
     "packed": [packed_folders],
     "quantize-dir": [ggml_files],
     "recipes": [recipe],
+    "release": [fine_tunes],
     "target-size": [gguf_files, texts],
     "verify": [edge_files],
     "vision": [lambda: vision_folder.write_mistral3(Path("Ministral-3B"))],
@@ -163,7 +171,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for program, *words in map(shlex.split, examples(page)):
         if program == "llama-imatrix":  # the whole text would take minutes
             llamacpp.imatrix(Path(words[1]), Path(words[-1]), chunks=1, context=32)
-        elif words[0] in ("calibrate", "evaluate") or "--calibrate" in words:
+        elif words[0] in ("calibrate", "evaluate", "release") or "--calibrate" in words:
             run(*words, "--tokens", 1024 if "--text" in words else 512)
         else:
             run(*words, status=int(words[0] == "compare"))  # each compares a model with its quantized form
