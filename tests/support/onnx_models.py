@@ -3,6 +3,7 @@
 An export is made once, and kept in the environment's folder.
 """
 
+import importlib.util
 import os
 import sys
 import warnings
@@ -10,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .real import evaluation_text, fetch
+from .real import calibration_text, evaluation_text, fetch
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 DISTILGPT2 = "distilbert/distilgpt2"
 RESNET18 = "timm/resnet18.a1_in1k"
+RESNET50 = "timm/resnet50.a1_in1k"
 
 ROWS, TOKENS, BATCH = 64, 48, 4
 
@@ -74,20 +76,20 @@ def _export(name, make, example, inputs, output, dynamic):
     return temporary.replace(path)
 
 
-def _tokens(folder):
+def _tokens(folder, text=evaluation_text):
     """The starts of paragraphs on several subjects: on one text alone, the error is mostly chance."""
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
-    paragraphs = (tokenizer.encode(text).ids for text in evaluation_text().read_text().splitlines()[:200])
+    paragraphs = (tokenizer.encode(line).ids for line in text().read_text().splitlines()[:200])
     return np.array([ids[:TOKENS] for ids in paragraphs if len(ids) >= TOKENS][:ROWS])
 
 
-def minilm():
+def minilm(text=evaluation_text):
     """The path of the model, and inputs for it; so too below."""
     folder = fetch(MINILM, "onnx/model.onnx", "tokenizer.json")
-    ids = _tokens(folder)
+    ids = _tokens(folder, text)
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     return folder / "onnx" / "model.onnx", feeds
 
@@ -116,24 +118,59 @@ def distilgpt2():
     return path, {"input_ids": ids}
 
 
+def _normalized(crops):
+    pixels = (np.stack(crops) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)
+
+
 def _photographs():
     """Crops of the two photographs that come with scikit-learn."""
     from sklearn.datasets import load_sample_images
 
     corners = [(y, x) for y in (0, 200) for x in (0, 200, 400)]
-    crops = [image[y : y + 224, x : x + 224] for image in load_sample_images().images for y, x in corners]
-    pixels = (np.stack(crops) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)
+    images = load_sample_images().images
+    return _normalized([image[y : y + 224, x : x + 224] for image in images for y, x in corners])
 
 
-def resnet18():
+def _other_photographs(count):
+    """Crops at several scales of those that come with scikit-image."""
+    from PIL import Image
+
+    folder = Path(importlib.util.find_spec("skimage").origin).parent / "data"
+    names = "astronaut.png chelsea.png coffee.png motorcycle_left.png rocket.jpg camera.png ihc.png coins.png"
+    images = [Image.open(folder / name).convert("RGB") for name in names.split()]
+    random, crops = np.random.default_rng(0), []
+    for index in range(count):
+        image = images[index % len(images)]
+        side = min(image.size) * random.uniform(0.5, 1)
+        x, y = (random.uniform(0, length - side) for length in image.size)
+        crops.append(np.asarray(image.resize((224, 224), box=(x, y, x + side, y + side))))
+    return _normalized(crops)
+
+
+def _resnet(name, repository):
     def make():
         import torchvision
         from safetensors.torch import load_file
 
-        model = torchvision.models.resnet18()
-        model.load_state_dict(load_file(fetch(RESNET18, "model.safetensors") / "model.safetensors"))
+        model = getattr(torchvision.models, name)()
+        model.load_state_dict(load_file(fetch(repository, "model.safetensors") / "model.safetensors"))
         return model
 
     pixels = _photographs()
-    return _export("resnet18", make, pixels[:1], ["pixels"], "logits", {0: "batch"}), {"pixels": pixels}
+    return _export(name, make, pixels[:1], ["pixels"], "logits", {0: "batch"}), {"pixels": pixels}
+
+
+def resnet18():
+    return _resnet("resnet18", RESNET18)
+
+
+def resnet50():
+    return _resnet("resnet50", RESNET50)
+
+
+def save_samples(name, path, count):
+    """Writes an .npz to calibrate one of these models on. It shares no text or photograph with the inputs above."""
+    feeds = minilm(calibration_text)[1] if name == "minilm" else {"pixels": _other_photographs(count)}
+    np.savez(path, **{key: values[:count, None] for key, values in feeds.items()})
+    return path

@@ -1,4 +1,4 @@
-"""ONNX Runtime's own quantizers. As a program: onnx_peer.py MODEL OUT int8|int4|fp16"""
+"""ONNX Runtime's own quantizers. As a program: onnx_peer.py MODEL OUT int8|int4|fp16|static [SAMPLES]"""
 
 import logging
 import sys
@@ -10,6 +10,22 @@ def int8(model, out, signed=False, operators=("MatMul", "Gemm", "Gather")):
 
     kind = QuantType.QInt8 if signed else QuantType.QUInt8
     quantize_dynamic(model, out, list(operators), per_channel=True, weight_type=kind)
+
+
+def static(model, out, samples, full_range=False, signed=False):
+    """QDQ, per channel. Signed activations are the tool's default, and fuse less often than unsigned ones."""
+    import numpy as np
+    from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+
+    arrays = dict(np.load(samples))
+    feeds = (dict(zip(arrays, sample)) for sample in zip(*arrays.values()))
+
+    class Reader(CalibrationDataReader):
+        def get_next(self):
+            return next(feeds, None)
+
+    kind = QuantType.QInt8 if signed else QuantType.QUInt8
+    quantize_static(model, out, Reader(), per_channel=True, reduce_range=not full_range, activation_type=kind)
 
 
 def without_gemm(path):
@@ -46,4 +62,4 @@ def quantize_alike(model, out, kind):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    {"int8": int8, "int4": int4, "fp16": fp16}[sys.argv[3]](*sys.argv[1:3])
+    {"int8": int8, "int4": int4, "fp16": fp16, "static": static}[sys.argv[3]](*sys.argv[1:3], *sys.argv[4:])
