@@ -2,8 +2,8 @@
  * says. */
 #include "base/checked.h"
 #include "kernel/half.h"
+#include "quantize/feedback/band.h"
 #include "quantize/feedback/rows.h"
-#include "quantize/safetensors/band.h"
 #include "tensor/encoder.h"
 
 enum {

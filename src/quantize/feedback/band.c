@@ -1,6 +1,6 @@
 /* The scales are fixed before any feedback. That leaves the columns free to be rounded in any order, and not
  * only group by group. */
-#include "quantize/safetensors/band.h"
+#include "quantize/feedback/band.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* Rounding some neighbouring rows of one matrix: choose the scales, let feedback move the values, round. */
-#ifndef TP_QUANTIZE_SAFETENSORS_BAND_H
-#define TP_QUANTIZE_SAFETENSORS_BAND_H
+#ifndef TP_QUANTIZE_FEEDBACK_BAND_H
+#define TP_QUANTIZE_FEEDBACK_BAND_H
 
 #include "quantize/safetensors/job.h"
 
