@@ -16,6 +16,7 @@ typedef enum tp_strip_grid {
     TP_GRID_U8,          /* each block has its own zero point */
     TP_GRID_U4_CENTERED, /* the zero point is 8, and a scale may be negative */
     TP_GRID_U4,
+    TP_GRID_I7, /* -64 to 64, so that two products with unsigned bytes add up within 16 bits */
     TP_GRID_COUNT
 } tp_strip_grid;
 
@@ -37,6 +38,11 @@ typedef struct tp_strip {
 static inline bool tp_grid_has_nibbles(tp_strip_grid grid)
 {
     return grid == TP_GRID_U4_CENTERED || grid == TP_GRID_U4;
+}
+
+static inline bool tp_grid_is_signed(tp_strip_grid grid)
+{
+    return grid == TP_GRID_I8 || grid == TP_GRID_I7;
 }
 
 static inline bool tp_grid_has_zero_points(tp_strip_grid grid)

@@ -195,6 +195,7 @@ static int connect_node(tp_dataflow *flow, tp_onnx_node *node, tp_error *err)
             TP_TRY(read_scope(flow, graph, node, err));
     }
     TP_TRY(follow_weight(flow, node, err));
+    node->index = flow->nodes.count;
     return TP_PUSH(flow->scratch, &flow->nodes, err, node);
 }
 

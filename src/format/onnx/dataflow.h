@@ -33,6 +33,7 @@ struct tp_onnx_value {
 typedef TP_VECTOR(tp_onnx_value *) tp_onnx_value_list;
 
 struct tp_onnx_node {
+    size_t index; /* in tp_dataflow.nodes */
     tp_message *proto;
     tp_onnx_scope *scope;
     tp_onnx_value_list inputs; /* NULL in a slot that is skipped */

@@ -18,6 +18,7 @@ static const grid_plan grid_plans[TP_GRID_COUNT] = {
     [TP_GRID_U8] = {0, 255, 0, 4, {255, 256, 254, 257}},
     [TP_GRID_U4_CENTERED] = {0, 15, 8, 7, {-8, -8.5F, -7.2F, -8.9F, -7.7F, -8.25F, -9.5F}},
     [TP_GRID_U4] = {0, 15, 0, 7, {15, 15.75F, 14.25F, 16.25F, 15.4F, 17, 13.6F}},
+    [TP_GRID_I7] = {-64, 64, 0, 4, {64, 64.5F, 63.5F, 65.25F}},
 };
 
 typedef struct grid_fit {
@@ -154,6 +155,7 @@ DEFINE_STRIP_ENCODER(encode_i8, TP_GRID_I8)
 DEFINE_STRIP_ENCODER(encode_u8, TP_GRID_U8)
 DEFINE_STRIP_ENCODER(encode_u4_centered, TP_GRID_U4_CENTERED)
 DEFINE_STRIP_ENCODER(encode_u4, TP_GRID_U4)
+DEFINE_STRIP_ENCODER(encode_i7, TP_GRID_I7)
 
 static bool clamp_to_half(float *values, size_t count)
 {
@@ -177,5 +179,6 @@ TP_FAMILY(channels, tp_kernels *kernels)
     kernels->encode_strip[TP_GRID_U8] = encode_u8;
     kernels->encode_strip[TP_GRID_U4_CENTERED] = encode_u4_centered;
     kernels->encode_strip[TP_GRID_U4] = encode_u4;
+    kernels->encode_strip[TP_GRID_I7] = encode_i7;
     kernels->clamp_to_half = clamp_to_half;
 }

@@ -73,7 +73,7 @@ static int fit(const tp_band *band, const float *weights, tp_worker *worker, tp_
 
 static size_t own_column(const tp_band *band, size_t column)
 {
-    return band->statistics->columns ? band->statistics->columns[column] : column;
+    return band->statistics && band->statistics->columns ? band->statistics->columns[column] : column;
 }
 
 static int fit_by_importance(const tp_band *band, tp_worker *worker, tp_error *err)
@@ -137,7 +137,7 @@ static int aim(const tp_band *band, const tp_factor *factor, const float **aims,
     TP_TRY(a.rows.blocks && a.rows.outputs ? tp_round_rows(&a.rows, worker, err) : tp_fail_memory(err));
     for (size_t row = 0; row < band->rows; row++)
         if (isfinite(a.rows.outputs[row].noise))
-            tp_meter_add_sums(&band->layer->rounding.output, a.rows.outputs[row]);
+            tp_meter_add_sums(&band->report->output, a.rows.outputs[row]);
         else
             memcpy(a.rows.blocks + row * row_bytes, band->values + row * band->length, row_bytes);
     *aims = (const void *)a.rows.blocks;
@@ -148,8 +148,8 @@ static int fit_and_aim(const tp_band *band, const tp_factor *theirs, const float
                        tp_error *err)
 {
     if (theirs->flaw) {
-        band->layer->rounding.flaw = theirs->flaw;
-        return fit_by_importance(band, worker, err);
+        band->report->flaw = theirs->flaw;
+        return band->statistics ? fit_by_importance(band, worker, err) : fit(band, NULL, worker, err);
     }
     tp_factor factor = *theirs;
     factor.columns = tp_worker_scratch(worker, band->length * sizeof *factor.columns);
@@ -168,6 +168,8 @@ static int prepare(const tp_band *band, const float **aims, tp_worker *worker, t
 {
     const tp_input_statistics *statistics = band->statistics;
     *aims = band->values;
+    if (band->factor)
+        return fit_and_aim(band, band->factor, aims, worker, err);
     if (!statistics || !statistics->importance)
         return fit(band, NULL, worker, err);
     if (!statistics->covariance)
@@ -201,8 +203,8 @@ int tp_band_round(tp_band *band, tp_worker *worker, tp_error *err)
             return tp_fail_input(err, isfinite(tp_kernels_get()->max_magnitude(exact, length))
                                           ? "holds values that are too large to quantize"
                                           : "holds NaN or infinity");
-        tp_meter_add_sums(&band->layer->meter, sums);
-        tp_tally_observe(band->layer->meter.tally, exact, decoded, length);
+        tp_meter_add_sums(band->meter, sums);
+        tp_tally_observe(band->meter->tally, exact, decoded, length);
     }
     return 0;
 }

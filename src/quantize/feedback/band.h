@@ -2,7 +2,16 @@
 #ifndef TP_QUANTIZE_FEEDBACK_BAND_H
 #define TP_QUANTIZE_FEEDBACK_BAND_H
 
-#include "quantize/safetensors/job.h"
+#include "kernel/groups.h"
+#include "quantize/feedback/feedback.h"
+
+/* What a calibration saw of one matrix's inputs, under GGUF's names and in its order. */
+typedef struct tp_input_statistics {
+    const tp_tensor *importance;     /* [experts, K]; NULL if nothing is known */
+    const tp_covariance *covariance; /* may be NULL */
+    uint64_t expert;
+    const uint32_t *columns; /* ours for each of theirs; NULL if they are the same */
+} tp_input_statistics;
 
 typedef struct tp_band {
     tp_code code;
@@ -11,7 +20,9 @@ typedef struct tp_band {
     const float *values;
     const tp_input_statistics *statistics; /* may be NULL */
     tp_factor_cache *factors;
-    tp_layer *layer; /* is told of the errors */
+    const tp_factor *factor; /* in place of those two, for a caller that has one; its groups are of 1 */
+    tp_meter *meter;         /* is told of the errors, as is the next */
+    tp_feedback_report *report;
 
     /* The results, in the worker's scratch memory */
     uint8_t *codes;         /* [rows, length] */

@@ -2,7 +2,7 @@
  * says. */
 #include "base/checked.h"
 #include "kernel/half.h"
-#include "quantize/feedback/band.h"
+#include "quantize/safetensors/job.h"
 #include "quantize/feedback/rows.h"
 #include "tensor/encoder.h"
 
@@ -158,7 +158,7 @@ static int encode_band(const layer_encoder *e, const tile *t, size_t row, size_t
                     values,
                     statistics_of(e, (t->first + row) / e->matrix_rows),
                     e->job->feedback.factors,
-                    .layer = e->layer};
+                    .meter = &e->layer->meter, .report = &e->layer->rounding};
     TP_TRY(tp_band_round(&band, worker, err));
     for (unsigned part = 0; part < TP_PART_COUNT && part_of(e, part)->name; part++)
         TP_TRY(place_part(e, &band, part, t, row, worker, err));

@@ -3,17 +3,9 @@
 #define TP_QUANTIZE_SAFETENSORS_JOB_H
 
 #include "model/checkpoint.h"
-#include "quantize/feedback/feedback.h"
+#include "quantize/feedback/band.h"
 #include "quantize/gguf/calibrated.h"
 #include "quantize/safetensors/scheme.h"
-
-/* What a calibration saw of one matrix's inputs, under GGUF's names and in its order. */
-typedef struct tp_input_statistics {
-    const tp_tensor *importance;     /* [experts, K]; NULL if nothing is known */
-    const tp_covariance *covariance; /* may be NULL */
-    uint64_t expert;
-    const uint32_t *columns; /* ours for each of theirs; NULL if they are the same */
-} tp_input_statistics;
 
 typedef enum tp_layer_kind {
     TP_LAYER_OTHER, /* a norm, a bias or the like, of which no config speaks */

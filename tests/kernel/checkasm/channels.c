@@ -33,7 +33,7 @@ static float code_at(const encoded *e, tp_strip_grid grid, size_t k, size_t lane
 {
     if (tp_grid_has_nibbles(grid))
         return (float)(e->codes[(k / 8 * WIDTH + lane) * 4 + k % 8 / 2] >> k % 2 * 4 & 15);
-    return grid == TP_GRID_I8 ? (float)(int8_t)e->codes[k * WIDTH + lane] : (float)e->codes[k * WIDTH + lane];
+    return tp_grid_is_signed(grid) ? (float)(int8_t)e->codes[k * WIDTH + lane] : (float)e->codes[k * WIDTH + lane];
 }
 
 static void compare_levels(tp_strip_grid grid, size_t length, pattern kind, bool half)
@@ -73,7 +73,7 @@ void check_strip_encoders(void **state)
 void check_strip_error_budgets(void **state)
 {
     (void)state;
-    static const double budgets[TP_GRID_COUNT] = {2.9e-5, 2.2e-5, 0.0068, 0.0061};
+    static const double budgets[TP_GRID_COUNT] = {2.9e-5, 2.2e-5, 0.0068, 0.0061, 1.15e-4};
     static const float sizes[] = {1, 1e-25F, 1e30F};
     static encoded e;
     float values[32 * WIDTH];
