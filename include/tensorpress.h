@@ -11,6 +11,7 @@
 #include "tensorpress/evaluate.h"
 #include "tensorpress/model.h"
 #include "tensorpress/optimize.h"
+#include "tensorpress/outputs.h"
 #include "tensorpress/package.h"
 #include "tensorpress/quantize.h"
 #include "tensorpress/quantize_dir.h"

@@ -1,8 +1,10 @@
-/* Running models to see how far their outputs lie from an original's. Language models need llama.cpp. */
+/* Running models to see how far their outputs lie from an original's. Language models need llama.cpp, and
+ * ONNX models ONNX Runtime. */
 #ifndef TENSORPRESS_EVALUATE_H
 #define TENSORPRESS_EVALUATE_H
 
-#include "tensorpress/core.h"
+#include "tensorpress/edge.h"
+#include "tensorpress/outputs.h"
 
 typedef struct tp_evaluate_options {
     /* As in tp_calibrate_options. With none, the original writes a text that no calibration uses. */
@@ -16,12 +18,27 @@ typedef struct tp_evaluate_options {
     unsigned gpu_layers;
     const char *pre;    /* llama.cpp's name for the pre-tokenizer of Hugging Face models */
     const char *recipe; /* as in tp_quantize_options */
+
+    /* Graphs, which take none of the above but `html` */
+    const char *samples; /* as in tp_calibration_options */
+    tp_sample_format sample_format;
+    bool has_min_snr;
+    double min_snr; /* in decibels, of the worst output */
 } tp_evaluate_options;
 
 typedef enum tp_evaluation_kind {
     TP_EVALUATION_LANGUAGE,
     TP_EVALUATION_EMBEDDING,
+    TP_EVALUATION_GRAPH,
 } tp_evaluation_kind;
+
+/* How far a node's result lies from the original's, with all the error of the nodes before it. */
+typedef struct tp_evaluated_node {
+    const char *name;
+    const char *operation;
+    double snr_db;
+    double input_snr_db; /* of the worst of its inputs */
+} tp_evaluated_node;
 
 /* A figure that does not apply, or in a dry run, is NaN. An error is one standard error of the mean. */
 typedef struct tp_evaluated_model {
@@ -36,6 +53,13 @@ typedef struct tp_evaluated_model {
     double perplexity, perplexity_error;
 
     double cosine, worst_cosine; /* over the passages */
+
+    /* Graphs. With a problem in its outputs, a candidate does not pass. */
+    tp_measured_outputs outputs;
+    double widened_snr_db; /* of a float16 model, where the engine may compute in float32, as on a CPU */
+    double latency;        /* in seconds, for the first sample */
+    const tp_evaluated_node *nodes; /* in the original's order; only with options->html */
+    size_t node_count;
 } tp_evaluated_model;
 
 typedef struct tp_evaluation {
@@ -45,7 +69,7 @@ typedef struct tp_evaluation {
     const tp_evaluated_model *const *candidates;
     size_t candidate_count;
     uint64_t tokens; /* that each model read */
-    uint64_t scored; /* tokens or passages behind each figure */
+    uint64_t scored; /* tokens, passages or samples behind each figure */
     bool own_text;
     const char *engine; /* its build */
     const char *backend;

@@ -3,6 +3,7 @@
 #define TENSORPRESS_RESULT_H
 
 #include "tensorpress/core.h"
+#include "tensorpress/outputs.h"
 #include "tensorpress/type.h"
 
 typedef struct tp_quantize_result tp_quantize_result;
@@ -41,8 +42,9 @@ typedef struct tp_quantized_model {
     uint64_t bytes; /* of all its files */
     bool weighted;  /* signal and noise are weighted by the importance of each value */
     size_t tensor_count;
-    size_t layer_count;      /* of those that were measured; they come noisiest first */
-    size_t float_node_count; /* of the nodes that stay float for the sake of the outputs' SNR */
+    size_t layer_count;           /* of those that were measured; they come noisiest first */
+    size_t float_node_count;      /* of the nodes that stay float for the sake of the outputs' SNR */
+    tp_measured_outputs measured; /* of a graph that was run on samples */
 } tp_quantized_model;
 
 TP_API size_t tp_quantize_result_count(const tp_quantize_result *result);

@@ -1,6 +1,7 @@
 #include "api/evaluate.h"
 
 #include "api/calibrate.h"
+#include "api/edge.h"
 #include "evaluate/report.h"
 
 static void release(void *call)
@@ -21,8 +22,9 @@ static int run(tp_call *call, tp_error *err)
 #define FIELD(member) .field = TP_MEMBER(tp_evaluate_call, member)
 
 static const tp_option options[] = {
-    {"original", TP_OPTION_TEXT, FIELD(original), "ORIGINAL", "a GGUF, a Hugging Face folder or an hf: name",
-     .is_operand = true, .is_required = true},
+    {"original", TP_OPTION_TEXT, FIELD(original), "ORIGINAL",
+     "a GGUF, a Hugging Face folder, an hf: name, or an ONNX, TFLite or circle graph", .is_operand = true,
+     .is_required = true},
     {"candidates", TP_OPTION_LIST, FIELD(candidates), "CANDIDATE", "the models to hold against it",
      .is_operand = true, .is_required = true},
     {"text", TP_OPTION_LIST, FIELD(options.texts), "PATH",
@@ -34,8 +36,14 @@ static const tp_option options[] = {
      .given = TP_MEMBER(tp_evaluate_call, options.has_max_kl)},
     {"min-cosine", TP_OPTION_REAL, FIELD(options.min_cosine), "X",
      "fail an embedding model whose mean cosine is below this"},
+    {"input_data", TP_OPTION_TEXT, FIELD(options.samples), "PATH", "samples of a graph's inputs"},
+    {"input_data_format", TP_OPTION_TEXT, FIELD(options.sample_format), "F",
+     "h5, list, dir, npy or npz (default: whatever PATH is)", .parse = tp_parse_sample_format},
+    {"min-snr", TP_OPTION_REAL, FIELD(options.min_snr), "DB",
+     "fail a graph that has an output below this SNR",
+     .given = TP_MEMBER(tp_evaluate_call, options.has_min_snr)},
     {"html", TP_OPTION_TEXT, FIELD(options.html), "FILE",
-     "also write a page that plots divergence against size"},
+     "also write a page: the error against size, and where it enters a graph"},
     TP_ENGINE_OPTIONS(tp_evaluate_call),
     {0},
 };

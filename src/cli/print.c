@@ -1,6 +1,7 @@
 #include "cli/print.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -56,6 +57,14 @@ tp_label cli_count_text(uint64_t count)
             *out++ = ',';
         *out++ = digits[i];
     }
+    return label;
+}
+
+tp_label cli_share_text(double share)
+{
+    tp_label label = {""};
+    if (!isnan(share))
+        (void)snprintf(label.text, sizeof label.text, "%.1f%%", 100 * share);
     return label;
 }
 

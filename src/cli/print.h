@@ -15,6 +15,9 @@ int cli_print_json(const tp_json_writer *json, tp_error *err);
 /* "134,515,008" */
 tp_label cli_count_text(uint64_t count);
 
+/* "99.6%", or nothing for NaN. */
+tp_label cli_share_text(double share);
+
 /* Columns that line up. Start from `{.arena = ..., .alignment = "llr"}`, with 'l' or 'r' for each column. */
 typedef struct cli_table {
     tp_arena *arena;

@@ -198,10 +198,7 @@ static int print_layers(const summary *s, tp_error *err)
     cli_table table = {.arena = s->arena, .alignment = "rlll", .indent = "    "};
     for (size_t i = 0; i < s->model->layer_count; i++) {
         const tp_quantized_layer *layer = tp_quantize_result_layer(s->result, s->index, i);
-        if (layer->snr == INFINITY)
-            cli_cell(&table, "exact");
-        else
-            cli_cell(&table, "%.1f dB", layer->snr);
+        cli_cell(&table, "%s", tp_decibel_text(layer->snr).text);
         cli_cell(&table, "%s", tp_type_name(layer->type));
         cli_cell(&table, "%s", layer->operation);
         cli_cell(&table, "%s", layer->name);
@@ -221,6 +218,25 @@ static void print_float_nodes(const summary *s)
         cli_print("    %s", tp_quantize_result_float_node(s->result, s->index, i));
 }
 
+static int print_measured(const summary *s, tp_error *err)
+{
+    const tp_measured_outputs *measured = &s->model->measured;
+    if (measured->count == 0)
+        return 0;
+    cli_table table = {.arena = s->arena, .alignment = "lrl", .indent = "    "};
+    for (const tp_measured_output *output = measured->items; output < measured->items + measured->count;
+         output++) {
+        cli_cell(&table, "%s", output->name);
+        cli_cell(&table, "%s", tp_decibel_text(output->snr_db).text);
+        cli_cell(&table, isnan(output->top1) ? "%.0s" : "top-1 agreement %s",
+                 cli_share_text(output->top1).text);
+    }
+    if (measured->problem)
+        cli_print("  %s", measured->problem);
+    cli_print("  SNR of the outputs, on %s of the samples:", cli_count_text(measured->sample_count).text);
+    return cli_print_table(&table, err);
+}
+
 static int print_model(const cli_line *line, const summary *s, tp_error *err)
 {
     if (s->index > 0)
@@ -233,7 +249,8 @@ static int print_model(const cli_line *line, const summary *s, tp_error *err)
         TP_TRY(print_notes(s, err));
     TP_TRY(print_worst(s, err));
     print_float_nodes(s);
-    return print_layers(s, err);
+    TP_TRY(print_layers(s, err));
+    return print_measured(s, err);
 }
 
 int cli_print_summary(cli_line *line, tp_error *err)

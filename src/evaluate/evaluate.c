@@ -7,7 +7,7 @@
 #include "evaluate/report.h"
 #include "format/gguf/gguf.h"
 
-static const tp_judge *const judges[] = {&tp_judge_llama};
+static const tp_judge *const judges[] = {&tp_judge_graph, &tp_judge_llama};
 
 typedef struct owned_evaluation {
     tp_evaluation evaluation;
@@ -32,7 +32,9 @@ static int open_model(tp_evaluate_job *job, const char *location, size_t index, 
         .perplexity = NAN,
         .perplexity_error = NAN,
         .cosine = NAN,
-        .worst_cosine = NAN};
+        .worst_cosine = NAN,
+        .widened_snr_db = NAN,
+        .latency = NAN};
     return job->figures[index].path ? tp_writer_protect(&job->writer, model, err) : tp_fail_memory(err);
 }
 
@@ -67,7 +69,7 @@ static int pick_judge(const tp_evaluate_job *job, const tp_judge **judge, tp_err
             return 0;
     }
     return tp_fail(err, TP_ERR_UNSUPPORTED,
-                   "%s: evaluate runs language and embedding models as GGUF or Hugging Face folders, not %s; "
+                   "%s: evaluate runs GGUF, Hugging Face folders, ONNX, TFLite and circle, not %s; "
                    "'compare' holds its weights against another's",
                    original->location, tp_model_format(original));
 }
@@ -83,6 +85,9 @@ static int run(tp_evaluate_job *job, const char *original, const char *const *ca
     TP_TRY(tp_writer_init(&job->writer, job->arena, job->context, err));
     TP_TRY(open_models(job, original, candidates, err));
     TP_TRY(pick_judge(job, &judge, err));
+    if (judge != &tp_judge_graph && (options->samples || options->has_min_snr))
+        return tp_fail(err, TP_ERR_ARGUMENT, "--%s is for graphs; a language model takes --text and --max-kl",
+                       options->samples ? "input_data" : "min-snr");
     TP_TRY(judge->run(job, err));
     job->result->passed = true;
     for (size_t i = 1; i < job->count; i++)

@@ -25,7 +25,7 @@ typedef struct tp_judge {
     int (*run)(tp_evaluate_job *job, tp_error *err);
 } tp_judge;
 
-extern const tp_judge tp_judge_llama;
+extern const tp_judge tp_judge_graph, tp_judge_llama;
 
 /* A judge calls this once it has protected its own inputs, so that a bad name fails before any work. */
 int tp_evaluate_begin_page(tp_evaluate_job *job, tp_error *err);

@@ -151,6 +151,14 @@ static int plan(tp_quantize_job *job, const char *out, tp_error *err)
     return job->target->plan(job, err);
 }
 
+static int write_page(const tp_quantize_job *job, tp_error *err)
+{
+    const tp_measured_outputs *measured = &job->outputs.items[0].written.measured;
+    if (measured->count)
+        TP_TRY(tp_report_add_fact(job->page, "Output SNR", tp_decibel_text(measured->snr_db).text, err));
+    return tp_report_write(job->page, err);
+}
+
 static int run(tp_quantize_job *job, const tp_quantize_request *request, tp_error *err)
 {
     TP_TRY(open_source(job, request, err));
@@ -164,7 +172,7 @@ static int run(tp_quantize_job *job, const tp_quantize_request *request, tp_erro
         TP_TRY(job->target->summarize(job, i, err));
     }
     if (job->page)
-        TP_TRY(tp_report_write(job->page, err));
+        TP_TRY(write_page(job, err));
     return tp_writer_commit(&job->writer, err);
 }
 

@@ -12,7 +12,7 @@
 typedef struct tp_quantize_output {
     const char *tag;            /* its part in a default file name, such as "Q4_K" */
     const char *path;           /* from the driver */
-    tp_quantized_model written; /* `begin` gives the label, and `plan` the rest */
+    tp_quantized_model written; /* `begin` gives the label, and `plan` the rest, `measured` included */
 } tp_quantize_output;
 
 typedef struct tp_quantize_job {

@@ -28,13 +28,26 @@ void tp_quantize_result_free(tp_quantize_result *result)
     tp_free(result);
 }
 
+/* Gives `measured` texts and items of its own. */
+static bool keep_measured(tp_arena *arena, tp_measured_outputs *measured)
+{
+    if (measured->count == 0)
+        return true;
+    tp_measured_output *items = tp_arena_copy(arena, measured->items, measured->count * sizeof *items);
+    measured->items = items;
+    for (size_t i = 0; i < measured->count; i++)
+        if (!items || !(items[i].name = tp_arena_strdup(arena, items[i].name)))
+            return false;
+    return !measured->problem || (measured->problem = tp_arena_strdup(arena, measured->problem));
+}
+
 int tp_quantize_result_add_model(tp_quantize_result *result, const tp_quantized_model *model, tp_error *err)
 {
     listed_model copy = {.model = *model};
     copy.model.path = tp_arena_strdup(&result->arena, model->path);
     copy.model.label = tp_arena_strdup(&result->arena, model->label);
     copy.model.tensor_count = copy.model.layer_count = copy.model.float_node_count = 0;
-    if (!copy.model.path || !copy.model.label)
+    if (!copy.model.path || !copy.model.label || !keep_measured(&result->arena, &copy.model.measured))
         return tp_fail_memory(err);
     return TP_PUSH(&result->arena, &result->models, err, copy);
 }
@@ -136,6 +149,22 @@ static void put_layer(tp_json_writer *json, const tp_quantized_layer *layer)
     tp_json_end_object(json);
 }
 
+void tp_json_put_measured_outputs(tp_json_writer *json, const tp_measured_outputs *measured)
+{
+    tp_json_begin_array(tp_json_put_key(json, "outputs"));
+    for (size_t i = 0; i < measured->count; i++) {
+        tp_json_begin_object(json);
+        tp_json_put_text(tp_json_put_key(json, "name"), measured->items[i].name);
+        tp_json_put_double(tp_json_put_key(json, "snr_db"), measured->items[i].snr_db);
+        tp_json_put_double(tp_json_put_key(json, "top1"), measured->items[i].top1);
+        tp_json_put_bool(tp_json_put_key(json, "exact"), measured->items[i].snr_db == INFINITY);
+        tp_json_end_object(json);
+    }
+    tp_json_end_array(json);
+    tp_json_put_double(tp_json_put_key(json, "snr_db"), measured->count ? measured->snr_db : NAN);
+    tp_json_put_text(tp_json_put_key(json, "problem"), measured->problem);
+}
+
 static void put_model(tp_json_writer *json, const listed_model *listed)
 {
     tp_json_begin_object(json);
@@ -153,6 +182,8 @@ static void put_model(tp_json_writer *json, const listed_model *listed)
     for (size_t i = 0; i < listed->layers.count; i++)
         put_layer(json, &listed->layers.items[i]);
     tp_json_end_array(json);
+    tp_json_put_u64(tp_json_put_key(json, "samples"), listed->model.measured.sample_count);
+    tp_json_put_measured_outputs(json, &listed->model.measured);
     tp_json_begin_array(tp_json_put_key(json, "float_nodes"));
     for (size_t i = 0; i < listed->float_nodes.count; i++)
         tp_json_put_text(json, listed->float_nodes.items[i]);

@@ -14,7 +14,8 @@ int tp_quantize_result_add_tensor(tp_quantize_result *result, const tp_quantized
 int tp_quantize_result_add_layer(tp_quantize_result *result, const tp_quantized_layer *layer, tp_error *err);
 int tp_quantize_result_add_float_nodes(tp_quantize_result *result, const tp_names *nodes, tp_error *err);
 
-/* Adds its members to an object that is open. */
+/* These add their members to an object that is open. */
+void tp_json_put_measured_outputs(tp_json_writer *json, const tp_measured_outputs *measured);
 void tp_json_put_quantize_result(tp_json_writer *json, const tp_quantize_result *result);
 
 #endif

@@ -186,9 +186,7 @@ static int conclude(tp_arena *arena, calibrator *c, tp_calibration *result, tp_e
 int tp_net_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *samples, const tp_range_rule *rule,
                      bool wants_means, const tp_context *context, tp_calibration *calibration, tp_error *err)
 {
-    calibrator c = {net, samples, .progress = {context, "calibrating", 0, 0}};
-    for (size_t i = 0; i < samples->inputs->count; i++)
-        c.sample_bytes += tp_samples_bytes(samples->inputs->items[i]);
+    calibrator c = {net, samples, .progress = {context, "calibrating", 0, 0}, .sample_bytes = samples->bytes};
     c.progress.total = c.sample_bytes * samples->count;
     size_t round = tp_min((size_t)SAMPLES_PER_THREAD * tp_context_threads(context), samples->count);
     TP_TRY(allocate(arena, &c, rule, wants_means, round, err));

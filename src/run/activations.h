@@ -3,7 +3,7 @@
 #define TP_RUN_ACTIVATIONS_H
 
 #include "metric/range.h"
-#include "run/samples.h"
+#include "run/interpreter/feed.h"
 
 typedef struct tp_calibration {
     const tp_net *net;

@@ -34,6 +34,7 @@ def other_results(top):
     """The name and the parsed output of every command that no other line here runs."""
     edge_model(top / "m.circle")
     np.save(top / "x.npy", np.arange(12, dtype="f4").reshape(3, 1, 4))
+    np.save(top / "rows.npy", np.ones((2, 4), "f4"))
     (top / "7B").mkdir()
     llama_gguf(top / "7B/ggml-model-f16.gguf")
     (top / "golden").mkdir()
@@ -48,6 +49,7 @@ def other_results(top):
         "dump q.circle --tensors_to_hdf5 q.h5",
         "verify --input_h5 q.h5 --expect_dir golden --mode quantization",
         "quantize-dir 7B -m .",
+        "evaluate m.onnx m.onnx --input_data rows.npy --html page.html",
         "optimize -I saved -O fast",
         "package m.onnx -o repository",
         "package --check repository",

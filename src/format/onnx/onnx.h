@@ -55,6 +55,14 @@ int tp_onnx_write(tp_writer *writer, const tp_onnx *onnx, const tp_onnx_destinat
 /* Writes a tree as it stands, references to external data included. */
 int tp_onnx_write_tree(tp_writer *writer, const tp_message *root, const char *path, tp_error *err);
 
+enum {
+    ONNX_SMALLEST_EXTERNAL = 1024 /* shape inference reads small tensors, and only if they are in the model */
+};
+
+/* Makes a TensorProto refer to a range of external data. */
+int tp_onnx_point_outside(tp_arena *arena, tp_message *tensor, const char *location, uint64_t offset,
+                          uint64_t size, tp_error *err);
+
 /* Between the files of the format. */
 int tp_onnx_read(const tp_read_request *request, tp_error *err);
 int tp_onnx_describe(const tp_model *model, tp_json_writer *json, tp_error *err);

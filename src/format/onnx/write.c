@@ -7,8 +7,7 @@
 
 enum {
     LARGEST_PROTOBUF = INT32_MAX,
-    SMALLEST_MOVED = 1024, /* shape inference reads small tensors, and only if they are in the model */
-    PAGE_BYTES = 4096      /* a runtime can map a tensor that starts on a page */
+    PAGE_BYTES = 4096 /* a runtime can map a tensor that starts on a page */
 };
 
 /* Sends tensors to the data file. The model's own tree stays as it is. */
@@ -39,13 +38,13 @@ static int add_pair(tp_arena *arena, tp_message *tensor, const char *key, const 
     return tp_message_add_string(arena, pair, ONNX_PAIR_VALUE, tp_string_of(value), err);
 }
 
-static int point_outside(tp_arena *arena, tp_message *tensor, const char *location,
-                         const tp_stream_entry *entry, tp_error *err)
+int tp_onnx_point_outside(tp_arena *arena, tp_message *tensor, const char *location, uint64_t offset,
+                          uint64_t size, tp_error *err)
 {
     tp_onnx_clear_values(tensor);
     TP_TRY(add_pair(arena, tensor, "location", location, err));
-    TP_TRY(add_pair(arena, tensor, "offset", tp_arena_printf(arena, "%" PRIu64, entry->offset), err));
-    TP_TRY(add_pair(arena, tensor, "length", tp_arena_printf(arena, "%" PRIu64, entry->tensor->bytes), err));
+    TP_TRY(add_pair(arena, tensor, "offset", tp_arena_printf(arena, "%" PRIu64, offset), err));
+    TP_TRY(add_pair(arena, tensor, "length", tp_arena_printf(arena, "%" PRIu64, size), err));
     return tp_message_add_int(arena, tensor, ONNX_TENSOR_LOCATION, 1, err);
 }
 
@@ -57,7 +56,7 @@ static bool goes_outside(const tp_onnx *onnx, const tp_message *tensor, bool too
         return false;
     bool is_new = tp_message_find(tensor, ONNX_TENSOR_RAW, TP_FORM_DEFERRED) != NULL;
     return tp_message_int(tensor, ONNX_TENSOR_LOCATION) == 1 ||
-           (data->raw->bytes >= SMALLEST_MOVED && (too_large || (is_new && onnx->files.count)));
+           (data->raw->bytes >= ONNX_SMALLEST_EXTERNAL && (too_large || (is_new && onnx->files.count)));
 }
 
 static int move_tensor(mover *m, tp_message **tensor, tp_error *err)
@@ -66,7 +65,8 @@ static int move_tensor(mover *m, tp_message **tensor, tp_error *err)
     tp_stream_entry entry = {raw, .offset = tp_round_up(m->size, raw->bytes >= PAGE_BYTES ? PAGE_BYTES : 16)};
     m->size = entry.offset + raw->bytes;
     *tensor = tp_message_copy(m->arena, *tensor);
-    TP_TRY(*tensor ? point_outside(m->arena, *tensor, m->location, &entry, err) : tp_fail_memory(err));
+    TP_TRY(*tensor ? tp_onnx_point_outside(m->arena, *tensor, m->location, entry.offset, raw->bytes, err)
+                   : tp_fail_memory(err));
     return TP_PUSH(m->arena, &m->moved, err, entry);
 }
 

@@ -4,7 +4,7 @@
 
 #include "quantize/tflite/edit.h"
 #include "report/report.h"
-#include "run/samples.h"
+#include "run/interpreter/feed.h"
 #include "tensorpress/result.h"
 
 typedef TP_VECTOR(tp_quantized_layer) tp_edge_layers;

@@ -2,7 +2,7 @@
 #ifndef TP_QUANTIZE_TFLITE_OUTPUT_ERROR_H
 #define TP_QUANTIZE_TFLITE_OUTPUT_ERROR_H
 
-#include "run/samples.h"
+#include "run/interpreter/feed.h"
 
 /* Whether the model is small enough to be tried on many samples in a moment. */
 bool tp_output_error_is_cheap(const tp_net *net);

@@ -98,7 +98,8 @@ static int calibrate(edge_job *j, const tp_circle *circle, tp_calibration *calib
     const tp_calibration_options *options = &j->options->calibration;
     const tp_range_rule *rule = options->rule ? options->rule : tp_edge_default_rule(j->options->type);
     TP_TRY(build_net(j, circle));
-    TP_TRY(tp_samples_open(j->arena, options, j->exact, j->writer->outputs, j->context, &j->samples, j->err));
+    TP_TRY(tp_net_open_samples(j->arena, options, j->exact, j->writer->outputs, j->context, &j->samples,
+                               j->err));
     tp_samples samples = j->samples;
     samples.count = j->context->dry_run ? 1 : samples.count;
     return tp_net_calibrate(&j->net_arena, j->net, &samples, rule, corrects_biases(j), j->context,

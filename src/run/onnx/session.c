@@ -1,0 +1,196 @@
+#include "run/onnx/session.h"
+
+#include "base/checked.h"
+#include "base/map.h"
+#include "base/words.h"
+#include "format/onnx/schema.h"
+#include "run/onnx/image.h"
+#include "run/onnx/library.h"
+
+struct tp_ort_session {
+    const tp_ort *ort;
+    void *session;
+    tp_names inputs;
+    tp_names fetched;         /* each name once */
+    TP_VECTOR(size_t) places; /* there, of each result */
+};
+
+/* For a call of the library's, where `ort` and `err` are at hand. */
+#define ORT_TRY(call) TP_TRY(tp_ort_check(ort, ort->api->call, err))
+
+static int list_names(tp_arena *arena, const tp_ort_request *request, tp_ort_session *s, tp_error *err)
+{
+    tp_map seen = {0};
+    for (size_t i = 0; i < request->inputs->count; i++)
+        TP_TRY(TP_PUSH(arena, &s->inputs, err, request->inputs->items[i].name));
+    for (size_t i = 0; i < request->results.count; i++) {
+        size_t place = s->fetched.count;
+        if (!tp_map_find(&seen, tp_string_of(request->results.items[i]), &place)) {
+            const char *name = tp_arena_strdup(arena, request->results.items[i]);
+            TP_TRY(name ? TP_PUSH(arena, &s->fetched, err, name) : tp_fail_memory(err));
+            TP_TRY(tp_map_put(arena, &seen, tp_string_of(name), place, err));
+        }
+        TP_TRY(TP_PUSH(arena, &s->places, err, place));
+    }
+    return 0;
+}
+
+/* Only an output can be fetched. One that has just a name gets its type from the engine. */
+static int expose(tp_arena *arena, tp_message *graph, const tp_names *names, tp_error *err)
+{
+    tp_map outputs = {0};
+    tp_message *output;
+    for (size_t at = 0; (output = tp_message_next(graph, ONNX_GRAPH_OUTPUT, &at));)
+        TP_TRY(tp_map_put(arena, &outputs, tp_message_string(output, ONNX_VALUE_NAME), 0, err));
+    for (size_t i = 0; i < names->count; i++) {
+        if (tp_map_find(&outputs, tp_string_of(names->items[i]), NULL))
+            continue;
+        TP_TRY(tp_message_add_child(arena, graph, ONNX_GRAPH_OUTPUT, &output, err));
+        TP_TRY(tp_message_add_string(arena, output, ONNX_VALUE_NAME, tp_string_of(names->items[i]), err));
+    }
+    return 0;
+}
+
+static int configure(const tp_ort *ort, void *options, const tp_ort_request *request,
+                     const tp_context *context, tp_error *err)
+{
+    ORT_TRY(SetIntraOpNumThreads(options, (int)tp_context_threads(context)));
+    ORT_TRY(AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0"));
+    if (request->is_literal)
+        ORT_TRY(SetSessionGraphOptimizationLevel(options, 0));
+    if (request->saves_memory) {
+        ORT_TRY(DisableMemPattern(options));
+        ORT_TRY(DisableCpuMemArena(options));
+    }
+    return 0;
+}
+
+static bool holds(const char *text, const char *part)
+{
+    return strstr(text, part) != NULL;
+}
+
+static int explain_refusal(const tp_ort *ort, int status, tp_error *err)
+{
+    static const char *const lacks[] = {"Could not find an implementation", "is not a registered function/op",
+                                        "No Op registered for"};
+    if (status < 0 && tp_fits_any(err->message, holds, TP_WORDS(lacks)))
+        return tp_error_at(err, status, "%s lacks one of its operators", ort->name);
+    return tp_error_at(err, status, "%s cannot load it", ort->name);
+}
+
+static int create(tp_arena *scratch, const tp_message *root, const tp_ort_request *request,
+                  const tp_context *context, tp_ort_session *s, tp_error *err)
+{
+    const tp_ort *ort = s->ort;
+    tp_message *copy = tp_message_copy(scratch, root);
+    tp_onnx_image image;
+    void *options;
+    TP_TRY(copy ? expose(scratch, tp_message_child(copy, ONNX_MODEL_GRAPH), &s->fetched, err)
+                : tp_fail_memory(err));
+    TP_TRY(tp_onnx_image_make(scratch, copy, context, &image, err));
+    ORT_TRY(CreateSessionOptions(&options));
+    TP_TRY(tp_arena_defer(scratch, ort->api->ReleaseSessionOptions, options, err));
+    TP_TRY(configure(ort, options, request, context, err));
+    if (image.data_size)
+        ORT_TRY(AddExternalInitializersFromFilesInMemory(options, (const char *[]){TP_ONNX_IMAGE_DATA},
+                                                         &image.data, &image.data_size, 1));
+    tp_ort_status *failure = ort->api->CreateSessionFromArray(ort->environment, image.model, image.model_size,
+                                                              options, &s->session);
+    return explain_refusal(ort, tp_ort_check(ort, failure, err), err);
+}
+
+int tp_ort_open(tp_arena *arena, const tp_message *root, const tp_ort_request *request,
+                const tp_context *context, const tp_ort_session **session, tp_error *err)
+{
+    tp_ort_session *s = TP_NEW(arena, tp_ort_session);
+    *session = s;
+    TP_TRY(s ? tp_ort_load(&s->ort, err) : tp_fail_memory(err));
+    TP_TRY(list_names(arena, request, s, err));
+    tp_arena scratch = {0};
+    int status = create(&scratch, root, request, context, s, err);
+    tp_arena_free(&scratch);
+    return status < 0 ? status : tp_arena_defer(arena, s->ort->api->ReleaseSession, s->session, err);
+}
+
+static int wrap(const tp_ort *ort, const tp_array *array, void **value, tp_error *err)
+{
+    int64_t dims[TP_MAX_RANK];
+    for (unsigned i = 0; i < array->shape.rank; i++)
+        dims[i] = (int64_t)array->shape.dims[i];
+    ORT_TRY(CreateTensorWithDataAsOrtValue(ort->memory, array->data, tp_type_bytes(array->type, array->count),
+                                           dims, array->shape.rank, (int)tp_onnx_element_code(array->type),
+                                           value));
+    return 0;
+}
+
+static int read_layout(const tp_ort *ort, const void *layout, tp_array *array, tp_error *err)
+{
+    int element;
+    size_t rank;
+    int64_t dims[TP_MAX_RANK];
+    ORT_TRY(GetTensorElementType(layout, &element));
+    ORT_TRY(GetDimensionsCount(layout, &rank));
+    if (rank > TP_MAX_RANK || tp_onnx_element_of(element)->bits < 8)
+        return 0;
+    ORT_TRY(GetDimensions(layout, dims, rank));
+    array->type = tp_onnx_element_of(element)->type;
+    for (size_t i = 0; i < rank; i++)
+        array->shape.dims[array->shape.rank++] = (uint64_t)dims[i];
+    array->count = tp_shape_product(&array->shape, 0, array->shape.rank);
+    return 0;
+}
+
+static int unwrap(const tp_ort *ort, void *value, tp_array *array, tp_error *err)
+{
+    int is_tensor = 0;
+    void *layout, *data = NULL;
+    *array = (tp_array){.type = TP_TYPE_NONE};
+    if (value)
+        ORT_TRY(IsTensor(value, &is_tensor));
+    if (!is_tensor)
+        return 0;
+    ORT_TRY(GetTensorTypeAndShape(value, &layout));
+    int status = read_layout(ort, layout, array, err);
+    ort->api->ReleaseTensorTypeAndShapeInfo(layout);
+    if (status == 0 && array->count)
+        ORT_TRY(GetTensorMutableData(value, &data));
+    array->data = data ? data : "";
+    return status;
+}
+
+/* `values` has room for the inputs, and then for all that is fetched. */
+static int run(const tp_ort_session *s, const tp_array *inputs, void **values, tp_graph_observer observe,
+               void *user, tp_error *err)
+{
+    const tp_ort *ort = s->ort;
+    void **results = values + s->inputs.count;
+    for (size_t i = 0; i < s->inputs.count; i++)
+        TP_TRY(wrap(ort, &inputs[i], &values[i], err));
+    int status = tp_ort_check(ort,
+                              ort->api->Run(s->session, NULL, s->inputs.items, values, s->inputs.count,
+                                            s->fetched.items, s->fetched.count, results),
+                              err);
+    TP_TRY(tp_error_at(err, status, "%s cannot run it", ort->name));
+    for (size_t i = 0; i < s->places.count; i++) {
+        tp_array result;
+        TP_TRY(unwrap(ort, results[s->places.items[i]], &result, err));
+        TP_TRY(observe(user, i, &result, err));
+    }
+    return 0;
+}
+
+int tp_ort_run(const tp_ort_session *session, const tp_array *inputs, tp_graph_observer observe, void *user,
+               tp_error *err)
+{
+    size_t count = session->inputs.count + session->fetched.count;
+    void **values = (void **)tp_calloc(count, sizeof *values);
+    if (!values)
+        return tp_fail_memory(err);
+    int status = run(session, inputs, values, observe, user, err);
+    for (size_t i = 0; i < count; i++)
+        if (values[i])
+            session->ort->api->ReleaseValue(values[i]);
+    tp_free((void *)values);
+    return status;
+}

@@ -1,0 +1,27 @@
+/* An ONNX model in ONNX Runtime, on the CPU. The model is a tree in memory, which may have been edited. */
+#ifndef TP_RUN_ONNX_SESSION_H
+#define TP_RUN_ONNX_SESSION_H
+
+#include "codec/message.h"
+#include "run/graph.h"
+
+typedef struct tp_ort_session tp_ort_session;
+
+typedef struct tp_ort_request {
+    const tp_ports *inputs;
+    tp_names results;  /* any values of the main graph, in any order, also twice */
+    bool is_literal;   /* every node runs as it stands: none is fused, folded or removed */
+    bool saves_memory; /* a value is freed as soon as it is dead, which is a little slower */
+} tp_ort_request;
+
+/* `root` is a ModelProto. It stays as it is, and is no longer needed afterwards; `request->inputs` is. Every
+ * weight is read once, so a meter on a lazy one sees it. The session ends with the arena. Errors do not name
+ * the model. */
+int tp_ort_open(tp_arena *arena, const tp_message *root, const tp_ort_request *request,
+                const tp_context *context, const tp_ort_session **session, tp_error *err);
+
+/* The observer gets each of `results`, with its place there. Any thread may call it. */
+int tp_ort_run(const tp_ort_session *session, const tp_array *inputs, tp_graph_observer observe, void *user,
+               tp_error *err);
+
+#endif
