@@ -31,18 +31,26 @@ static int open_for_reading(const char *path, int *descriptor, tp_error *err)
     return *descriptor < 0 ? tp_fail_errno(err, "%s: cannot open", path) : 0;
 }
 
-static int read_descriptor(const file_source *file, int descriptor, uint64_t offset, void *dst, size_t size,
-                           tp_error *err)
+static int read_all(const tp_source *source, int descriptor, uint64_t offset, char *dst, size_t size,
+                    tp_error *err)
 {
-    const tp_source *source = &file->source;
     for (size_t done = 0; done < size;) {
-        ssize_t got = pread(descriptor, (char *)dst + done, size - done, (off_t)(offset + done));
+        ssize_t got = pread(descriptor, dst + done, size - done, (off_t)(offset + done));
         if (got == 0)
             return tp_fail(err, TP_ERR_IO, "%s: the file shrank while it was being read", source->name);
         if (got < 0 && errno != EINTR)
             return tp_fail_errno(err, "%s: cannot read", source->name);
         done += got > 0 ? (size_t)got : 0;
     }
+    return 0;
+}
+
+static int read_descriptor(const file_source *file, int descriptor, tp_runs runs, char *dst, tp_error *err)
+{
+    const tp_source *source = &file->source;
+    for (size_t i = 0; i < runs.count; i++)
+        TP_TRY(read_all(source, descriptor, runs.first + i * runs.stride, dst + i * runs.dst_stride,
+                        runs.length, err));
     /* A writer moves the file's time before its bytes, so what we have read is of the file that we opened. */
     tp_stamp now;
     if (!tp_stamp_of_descriptor(descriptor, &now))
@@ -50,16 +58,26 @@ static int read_descriptor(const file_source *file, int descriptor, uint64_t off
     return tp_stamp_check(&file->stamp, &now, source->name, err);
 }
 
-static int read_file(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err)
+int tp_source_read_file_runs(const tp_source *source, tp_runs runs, void *dst, tp_error *err)
 {
     const file_source *file = (const file_source *)source;
     int descriptor = file->descriptor;
     if (file->descriptor < 0)
         TP_TRY(open_for_reading(source->name, &descriptor, err));
-    int status = read_descriptor(file, descriptor, offset, dst, size, err);
+    int status = read_descriptor(file, descriptor, runs, dst, err);
     if (file->descriptor < 0)
         close(descriptor);
     return status;
+}
+
+static int read_file(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err)
+{
+    return tp_source_read_file_runs(source, (tp_runs){.first = offset, .length = size, .count = 1}, dst, err);
+}
+
+bool tp_source_is_file(const tp_source *source)
+{
+    return source->read == read_file;
 }
 
 static void close_file(void *source)

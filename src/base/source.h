@@ -34,6 +34,19 @@ int tp_source_check_range(const tp_source *source, uint64_t offset, uint64_t siz
 /* Reads all of the range, or fails. */
 int tp_source_read(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err);
 
+/* `count` ranges of one length, `stride` apart, that are copied to places `dst_stride` apart. */
+typedef struct tp_runs {
+    uint64_t first, stride;
+    size_t length, count, dst_stride;
+} tp_runs;
+
+/* Whether tp_source_open() made it. */
+bool tp_source_is_file(const tp_source *source);
+
+/* Reads runs of bytes that are inside such a file. Each read ends with a check that the file has not changed,
+ * which costs as much as a short run: here one check covers them all. */
+int tp_source_read_file_runs(const tp_source *source, tp_runs runs, void *dst, tp_error *err);
+
 /* Reads a range of at most TP_MAX_TEXT_BYTES into the arena, with a NUL after it. */
 int tp_source_load(tp_arena *arena, const tp_source *source, uint64_t offset, uint64_t size, char **data,
                    tp_error *err);

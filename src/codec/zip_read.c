@@ -1,9 +1,9 @@
 #include "codec/zip.h"
 
 #include "base/checked.h"
-#include "base/fetcher.h"
 #include "base/limits.h"
 #include "base/reader.h"
+#include "base/source_part.h"
 #include "base/text.h"
 #include "codec/zip_inflate.h"
 #include "codec/zip_records.h"
@@ -17,12 +17,6 @@ typedef struct directory {
     uint64_t offset;
     uint64_t size;
 } directory;
-
-typedef struct stored_member {
-    tp_source source;
-    const tp_source *archive;
-    uint64_t offset;
-} stored_member;
 
 static int fail_damaged(const tp_source *source, const char *cause, tp_error *err)
 {
@@ -137,13 +131,6 @@ const tp_zip_member *tp_zip_find(const tp_zip *zip, const char *name)
     return tp_map_find(&zip->index, tp_string_of(name), &at) ? &zip->members.items[at] : NULL;
 }
 
-static int read_stored(const tp_source *source, uint64_t offset, void *dst, size_t size, tp_error *err)
-{
-    const stored_member *member = (const stored_member *)source;
-    return tp_source_read_within(member->archive, (tp_extent){member->offset, source->size},
-                                 member->offset + offset, dst, size, err);
-}
-
 /* The local header's own name and extra fields decide where the data starts. Its sizes are often zero. */
 static int find_data(const tp_source *source, const tp_zip_member *member, uint64_t *offset, tp_error *err)
 {
@@ -171,10 +158,6 @@ int tp_zip_open_member(tp_zip *zip, const tp_zip_member *member, const tp_source
     if (deflated)
         return tp_zip_open_deflated(zip, member, offset, source, err);
 
-    stored_member *stored = TP_NEW(zip->arena, stored_member);
-    if (!stored)
-        return tp_fail_memory(err);
-    *stored = (stored_member){{zip->source->name, member->size, read_stored}, zip->source, offset};
-    *source = &stored->source;
-    return 0;
+    *source = tp_source_part(zip->arena, zip->source, (tp_extent){offset, member->size});
+    return *source ? 0 : tp_fail_memory(err);
 }

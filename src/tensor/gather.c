@@ -96,12 +96,14 @@ static void copy_box(const char *src, char *dst, tp_box box, size_t size)
 /* One read of `span` elements for each index of the axes from `inner` on. */
 static int read_runs(const gather *g, const tp_box *box, unsigned inner, uint64_t span, char *dst)
 {
+    tp_axis fastest = inner < box->rank ? box->axes[inner++] : (tp_axis){1, 0, 0};
+    size_t values = g->element_values;
     odometer at = {0};
-    do
-        TP_TRY(tp_tensor_read(g->input, (box->offset + at.input) * g->element_values,
-                              span * g->element_values, dst + at.output * g->element_bytes, g->worker,
-                              g->err));
-    while (advance(&at, box->axes + inner, box->rank - inner));
+    do {
+        tp_runs runs = {(box->offset + at.input) * values, fastest.input_stride * values, span * values,
+                        fastest.length, fastest.output_stride * values};
+        TP_TRY(tp_tensor_read_runs(g->input, runs, dst + at.output * g->element_bytes, g->worker, g->err));
+    } while (advance(&at, box->axes + inner, box->rank - inner));
     return 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/fetcher.h"
+#include "base/source_part.h"
 #include "kernel/kernels.h"
 
 int tp_tensor_blame(const tp_tensor *tensor, int status, tp_error *err)
@@ -248,6 +249,37 @@ int tp_tensor_read(const tp_tensor *tensor, uint64_t first, size_t count, void *
     int status = tensor->read(tensor, first, count, dst, worker, err);
     worker->depth = depth;
     return status;
+}
+
+/* The file that holds the tensor's bytes as they are, from `offset` on, or NULL. */
+static const tp_source *file_behind(const tp_tensor *tensor, uint64_t *offset)
+{
+    while (tensor->read == read_input)
+        tensor = tensor->input;
+    if (tensor->read != read_stored)
+        return NULL;
+    const stored_range *range = tensor->state;
+    *offset = range->offset;
+    const tp_source *source = tp_source_whole(range->source, offset);
+    return tp_source_is_file(source) ? source : NULL;
+}
+
+int tp_tensor_read_runs(const tp_tensor *tensor, tp_runs runs, void *dst, tp_worker *worker, tp_error *err)
+{
+    tp_type type = tensor->type;
+    uint64_t offset = 0;
+    const tp_source *file = runs.count > 1 && !tensor->problem ? file_behind(tensor, &offset) : NULL;
+    if (!file) {
+        for (size_t i = 0; i < runs.count; i++)
+            TP_TRY(tp_tensor_read(tensor, runs.first + i * runs.stride, runs.length,
+                                  (char *)dst + tp_type_bytes(type, i * runs.dst_stride), worker, err));
+        return 0;
+    }
+    TP_TRY(check_range(tensor, runs.first, (runs.count - 1) * runs.stride + runs.length,
+                       tp_type_block_length(type), err));
+    tp_runs bytes = {offset + tp_type_bytes(type, runs.first), tp_type_bytes(type, runs.stride),
+                     tp_type_bytes(type, runs.length), runs.count, tp_type_bytes(type, runs.dst_stride)};
+    return tp_source_read_file_runs(file, bytes, dst, err);
 }
 
 int tp_tensor_borrow(const tp_tensor *tensor, uint64_t first, size_t count, const void **data,

@@ -119,6 +119,9 @@ int tp_tensor_read(const tp_tensor *tensor, uint64_t first, size_t count, void *
 int tp_tensor_borrow(const tp_tensor *tensor, uint64_t first, size_t count, const void **data,
                      tp_worker *worker, tp_error *err);
 
+/* Many short reads of stored values, at less cost than one by one. Lengths and strides are whole blocks. */
+int tp_tensor_read_runs(const tp_tensor *tensor, tp_runs runs, void *dst, tp_worker *worker, tp_error *err);
+
 /* Decoded values. Any range will do. */
 int tp_tensor_read_floats(const tp_tensor *tensor, uint64_t first, size_t count, float *dst,
                           tp_worker *worker, tp_error *err);

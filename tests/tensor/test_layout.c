@@ -1,7 +1,11 @@
 /* Lazy layouts against plain index arithmetic, over random shapes and ranges. */
 #include "unit.h"
 
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "base/checked.h"
+#include "base/source_part.h"
 #include "tensor/cast.h"
 #include "tensor/layout.h"
 
@@ -84,6 +88,37 @@ static void any_range_of_any_view_is_right(void **state)
     tp_worker_free(&worker);
 }
 
+/* Its runs are read together, and the file is checked once for them all. */
+static void a_transpose_of_a_file_is_right_until_the_file_changes(void **state)
+{
+    (void)state;
+    enum {
+        ROWS = 5,
+        COLUMNS = 3000,
+        HEAD = 7
+    };
+    tp_arena arena = {0};
+    const tp_tensor *values = random_tensor(&arena, TP_TYPE_U8, &(tp_shape){2, {ROWS, COLUMNS}}), *tensor;
+    char path[] = "/tmp/tensorpress-XXXXXX";
+    int descriptor = mkstemp(path);
+    assert_int_equal(pwrite(descriptor, values->state, values->bytes, 2L * HEAD), values->bytes);
+    const tp_source *file;
+    OK(tp_source_open(&arena, path, &file, &err));
+    const tp_source *part = tp_source_part(&arena, file, (tp_extent){HEAD, HEAD + values->bytes});
+    OK(tp_tensor_stored(&arena, "t", TP_TYPE_U8, &values->shape, part, HEAD, &tensor, &err));
+    OK(tp_tensor_permute(&arena, tensor, NULL, &tensor, &err));
+
+    uint8_t columns[3 * ROWS];
+    OK(tp_tensor_get_raw(tensor, ROWS, sizeof columns, columns, &err));
+    for (size_t i = 0; i < sizeof columns; i++)
+        assert_int_equal(columns[i], ((const uint8_t *)values->state)[i % ROWS * COLUMNS + 1 + i / ROWS]);
+    assert_int_equal(pwrite(descriptor, "more", 4, (off_t)file->size), 4);
+    assert_int_equal(tp_tensor_get_raw(tensor, ROWS, sizeof columns, columns, &err), TP_ERR_IO);
+    assert_non_null(strstr(err.message, "changed while it was being read"));
+    OK(close(descriptor) || unlink(path));
+    tp_arena_free(&arena);
+}
+
 static float value_at(const tp_tensor *tensor, uint64_t at)
 {
     float value;
@@ -136,6 +171,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_range_of_any_view_is_right),
+        cmocka_unit_test(a_transpose_of_a_file_is_right_until_the_file_changes),
         cmocka_unit_test(blocks_are_moved_whole_or_else_decoded),
         cmocka_unit_test(every_range_of_a_concatenation_is_right),
     };
