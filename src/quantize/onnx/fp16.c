@@ -4,11 +4,14 @@
  * needed in the other type gets one Cast. Wherever a value exists in float32 it has its old name, so the
  * inputs and outputs of every graph stay as they are. The exception is a weight of a node that is float32
  * only for the range of its data: that is stored in float16 under its old name, and widened. */
+#include "quantize/onnx/fp16_angles.h"
 #include "quantize/onnx/fp16_constants.h"
+#include "quantize/onnx/fp16_fold.h"
 #include "quantize/onnx/fp16_ranges.h"
 #include "quantize/onnx/job.h"
 
 enum {
+    LARGEST_KEPT = 64,       /* a constant that makes a delicate value stays exact if it is no larger */
     LARGEST_COPIED = 1 << 16 /* a larger constant that is read in both types is stored once, and cast */
 };
 
@@ -25,8 +28,10 @@ typedef struct converter {
     tp_onnx_job *job;
     tp_dataflow *flow;
     value_needs *needs;
-    tp_fp16_origin *origins;
+    tp_fp16_lineage *lineages;
+    float *peaks; /* NULL without samples */
     tp_fp16_range *ranges;
+    bool *is_fragile_node;
     bool *is_half_node;
     tp_error *err;
 } converter;
@@ -36,10 +41,22 @@ static bool is_float(const tp_onnx_value *value)
     return value && value->element == ONNX_ELEMENT_FLOAT;
 }
 
+static int fold_variances(const converter *c)
+{
+    for (size_t i = 0; i < c->flow->nodes.count; i++) {
+        const tp_onnx_value *rescaled;
+        TP_TRY(tp_fp16_fold_variances(c->flow, c->flow->nodes.items[i], &rescaled, c->err));
+        if (rescaled && c->peaks)
+            c->peaks[rescaled->index] = 0;
+    }
+    return 0;
+}
+
 static int trace_constants(const converter *c)
 {
     for (size_t i = 0; i < c->flow->nodes.count; i++)
         TP_TRY(tp_fp16_spell_out(c->flow->arena, c->flow->nodes.items[i], c->err));
+    TP_TRY(fold_variances(c));
     for (size_t i = 0; i < c->flow->values.count; i++) {
         tp_onnx_value *value = c->flow->values.items[i];
         bool is_setting = value->producer && tp_onnx_is(value->producer, " Constant ");
@@ -47,10 +64,49 @@ static int trace_constants(const converter *c)
             value->element = tp_message_int(value->tensor, ONNX_TENSOR_TYPE);
             TP_TRY(tp_fp16_is_setting(tp_onnx_values(value->tensor), &is_setting, c->err));
         }
-        c->origins[i] = is_setting ? TP_FP16_SETTING : TP_FP16_DATA;
+        c->lineages[i].origin = is_setting ? TP_FP16_SETTING : TP_FP16_DATA;
+        c->lineages[i].varies = value->is_input && !value->tensor;
     }
+    return 0;
+}
+
+static void trace_nodes(const converter *c)
+{
     for (size_t i = 0; i < c->flow->nodes.count; i++)
         tp_fp16_infer_types(c->flow->nodes.items[i]);
+    for (size_t i = 0; i < c->flow->nodes.count; i++) {
+        const tp_onnx_node *node = c->flow->nodes.items[i];
+        tp_fp16_infer_types(node); /* again, as later nodes may have told the types of its inputs */
+        c->is_fragile_node[i] = !tp_onnx_is(node, " Constant ") && tp_fp16_trace(node, c->lineages);
+    }
+    tp_fp16_trace_angles(c->flow, c->lineages);
+}
+
+/* Whether it is a Transpose that moves the first axis behind all others, or behind all but the last. */
+static int moves_batch(const converter *c, const tp_onnx_node *node, bool *does)
+{
+    tp_numbers order = {0};
+    if (node && tp_onnx_is(node, " Transpose ") && tp_onnx_attribute(node->proto, "perm"))
+        TP_TRY(tp_message_numbers(c->flow->scratch, tp_onnx_attribute(node->proto, "perm"),
+                                  ONNX_ATTRIBUTE_INTS, &order, c->err));
+    *does = order.count >= 3;
+    for (size_t i = 0; i + 2 < order.count; i++)
+        *does &= order.items[i] == i + 1;
+    return 0;
+}
+
+/* ONNX Runtime crashes on loading a model with a Cast between such a Transpose and a MatMul, and on a CPU it
+ * puts one there itself unless both are float32. */
+static int avoid_casts_behind_transposes(const converter *c)
+{
+    for (size_t i = 0; i < c->flow->nodes.count; i++)
+        for (size_t k = 0; k < 2 && tp_onnx_is(c->flow->nodes.items[i], " MatMul "); k++) {
+            const tp_onnx_value *operand = tp_onnx_input(c->flow->nodes.items[i], k);
+            bool is_risky;
+            TP_TRY(moves_batch(c, operand ? operand->producer : NULL, &is_risky));
+            if (operand && is_risky)
+                c->ranges[operand->index].stays_wide = true;
+        }
     return 0;
 }
 
@@ -66,6 +122,13 @@ typedef enum precision {
     SINGLE,
 } precision;
 
+/* Of a node that is widened: the most values of a constant that are not worth rounding. */
+static uint64_t largest_exact(const converter *c, const tp_onnx_node *node)
+{
+    const tp_onnx_value *output = node->outputs.count ? node->outputs.items[0] : NULL;
+    return output && c->ranges[output->index].is_delicate ? LARGEST_KEPT : 1;
+}
+
 static void note_needs(const converter *c, const tp_onnx_node *node, size_t index, precision chosen)
 {
     const tp_onnx_value *input = node->inputs.items[index];
@@ -74,7 +137,7 @@ static void note_needs(const converter *c, const tp_onnx_node *node, size_t inde
     if (chosen == HALF ? tp_fp16_takes(node, index) : needs->is_half && takes_any_type(node))
         needs->wants_half = true;
     else if (chosen == WIDENED && tp_fp16_takes(node, index) && input->tensor && fits &&
-             tp_onnx_values(input->tensor)->count > 1)
+             tp_onnx_values(input->tensor)->count > largest_exact(c, node))
         needs->wants_widened = true;
     else if (!(input->tensor && tp_onnx_is(node, " Shape Size ")))
         needs->wants_single = true;
@@ -82,17 +145,15 @@ static void note_needs(const converter *c, const tp_onnx_node *node, size_t inde
         c->job->reasons[input->index] = "stays float: float16 cannot hold its values";
 }
 
-static int choose_precision(const converter *c, const tp_onnx_node *node, bool *is_half)
+static int choose_precision(const converter *c, const tp_onnx_node *node, bool is_fragile, bool *is_half)
 {
-    bool is_fragile;
-    tp_fp16_infer_types(node); /* again, as later nodes may have told the types of its inputs */
     if (tp_onnx_is(node, " Constant "))
         return 0;
-    tp_fp16_origin origin = tp_fp16_trace(node, c->origins, &is_fragile);
-    tp_fp16_ranges_advance(c->ranges, node, origin);
     const char *reason = tp_onnx_patterns_refuse(c->job, node);
+    if (!reason && tp_fp16_feeds_phase(c->lineages, node))
+        reason = "stays float: its error would add up in the phase of a sine";
     precision chosen = tp_fp16_is_out_of_range(c->ranges, node) ? WIDENED : HALF;
-    if (reason || is_fragile || !tp_fp16_is_allowed(node) || tp_fp16_handles_angles(c->ranges, node))
+    if (reason || is_fragile || !tp_fp16_is_allowed(node) || tp_fp16_must_be_exact(c->lineages, node))
         chosen = SINGLE;
     *is_half = chosen == HALF;
     if (!*is_half && !reason && !(reason = tp_onnx_operator_reason(c->job, node)))
@@ -104,10 +165,8 @@ static int choose_precision(const converter *c, const tp_onnx_node *node, bool *
         if (node->inputs.items[i])
             note_needs(c, node, i, chosen);
     for (size_t i = 0; i < node->outputs.count; i++)
-        if (node->outputs.items[i]) {
-            c->origins[node->outputs.items[i]->index] = origin;
+        if (node->outputs.items[i])
             c->needs[node->outputs.items[i]->index].is_half = *is_half && is_float(node->outputs.items[i]);
-        }
     return 0;
 }
 
@@ -235,13 +294,17 @@ int tp_onnx_plan_fp16(tp_onnx_job *job, tp_error *err)
     converter c = {.job = job,
                    .flow = flow,
                    .needs = TP_NEW_ARRAY(job->arena, value_needs, flow->values.count),
-                   .origins = TP_NEW_ARRAY(job->arena, tp_fp16_origin, flow->values.count),
+                   .lineages = TP_NEW_ARRAY(job->arena, tp_fp16_lineage, flow->values.count),
+                   .is_fragile_node = TP_NEW_ARRAY(job->arena, bool, flow->nodes.count),
                    .is_half_node = TP_NEW_ARRAY(job->arena, bool, flow->nodes.count),
                    .err = err};
-    TP_TRY(c.needs && c.origins && c.is_half_node ? trace_constants(&c) : tp_fail_memory(err));
-    TP_TRY(tp_fp16_ranges_find(flow, job->context, &c.ranges, err));
+    TP_TRY(c.needs && c.lineages && c.is_fragile_node && c.is_half_node ? trace_constants(&c)
+                                                                        : tp_fail_memory(err));
+    trace_nodes(&c);
+    TP_TRY(tp_fp16_ranges_find(flow, c.lineages, c.peaks, job->context, &c.ranges, err));
+    TP_TRY(avoid_casts_behind_transposes(&c));
     for (size_t i = 0; i < flow->nodes.count; i++)
-        TP_TRY(choose_precision(&c, flow->nodes.items[i], &c.is_half_node[i]));
+        TP_TRY(choose_precision(&c, flow->nodes.items[i], c.is_fragile_node[i], &c.is_half_node[i]));
     for (size_t i = 0; i < flow->values.count; i++)
         if (is_float(flow->values.items[i]))
             TP_TRY(provide_types(&c, flow->values.items[i]));

@@ -50,10 +50,9 @@ static int read_halves(const tp_tensor *tensor, uint64_t first, size_t count, vo
     for (size_t done = 0; done < count; done += CHUNK_VALUES) {
         size_t length = tp_min(CHUNK_VALUES, count - done);
         char *halves = (char *)dst + 2 * done;
-        bool clamped = tp_kernels_get()->clamp_to_half(values + done, tp_round_up(length, TP_STRIP_WIDTH));
+        if (tp_kernels_get()->clamp_to_half(values + done, tp_round_up(length, TP_STRIP_WIDTH)))
+            return tp_fail(err, TP_ERR_UNSUPPORTED, "float16 cannot hold its values; keep it with --exclude");
         tp_kernels_get()->encode[TP_TYPE_F16](values + done, NULL, halves, length);
-        if (weight_plan && clamped)
-            weight_plan->note = "its mask values became 65504"; /* which loses nothing, so it is no error */
         if (weight_plan)
             TP_TRY(measure(weight_plan, values + done, halves, length, &sums, err));
     }

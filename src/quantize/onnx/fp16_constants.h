@@ -5,8 +5,8 @@
 #include "format/onnx/dataflow.h"
 #include "quantize/onnx/weight_plan.h"
 
-/* The values of `source` in F16, where none that is finite becomes infinite and none but zero becomes zero.
- * With an `weight_plan`, which measures them, NaN is an error. */
+/* The values of `source` in F16, where none but zero becomes zero. One that is too large is an error, and
+ * with a `weight_plan`, which measures them, so is NaN. */
 int tp_fp16_tensor(tp_arena *arena, const tp_tensor *source, tp_weight_plan *weight_plan,
                    const tp_tensor **tensor, tp_error *err);
 

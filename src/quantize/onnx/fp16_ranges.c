@@ -5,39 +5,35 @@
 #include "kernel/kernels.h"
 #include "tensor/tiles.h"
 
-#define SMALLEST_NORMAL 0x1p-14F
-#define LARGEST_FINITE 65504.0F
 #define SMALLEST_MASK 1e9F
+#define SMALLEST_EPSILON 0x1p-17F /* beside which no variance needs digits that float16 lacks */
+
+/* Other inputs may give larger or smaller values than the samples did. */
+#define LARGEST_PEAK (TP_FP16_LARGEST / 8)
+#define SMALLEST_PEAK (TP_FP16_SMALLEST_NORMAL * 16)
 
 enum {
-    HOLDS_NONZERO = 1,
-    HOLDS_NORMAL = 2, /* or anything larger */
+    HOLDS_SUBNORMAL = 1, /* or anything smaller but zero */
+    HOLDS_NORMAL = 2,    /* or anything larger */
     HOLDS_ABOVE_ONE = 4,
     HOLDS_LARGE = 8,
-    HOLDS_MASK = 16, /* so large that it can stand for infinity, which loses nothing itself */
+    HOLDS_MASK = 16, /* so large that it may stand for infinity */
 };
 
 enum {
-    MOST_FREQUENCIES = 4096 /* a product with a larger weight is a layer, and makes no angles */
+    MOST_DIVISORS = 1 << 16 /* a larger constant is a layer's weight, whose least values do not count */
 };
 
-#define SINES " Cos Sin Tan "
+#define DISCARD_MASKS                                                                                        \
+    TP_FP16_TESTS                                                                                            \
+    " Attention Exp GlobalMaxPool Hardmax MaxPool ReduceMax ReduceMin Relu Shape Sigmoid Size Softmax Tanh " \
+    "TopK "
 
-/* The size of their output does not follow that of their input. */
-#define BOUNDED                                                                                         \
-    SINES TP_FP16_TESTS                                                                                 \
-        " Atan BatchNormalization Erf GroupNormalization HardSigmoid Hardmax InstanceNormalization "    \
-        "LayerNormalization Log LpNormalization MeanVarianceNormalization RMSNormalization Reciprocal " \
-        "Sigmoid Sign Softmax Softsign Tanh "
-
-/* To these, 65504 is as good as infinity. */
-#define DISCARD_MASKS                                                                           \
-    TP_FP16_TESTS                                                                               \
-    " Attention Clip Exp GlobalMaxPool Hardmax LogSoftmax Max MaxPool Min ReduceMax ReduceMin " \
-    "Relu Shape Sigmoid Size Softmax Tanh TopK "
+/* The mask goes on if it is in their data, and not if it is their bound. */
+#define LIMITS " Clip Max Min "
 
 #define PASS_MASKS \
-    TP_FP16_MOVES " Add Cast Concat Gather Mul Neg Pad ScatterND Slice Split Sub Tile Trilu Where "
+    TP_FP16_MOVES TP_FP16_PICKS " Add Cast Concat LogSoftmax Mul Neg Pad ScatterND Sub Trilu Where "
 
 typedef struct constant_scan {
     TP_VECTOR(const tp_tensor *) tensors;
@@ -48,12 +44,10 @@ static unsigned classify(float magnitude)
 {
     if (!isfinite(magnitude) || magnitude == 0)
         return 0;
-    unsigned holds = HOLDS_NONZERO;
-    if (magnitude >= SMALLEST_NORMAL)
-        holds |= HOLDS_NORMAL;
+    unsigned holds = magnitude < TP_FP16_SMALLEST_NORMAL ? HOLDS_SUBNORMAL : HOLDS_NORMAL;
     if (magnitude > 1)
         holds |= HOLDS_ABOVE_ONE;
-    if (magnitude > LARGEST_FINITE)
+    if (magnitude > TP_FP16_LARGEST)
         holds |= magnitude >= SMALLEST_MASK ? HOLDS_MASK : HOLDS_LARGE;
     return holds;
 }
@@ -68,8 +62,8 @@ static int scan_tile(void *job, const tp_tile *tile, tp_worker *worker, tp_error
     const float *values = data;
     float largest = tp_kernels_get()->max_magnitude(values, tile->count);
     unsigned holds = classify(largest);
-    bool is_in_range = largest <= LARGEST_FINITE;
-    for (size_t i = 0; !is_in_range && i < tile->count; i++)
+    bool tells_enough = largest <= TP_FP16_LARGEST && tensor->count > MOST_DIVISORS;
+    for (size_t i = 0; !tells_enough && i < tile->count; i++)
         holds |= classify(fabsf(values[i]));
     scan->ranges.items[tile->item]->holds |= holds;
     return 0;
@@ -103,12 +97,12 @@ static int scan_constants(const tp_dataflow *flow, const tp_context *context, tp
 static unsigned input_holds(const tp_fp16_range *ranges, const tp_onnx_node *node, size_t index)
 {
     const tp_onnx_value *input = tp_onnx_input(node, index);
-    return input ? ranges[input->weight ? input->weight->index : input->index].holds : 0;
+    return input ? ranges[input->index].holds : 0;
 }
 
 static bool is_tiny(unsigned holds)
 {
-    return holds == HOLDS_NONZERO;
+    return holds == HOLDS_SUBNORMAL;
 }
 
 static bool is_huge(unsigned holds)
@@ -118,39 +112,8 @@ static bool is_huge(unsigned holds)
 
 bool tp_fp16_fits(const tp_fp16_range *range)
 {
-    return !is_tiny(range->holds) && !is_huge(range->holds);
-}
-
-/* A node that scales its data far down expects it to be large. */
-static bool shrinks(const tp_fp16_range *ranges, const tp_onnx_node *node)
-{
-    enum {
-        MEAN = 3,
-        VARIANCE = 4
-    };
-    if (tp_onnx_is(node, " BatchNormalization "))
-        return is_huge(input_holds(ranges, node, MEAN) | input_holds(ranges, node, VARIANCE));
-    if (tp_onnx_is(node, " Div "))
-        return is_huge(input_holds(ranges, node, 1));
-    return tp_onnx_is(node, TP_FP16_PRODUCTS " Mul ") &&
-           (is_tiny(input_holds(ranges, node, 0)) || is_tiny(input_holds(ranges, node, 1)));
-}
-
-static bool is_bounded(const tp_onnx_node *node)
-{
-    if (tp_onnx_is(node, " Clip "))
-        return (tp_onnx_input(node, 1) && tp_onnx_input(node, 2)) || tp_onnx_attribute(node->proto, "max");
-    return tp_onnx_is(node, BOUNDED);
-}
-
-static bool is_layer(const tp_onnx_node *node)
-{
-    for (size_t i = 0; tp_onnx_is(node, TP_FP16_PRODUCTS) && i < node->inputs.count; i++) {
-        const tp_onnx_value *input = node->inputs.items[i];
-        if (input && input->weight && tp_onnx_values(input->weight->tensor)->count > MOST_FREQUENCIES)
-            return true;
-    }
-    return false;
+    return !is_tiny(range->holds) && !is_huge(range->holds) &&
+           !(range->is_delicate && (range->holds & HOLDS_SUBNORMAL));
 }
 
 /* What is true of any of the values. */
@@ -161,83 +124,154 @@ static tp_fp16_range any_of(const tp_fp16_range *ranges, const tp_onnx_value_lis
         if (!values->items[i])
             continue;
         const tp_fp16_range *range = &ranges[values->items[i]->index];
-        any.counts |= range->counts;
         any.is_large |= range->is_large;
-        any.is_angle |= range->is_angle;
+        any.holds_mask |= range->holds_mask;
+        any.is_delicate |= range->is_delicate;
+        any.stays_wide |= range->stays_wide;
     }
     return any;
 }
 
-bool tp_fp16_handles_angles(const tp_fp16_range *ranges, const tp_onnx_node *node)
+/* A node that scales its data far down expects it to be large. */
+static bool shrinks(const tp_fp16_range *ranges, const tp_onnx_node *node)
 {
-    return tp_onnx_is(node, SINES) ||
-           (any_of(ranges, &node->outputs).is_angle && !is_bounded(node) && !is_layer(node));
+    if (tp_onnx_is(node, " BatchNormalization "))
+        return is_huge(input_holds(ranges, node, TP_FP16_MEAN) | input_holds(ranges, node, TP_FP16_VARIANCE));
+    if (tp_onnx_is(node, " Div "))
+        return is_huge(input_holds(ranges, node, 1));
+    return tp_onnx_is(node, TP_FP16_PRODUCTS " Mul ") &&
+           (is_tiny(input_holds(ranges, node, 0)) || is_tiny(input_holds(ranges, node, 1)));
 }
 
-static void trace_backward(tp_fp16_range *ranges, const tp_onnx_node *node)
+/* It divides by a constant that holds next to nothing. */
+static bool magnifies(const tp_fp16_range *ranges, const tp_onnx_node *node)
+{
+    if (tp_onnx_is(node, " BatchNormalization "))
+        return (input_holds(ranges, node, TP_FP16_VARIANCE) & HOLDS_SUBNORMAL) &&
+               tp_fp16_epsilon(node) < SMALLEST_EPSILON;
+    return tp_onnx_is(node, " Div ") && (input_holds(ranges, node, 1) & HOLDS_SUBNORMAL);
+}
+
+/* Unlike a norm, data comes as near to zero as it likes. */
+static bool divides_by_data(const tp_fp16_lineage *lineages, const tp_onnx_node *node)
+{
+    const tp_onnx_value *divisor = tp_onnx_is(node, " Div ")          ? tp_onnx_input(node, 1)
+                                   : tp_onnx_is(node, " Reciprocal ") ? tp_onnx_input(node, 0)
+                                                                      : NULL;
+    return divisor && tp_fp16_is_data(lineages, divisor);
+}
+
+/* Whether a small output means a small input. */
+static bool keeps_smallness(const tp_onnx_node *node)
+{
+    return tp_onnx_is(node, " Atan Clip Tanh ") ||
+           !(tp_fp16_is_bounded(node) || tp_fp16_is_layer(node) || tp_fp16_is_square(node) ||
+             tp_onnx_is(node, TP_FP16_STATISTICS " Exp Softplus "));
+}
+
+static void trace_backward(tp_fp16_range *ranges, const tp_fp16_lineage *lineages, const tp_onnx_node *node)
 {
     tp_fp16_range outputs = any_of(ranges, &node->outputs);
-    bool counts = tp_onnx_is(node, PASS_MASKS) ? outputs.counts : !tp_onnx_is(node, DISCARD_MASKS);
-    bool is_angle = tp_fp16_handles_angles(ranges, node);
-    bool is_large = shrinks(ranges, node) ||
-                    (outputs.is_large && !is_bounded(node) && !tp_onnx_is(node, TP_FP16_PRODUCTS));
+    bool is_product = tp_onnx_is(node, TP_FP16_PRODUCTS);
+    bool is_large = shrinks(ranges, node) || (outputs.is_large && !tp_fp16_is_bounded(node) && !is_product);
+    bool is_delicate = tp_onnx_is(node, " Log Reciprocal Sqrt ") || magnifies(ranges, node) ||
+                       divides_by_data(lineages, node) || (outputs.is_delicate && keeps_smallness(node));
     for (size_t i = 0; i < node->inputs.count; i++) {
         const tp_onnx_value *input = node->inputs.items[i];
         if (!input || input->element != ONNX_ELEMENT_FLOAT)
             continue;
-        tp_fp16_range *range = &ranges[input->index];
-        range->counts |= counts;
-        range->is_angle |= is_angle;
-        range->is_large |= is_large && !input->weight;
+        bool is_divisor = i == 1 && !input->weight && tp_onnx_is(node, " Div ");
+        ranges[input->index].is_large |= is_large && !input->weight;
+        ranges[input->index].is_delicate |= is_divisor || (is_delicate && !(is_product && input->weight));
     }
 }
 
-int tp_fp16_ranges_find(const tp_dataflow *flow, const tp_context *context, tp_fp16_range **result,
-                        tp_error *err)
-{
-    tp_fp16_range *ranges = *result = TP_NEW_ARRAY(flow->scratch, tp_fp16_range, flow->values.count);
-    TP_TRY(ranges ? scan_constants(flow, context, ranges, err) : tp_fail_memory(err));
-    for (size_t i = 0; i < flow->values.count; i++)
-        ranges[i].counts =
-            flow->values.items[i]->is_output && flow->values.items[i]->element == ONNX_ELEMENT_FLOAT;
-    for (size_t i = flow->nodes.count; i-- > 0;)
-        trace_backward(ranges, flow->nodes.items[i]);
-    for (tp_fp16_range *range = ranges; range < ranges + flow->values.count; range++)
-        range->is_large |= (range->holds & HOLDS_LARGE) || ((range->holds & HOLDS_MASK) && range->counts);
-    return 0;
-}
-
 /* A power of the data, or a quotient by next to nothing. */
-static bool grows(const tp_fp16_range *ranges, const tp_onnx_node *node, tp_fp16_origin origin)
+static bool grows(const tp_fp16_range *ranges, const tp_fp16_lineage *lineages, const tp_onnx_node *node,
+                  tp_fp16_origin origin)
 {
     unsigned second = input_holds(ranges, node, 1);
-    if (tp_onnx_is(node, " Div "))
-        return is_tiny(second);
+    if (tp_onnx_is(node, " Div Reciprocal "))
+        return magnifies(ranges, node) || divides_by_data(lineages, node);
     bool is_power = tp_onnx_is(node, " Pow ") && (second == 0 || (second & HOLDS_ABOVE_ONE));
-    return origin == TP_FP16_STATISTIC && (is_power || tp_fp16_is_square(node));
+    return origin != TP_FP16_SETTING && (is_power || tp_fp16_is_square(node));
 }
 
 static bool ends_large_values(const tp_fp16_range *ranges, const tp_onnx_node *node, tp_fp16_origin origin)
 {
+    const tp_onnx_value *first = tp_onnx_input(node, 0);
     const tp_onnx_value *divisor = tp_onnx_is(node, " Div ") ? tp_onnx_input(node, 1) : NULL;
-    return is_bounded(node) || shrinks(ranges, node) || (divisor && ranges[divisor->index].is_large) ||
-           (origin == TP_FP16_NORMALIZED && tp_onnx_is(node, " Div Mul "));
+    return tp_fp16_is_bounded(node) || shrinks(ranges, node) ||
+           (divisor && ranges[divisor->index].is_large) ||
+           (origin == TP_FP16_NORMALIZED && tp_onnx_is(node, " Div Mul ")) ||
+           (first && !ranges[first->index].is_large && tp_onnx_is(node, " GridSample RoiAlign "));
 }
 
-void tp_fp16_ranges_advance(tp_fp16_range *ranges, const tp_onnx_node *node, tp_fp16_origin origin)
+static bool passes_mask(const tp_fp16_range *ranges, const tp_onnx_node *node)
 {
-    bool is_large = grows(ranges, node, origin) ||
-                    (node->body && any_of(ranges, &node->body->outputs).is_large) ||
-                    (any_of(ranges, &node->inputs).is_large && !ends_large_values(ranges, node, origin));
-    for (size_t i = 0; i < node->outputs.count; i++)
-        if (node->outputs.items[i] && node->outputs.items[i]->element == ONNX_ELEMENT_FLOAT)
-            ranges[node->outputs.items[i]->index].is_large |= is_large;
+    const tp_onnx_value *first = tp_onnx_input(node, 0);
+    if (tp_onnx_is(node, LIMITS))
+        return first && ranges[first->index].holds_mask;
+    return (node->body && any_of(ranges, &node->body->outputs).holds_mask) ||
+           (tp_onnx_is(node, PASS_MASKS) && any_of(ranges, &node->inputs).holds_mask);
+}
+
+static void trace_forward(tp_fp16_range *ranges, const tp_fp16_lineage *lineages, const tp_onnx_node *node)
+{
+    tp_fp16_range inputs = any_of(ranges, &node->inputs);
+    bool computes_with_mask = inputs.holds_mask && !tp_onnx_is(node, DISCARD_MASKS LIMITS PASS_MASKS);
+    for (size_t i = 0; i < node->outputs.count; i++) {
+        const tp_onnx_value *output = node->outputs.items[i];
+        if (!output || output->element != ONNX_ELEMENT_FLOAT)
+            continue;
+        const tp_fp16_lineage *lineage = &lineages[output->index];
+        ranges[output->index].holds_mask |= passes_mask(ranges, node);
+        ranges[output->index].is_large |=
+            lineage->is_offset || grows(ranges, lineages, node, lineage->origin) ||
+            (node->body && any_of(ranges, &node->body->outputs).is_large) ||
+            ((inputs.is_large || computes_with_mask) && !ends_large_values(ranges, node, lineage->origin));
+    }
+}
+
+static void follow_constant(tp_fp16_range *ranges, const tp_onnx_node *node)
+{
+    if (node->outputs.count && node->outputs.items[0] && tp_onnx_is(node, TP_FP16_MOVES " Cast "))
+        ranges[node->outputs.items[0]->index].holds = input_holds(ranges, node, 0);
+}
+
+int tp_fp16_ranges_find(const tp_dataflow *flow, const tp_fp16_lineage *lineages, const float *peaks,
+                        const tp_context *context, tp_fp16_range **result, tp_error *err)
+{
+    tp_fp16_range *ranges = *result = TP_NEW_ARRAY(flow->scratch, tp_fp16_range, flow->values.count);
+    TP_TRY(ranges ? scan_constants(flow, context, ranges, err) : tp_fail_memory(err));
+    for (size_t i = 0; i < flow->nodes.count; i++)
+        follow_constant(ranges, flow->nodes.items[i]);
+    for (size_t i = flow->nodes.count; i-- > 0;)
+        trace_backward(ranges, lineages, flow->nodes.items[i]);
+    for (size_t i = 0; i < flow->values.count; i++) {
+        ranges[i].is_large |= (ranges[i].holds & HOLDS_LARGE) != 0;
+        ranges[i].holds_mask = (ranges[i].holds & HOLDS_MASK) != 0;
+        ranges[i].stays_wide = peaks && peaks[i] > 0 && (peaks[i] > LARGEST_PEAK || peaks[i] < SMALLEST_PEAK);
+    }
+    for (size_t i = 0; i < flow->nodes.count; i++)
+        trace_forward(ranges, lineages, flow->nodes.items[i]);
+    return 0;
+}
+
+/* A layer's tiny bias is lost beside its products in any case. */
+static bool reads_misfit(const tp_fp16_range *ranges, const tp_onnx_node *node)
+{
+    size_t count = tp_onnx_is(node, TP_FP16_PRODUCTS) ? 2 : node->inputs.count;
+    for (size_t i = 0; i < count; i++)
+        if (tp_onnx_input(node, i) && !tp_fp16_fits(&ranges[node->inputs.items[i]->index]))
+            return true;
+    return false;
 }
 
 bool tp_fp16_is_out_of_range(const tp_fp16_range *ranges, const tp_onnx_node *node)
 {
-    bool moves_tiny_weight = node->outputs.count && node->outputs.items[0] &&
-                             node->outputs.items[0]->weight && is_tiny(input_holds(ranges, node, 0));
-    return any_of(ranges, &node->inputs).is_large || any_of(ranges, &node->outputs).is_large ||
-           shrinks(ranges, node) || moves_tiny_weight;
+    tp_fp16_range in = any_of(ranges, &node->inputs), out = any_of(ranges, &node->outputs);
+    return in.is_large || in.holds_mask || in.stays_wide || out.is_large || out.stays_wide ||
+           out.is_delicate || (in.is_delicate && tp_onnx_is(node, TP_FP16_TESTS " Sign ")) ||
+           reads_misfit(ranges, node);
 }

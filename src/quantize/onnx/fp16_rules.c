@@ -1,28 +1,37 @@
 #include "quantize/onnx/fp16_rules.h"
 
+enum {
+    MOST_FREQUENCIES = 4096
+};
+
 /* All inputs have one type. */
 #define UNIFORM \
     " Add Concat Conv ConvTranspose Div Einsum Gemm LayerNormalization MatMul Mul PRelu Sub Sum Mean "
 
-#define STATISTICS " Pow ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare "
+/* Each sums squares inside, which not every runtime does in float32. */
+#define NORMALIZATIONS                                                              \
+    " GroupNormalization InstanceNormalization LayerNormalization LpNormalization " \
+    "MeanVarianceNormalization "                                                    \
+    "RMSNormalization "
 
 /* These work in float16 and give the type of their first input. */
-#define PLAIN                                                                                       \
-    UNIFORM TP_FP16_MOVES TP_FP16_PRODUCTS                                                          \
-        " Abs Acos Acosh Asin Asinh Atan Atanh Attention AveragePool BatchNormalization Ceil Clip " \
-        "Compress Cos Cosh DepthToSpace Dropout Elu Erf Floor Gather GatherElements GatherND Gelu " \
-        "GlobalAveragePool GlobalMaxPool GroupNormalization HardSigmoid HardSwish Hardmax "         \
-        "InstanceNormalization LRN LeakyRelu LogSoftmax LpNormalization MaxPool Mish Neg Pad "      \
-        "RMSNormalization ReduceMax ReduceMin Relu Resize RotaryEmbedding Round ScatterElements "   \
-        "ScatterND Selu Sigmoid Sign Sin Sinh Slice Softmax Softplus Softsign SpaceToDepth Split "  \
-        "Swish Tan Tanh ThresholdedRelu Tile Trilu "
+#define PLAIN                                                                                             \
+    UNIFORM TP_FP16_MOVES TP_FP16_PICKS TP_FP16_PRODUCTS                                                  \
+        " Abs Acos Acosh Asin Asinh Atan Atanh Attention AveragePool BatchNormalization Ceil Clip "       \
+        "Compress Cos Cosh DepthToSpace Dropout Elu Erf Floor Gelu GlobalAveragePool GlobalMaxPool "      \
+        "HardSigmoid HardSwish Hardmax LeakyRelu LogSoftmax MaxPool Mish Neg Pad ReduceMax ReduceMin "    \
+        "Relu Resize RotaryEmbedding Round ScatterElements ScatterND Selu Sigmoid Sign Sin Sinh Softmax " \
+        "Softplus Softsign SpaceToDepth Swish Tan Tanh ThresholdedRelu Trilu "
 
 /* These give that type too, but lose too much in float16, or runtimes lack them for it. */
-#define FRAGILE                                                                                    \
-    STATISTICS                                                                                     \
-    " Celu CumSum DFT Exp GridSample LayerNormalization Log LpPool Max MeanVarianceNormalization " \
-    "Min Mod Range Reciprocal ReduceLogSum ReduceLogSumExp ReverseSequence RoiAlign STFT Scatter " \
-    "Sqrt TopK Unique Upsample "
+#define FRAGILE                                                                                     \
+    TP_FP16_STATISTICS NORMALIZATIONS                                                               \
+        " Celu CumSum DFT Exp GridSample Log LpPool LRN Max Min Mod Range Reciprocal ReduceLogSum " \
+        "ReduceLogSumExp ReverseSequence RoiAlign STFT Scatter Sqrt TopK Unique Upsample "
+
+#define BOUNDED                                                                                        \
+    TP_FP16_SINES TP_FP16_TESTS NORMALIZATIONS " Atan BatchNormalization Erf HardSigmoid Hardmax Log " \
+                                               "Reciprocal Sigmoid Sign Softmax Softsign Tanh "
 
 #define MEASURES " Shape Size "
 #define NEVER_FLOAT TP_FP16_TESTS MEASURES " And IsInf NonMaxSuppression NonZero Not Or Xor "
@@ -91,8 +100,7 @@ bool tp_fp16_takes(const tp_onnx_node *node, size_t input)
 bool tp_fp16_is_allowed(const tp_onnx_node *node)
 {
     /* The other inputs of these are indices and the like, so their types need not be known. */
-    bool first_decides =
-        tp_onnx_is(node, TP_FP16_MOVES " Gather GatherElements GatherND Resize Slice Split Tile ");
+    bool first_decides = tp_onnx_is(node, TP_FP16_MOVES TP_FP16_PICKS " Resize ");
     bool is_choice = tp_onnx_is(node, " Where ");
     if (!is_choice && !tp_onnx_is(node, PLAIN TP_FP16_TESTS))
         return false;
@@ -102,17 +110,59 @@ bool tp_fp16_is_allowed(const tp_onnx_node *node)
     return element_of(tp_onnx_input(node, is_choice)) == ONNX_ELEMENT_FLOAT;
 }
 
-bool tp_fp16_is_square(const tp_onnx_node *node)
+/* Looks back through the nodes that only move values. */
+static const tp_onnx_value *unmoved(const tp_onnx_value *value)
 {
-    return tp_onnx_is(node, " Mul ") && tp_onnx_input(node, 0) == tp_onnx_input(node, 1);
+    while (value && value->producer && tp_onnx_is(value->producer, TP_FP16_MOVES " Cast ")) {
+        const tp_onnx_value *from = tp_onnx_input(value->producer, 0);
+        if (!from || from->index >= value->index) /* a damaged graph may go round */
+            break;
+        value = from;
+    }
+    return value;
 }
 
-static bool is_gain_or_bias(const tp_onnx_node *node, const tp_fp16_origin *origins)
+bool tp_fp16_is_square(const tp_onnx_node *node)
+{
+    if (tp_onnx_is(node, " ReduceSumSquare "))
+        return true;
+    const tp_onnx_value *a =
+        tp_onnx_is(node, " Einsum Gemm MatMul Mul ") ? unmoved(tp_onnx_input(node, 0)) : NULL;
+    return a && a == unmoved(tp_onnx_input(node, 1));
+}
+
+bool tp_fp16_is_bounded(const tp_onnx_node *node)
+{
+    if (tp_onnx_is(node, " Clip "))
+        return (tp_onnx_input(node, 1) && tp_onnx_input(node, 2)) || tp_onnx_attribute(node->proto, "max");
+    return tp_onnx_is(node, BOUNDED);
+}
+
+bool tp_fp16_is_layer(const tp_onnx_node *node)
+{
+    for (size_t i = 0; tp_onnx_is(node, TP_FP16_PRODUCTS) && i < node->inputs.count; i++) {
+        const tp_onnx_value *input = node->inputs.items[i];
+        if (input && input->weight && tp_onnx_values(input->weight->tensor)->count > MOST_FREQUENCIES)
+            return true;
+    }
+    return false;
+}
+
+float tp_fp16_epsilon(const tp_onnx_node *node)
+{
+    const tp_message *given = tp_onnx_attribute(node->proto, "epsilon");
+    uint32_t bits = (uint32_t)tp_message_int(given, ONNX_ATTRIBUTE_FLOAT);
+    float epsilon;
+    memcpy(&epsilon, &bits, sizeof epsilon);
+    return given ? epsilon : 1e-5F;
+}
+
+static bool is_gain_or_bias(const tp_onnx_node *node, const tp_fp16_lineage *lineages)
 {
     const tp_onnx_value *a = tp_onnx_input(node, 0), *b = tp_onnx_input(node, 1);
     return tp_onnx_is(node, " Add Mul ") && a && b &&
-           ((origins[a->index] == TP_FP16_NORMALIZED && b->weight) ||
-            (origins[b->index] == TP_FP16_NORMALIZED && a->weight));
+           ((lineages[a->index].origin == TP_FP16_NORMALIZED && b->weight) ||
+            (lineages[b->index].origin == TP_FP16_NORMALIZED && a->weight));
 }
 
 static bool casts_integers(const tp_onnx_node *node)
@@ -122,16 +172,16 @@ static bool casts_integers(const tp_onnx_node *node)
            (element == ONNX_ELEMENT_OTHER || tp_type_is_integer(tp_onnx_element_of(element)->type));
 }
 
-tp_fp16_origin tp_fp16_trace(const tp_onnx_node *node, const tp_fp16_origin *origins, bool *is_fragile)
+static tp_fp16_origin find_origin(const tp_onnx_node *node, const tp_fp16_lineage *lineages, bool *is_fragile)
 {
     bool has_data = false, has_statistic = false;
     for (size_t i = 0; i < node->inputs.count; i++) {
         const tp_onnx_value *input = node->inputs.items[i];
-        has_data |=
-            input && (origins[input->index] == TP_FP16_DATA || origins[input->index] == TP_FP16_NORMALIZED);
-        has_statistic |= input && origins[input->index] == TP_FP16_STATISTIC;
+        has_data |= input && (lineages[input->index].origin == TP_FP16_DATA ||
+                              lineages[input->index].origin == TP_FP16_NORMALIZED);
+        has_statistic |= input && lineages[input->index].origin == TP_FP16_STATISTIC;
     }
-    *is_fragile = is_gain_or_bias(node, origins);
+    *is_fragile = is_gain_or_bias(node, lineages);
     if (*is_fragile)
         return tp_onnx_is(node, " Mul ") ? TP_FP16_NORMALIZED : TP_FP16_DATA;
     if (tp_onnx_is(node, MEASURES) || casts_integers(node))
@@ -141,13 +191,32 @@ tp_fp16_origin tp_fp16_trace(const tp_onnx_node *node, const tp_fp16_origin *ori
     *is_fragile = has_statistic || !has_data || tp_fp16_is_square(node) || tp_onnx_is(node, FRAGILE);
     if (!has_data && !has_statistic)
         return TP_FP16_SETTING;
-    if (tp_fp16_is_square(node) || tp_onnx_is(node, STATISTICS " Exp "))
+    if (tp_fp16_is_square(node) || tp_onnx_is(node, TP_FP16_STATISTICS " Exp "))
         return TP_FP16_STATISTIC;
     /* Scaling the data by a statistic ends a normalization. */
     bool goes_on =
         tp_onnx_is(node, TP_FP16_MOVES " Add Cast Clip Max Reciprocal Sqrt Sub ") ||
         (!has_data && tp_onnx_is(node, " Mul ")) ||
         (!has_data && tp_onnx_is(node, " Div ") && tp_onnx_input(node, 0) && tp_onnx_input(node, 1) &&
-         origins[node->inputs.items[0]->index] != origins[node->inputs.items[1]->index]);
+         lineages[node->inputs.items[0]->index].origin != lineages[node->inputs.items[1]->index].origin);
     return !has_statistic ? TP_FP16_DATA : goes_on ? TP_FP16_STATISTIC : TP_FP16_NORMALIZED;
+}
+
+bool tp_fp16_trace(const tp_onnx_node *node, tp_fp16_lineage *lineages)
+{
+    bool is_fragile, varies = node->body != NULL;
+    tp_fp16_origin origin = find_origin(node, lineages, &is_fragile);
+    for (size_t i = 0; i < node->inputs.count && !tp_onnx_is(node, MEASURES); i++)
+        varies |= node->inputs.items[i] && lineages[node->inputs.items[i]->index].varies;
+    for (size_t i = 0; i < node->outputs.count; i++)
+        if (node->outputs.items[i])
+            lineages[node->outputs.items[i]->index] = (tp_fp16_lineage){.origin = origin, .varies = varies};
+    return is_fragile;
+}
+
+bool tp_fp16_is_data(const tp_fp16_lineage *lineages, const tp_onnx_value *value)
+{
+    const tp_fp16_lineage *lineage = &lineages[value->index];
+    return value->element == ONNX_ELEMENT_FLOAT && lineage->varies &&
+           (lineage->origin == TP_FP16_DATA || lineage->origin == TP_FP16_NORMALIZED);
 }

@@ -10,8 +10,20 @@ enum {
     ONNX_ELEMENT_OTHER = -1
 };
 
+/* Inputs of a BatchNormalization. */
+enum {
+    TP_FP16_MEAN = 3,
+    TP_FP16_VARIANCE = 4
+};
+
+#define TP_FP16_SMALLEST_NORMAL 0x1p-14F
+#define TP_FP16_LARGEST 65504.0F
+
 #define TP_FP16_MOVES " Expand Flatten Identity Reshape Squeeze Transpose Unsqueeze "
+#define TP_FP16_PICKS " Gather GatherElements GatherND Slice Split Tile "
+#define TP_FP16_SINES " Cos Sin Tan "
 #define TP_FP16_PRODUCTS " Conv ConvTranspose Einsum Gemm GRU LSTM MatMul RNN "
+#define TP_FP16_STATISTICS " Pow ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare "
 #define TP_FP16_TESTS " ArgMax ArgMin Equal Greater GreaterOrEqual IsNaN Less LessOrEqual "
 
 /* Fills in `element` for the node's outputs, and for inputs that must have the type of another. */
@@ -23,7 +35,17 @@ bool tp_fp16_is_allowed(const tp_onnx_node *node);
 /* Whether a float input changes type along with the node. */
 bool tp_fp16_takes(const tp_onnx_node *node, size_t input);
 
+/* Whether it multiplies a value by itself, with or without a sum. */
 bool tp_fp16_is_square(const tp_onnx_node *node);
+
+/* Whether the size of its output does not follow that of its input. */
+bool tp_fp16_is_bounded(const tp_onnx_node *node);
+
+/* Whether it is a product with more weights than a list of frequencies has. */
+bool tp_fp16_is_layer(const tp_onnx_node *node);
+
+/* Of a BatchNormalization. */
+float tp_fp16_epsilon(const tp_onnx_node *node);
 
 /* Where a value comes from, if that calls for float32. */
 typedef enum tp_fp16_origin {
@@ -33,7 +55,19 @@ typedef enum tp_fp16_origin {
     TP_FP16_NORMALIZED, /* data scaled by a statistic: its gain and bias cost nothing to apply exactly */
 } tp_fp16_origin;
 
-/* The origin of a node's outputs, given that of every value. Sets `is_fragile` if it must stay float32. */
-tp_fp16_origin tp_fp16_trace(const tp_onnx_node *node, const tp_fp16_origin *origins, bool *is_fragile);
+typedef struct tp_fp16_lineage {
+    tp_fp16_origin origin;
+    bool varies;      /* the values of an input go into it */
+    bool is_angle;    /* it goes into a sine, which needs it to a small fraction of 1 */
+    bool feeds_phase; /* it goes into a running sum that is an angle */
+    bool is_position; /* a count of tokens or pixels, or a multiple of one */
+    bool is_offset;   /* data with a position added to it */
+} tp_fp16_lineage;
+
+/* Gives a node's outputs their `origin` and `varies`. Returns whether that keeps the node in float32. */
+bool tp_fp16_trace(const tp_onnx_node *node, tp_fp16_lineage *lineages);
+
+/* Whether it is a float that varies with the inputs, and no setting or statistic. */
+bool tp_fp16_is_data(const tp_fp16_lineage *lineages, const tp_onnx_value *value);
 
 #endif

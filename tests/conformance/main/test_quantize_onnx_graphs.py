@@ -380,10 +380,10 @@ def test_fp16_keeps_a_spelled_out_normalization_in_float32(convert, square, scal
         ],
     ],
 )
-def test_fp16_keeps_a_mask_finite(convert, mask):
+def test_fp16_keeps_a_mask_as_it_is_until_the_softmax(convert, mask):
     nodes = [*mask, node("IsNaN", ["h"], ["never"]), node("Where", ["never", "h", "mask"], ["masked"])]
-    made = in_true_float16(convert, [*nodes, node("Softmax", ["masked"], ["y"])], {})
-    assert "Softmax" in computes_in_float16(made)
+    last = [node("Softmax", ["masked"], ["shares"]), node("Neg", ["shares"], ["y"])]
+    assert computes_in_float16(in_true_float16(convert, [*nodes, *last], {})) == ["MatMul", "Neg"]
 
 
 def test_fp16_computes_sizes_in_float32(convert):
