@@ -1,11 +1,10 @@
-# tensorpress-llama is built where llama.h is found. It links nothing of ours, so `build` can make it later.
+# tensorpress-llama is built where llama.h is found. It links nothing of ours, so `launch` can make it later.
 option(TP_WITH_LLAMA "Build the runner for llama.cpp, if that is found" ON)
 set(TP_LLAMA_PREFIX "" CACHE PATH "Where llama.cpp is installed, if not in a place of the system")
 
 file(GLOB sources CONFIGURE_DEPENDS *.c *.h)
 set(protocol_folder ${PROJECT_SOURCE_DIR}/src/run/llama)
-install(FILES ${sources} ${protocol_folder}/protocol.h DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorpress/llama)
-install(PROGRAMS build DESTINATION ${CMAKE_INSTALL_DATADIR}/tensorpress/llama)
+install(FILES ${sources} ${protocol_folder}/protocol.h DESTINATION share/tensorpress/llama)
 
 # Searched for anew, so that a change of the prefix takes effect.
 foreach(found LLAMA_HEADERS LLAMA_llama LLAMA_ggml LLAMA_ggml-base)
@@ -16,6 +15,7 @@ if(NOT TP_WITH_LLAMA OR NOT LLAMA_HEADERS OR CMAKE_CROSSCOMPILING)
   if(TP_WITH_LLAMA AND TP_LLAMA_PREFIX AND NOT LLAMA_HEADERS)
     message(FATAL_ERROR "There is no include/llama.h in ${TP_LLAMA_PREFIX}")
   endif()
+  install(PROGRAMS launch DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/tensorpress RENAME tensorpress-llama)
   return()
 endif()
 

@@ -206,6 +206,10 @@ static void serve(runner *self)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], TP_LLAMA_CHECK) == 0) {
+        send_answer(NULL, 0);
+        return 0;
+    }
     if (argc != 4)
         fail("tensorpress-llama is started by 'tensorpress calibrate' and 'tensorpress evaluate'");
     /* Otherwise a failed assertion attaches a debugger. */

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from support import run, safetensors_file, savedmodel_file, synthetic
+from support.installed import assert_calibrates_and_quantizes, build_setting
 from support.program import PROGRAM, ROOT, run_tool
 
 
 def sanitizer_flags():
     """A program that links a sanitized library needs the same run time."""
-    names = re.search(r"TP_SANITIZE:\w+=(.*)", (PROGRAM.parent / "CMakeCache.txt").read_text()).group(1)
+    names = build_setting("TP_SANITIZE")
     return [f"-fsanitize={names}"] if names else []
 
 
@@ -54,6 +55,10 @@ def test_files(prefix, libraries):
     ):
         assert (prefix / name).stat().st_size > 0
     assert "[libtensorpress.so.1]" in run_tool(["readelf", "-d", libraries / "libtensorpress.so"]).stdout
+
+
+def test_the_installed_program_calibrates_and_quantizes(prefix, tmp_path):
+    assert_calibrates_and_quantizes(prefix / "bin/tensorpress", tmp_path)
 
 
 def test_exported_symbols_are_the_listed_ones(libraries):

@@ -4,14 +4,12 @@ import json
 import os
 import re
 import resource
-import shutil
 import signal
 
 import numpy as np
 import pytest
 
-from support import PROGRAM, ROOT, assert_fails, gguf_file, hf_folder, run, tree_state
-from support.program import run_tool
+from support import assert_fails, hf_folder, run, tree_state
 from support.tiny_language import (
     CHATML,
     CHUNK,
@@ -344,29 +342,3 @@ def test_an_end_in_mid_run_leaves_nothing(tmp_path, model, victim, number, statu
     assert (job.returncode, said.count("\n"), says in said, os.listdir(tmp_path)) == (status, 1, True, [])
     with pytest.raises(ProcessLookupError):
         os.kill(runner, 0)
-
-
-def test_without_the_runner_the_message_says_how_to_build_it(tmp_path, model, text):
-    """And following it works, in the layout of an installation."""
-    sources = shutil.copytree(ROOT / "runners/llama", tmp_path / "usr/share/tensorpress/llama")
-    shutil.copy(ROOT / "src/run/llama/protocol.h", sources)
-    (tmp_path / "usr/bin").mkdir()
-    job = [
-        shutil.copy(PROGRAM, tmp_path / "usr/bin"),
-        "calibrate",
-        model,
-        tmp_path / "s.gguf",
-        "--text",
-        text,
-        "--diagonal",
-    ]
-    alone = {"PATH": None, "TENSORPRESS_HELPERS": None}
-    cache = (PROGRAM.parent / "CMakeCache.txt").read_text()
-    installed = (
-        re.search(r"CMAKE_INSTALL_PREFIX:PATH=(.*)", cache)[1] + "/libexec/tensorpress/tensorpress-llama"
-    )
-    if not os.path.exists(installed):
-        assert "share/tensorpress/llama/build" in run_tool(job, status=1, env=alone).stderr
-    run_tool([sources / "build", re.search(r"LLAMA_HEADERS:PATH=(.*)/include", cache)[1]])
-    run_tool(job, env=alone)
-    assert gguf_file.read(tmp_path / "s.gguf").metadata["general.type"] == "imatrix"

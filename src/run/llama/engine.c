@@ -24,17 +24,11 @@ static int find_runner(tp_arena *arena, const char **path, tp_error *err)
     int status = tp_helper_find(arena, RUNNER, path, err);
     if (status != TP_ERR_UNSUPPORTED)
         return status;
-    return tp_fail(err, status,
-                   "running a language model needs llama.cpp, through the program " RUNNER
-                   ", which is not installed. Install llama.cpp with its headers (conda-forge and Homebrew "
-                   "have it as llama.cpp). Then run share/tensorpress/llama/build of this installation, or "
-                   "'make engine' in the source tree; docs/calibrate.md has the details");
-}
-
-int tp_llama_require(tp_arena *arena, tp_error *err)
-{
-    const char *path;
-    return find_runner(arena, &path, err);
+    return tp_fail(
+        err, status,
+        "running a language model needs llama.cpp, through the program " RUNNER
+        ", which is not installed. Run 'make engine' in the source tree; docs/calibrate.md has the "
+        "other ways");
 }
 
 /* llama.cpp's first error names the cause, and the later ones only what gave up. */
@@ -147,6 +141,23 @@ static int start_process(tp_arena *arena, tp_llama *llama, const char *const *ar
         status = tp_helper_start(arena, arguments, ends[1], &llama->helper, err);
     close(ends[1]);
     return status;
+}
+
+int tp_llama_require(tp_arena *arena, tp_error *err)
+{
+    const char *arguments[] = {NULL, TP_LLAMA_CHECK, NULL};
+    tp_llama *llama = TP_NEW(arena, tp_llama);
+    TP_TRY(llama ? find_runner(arena, &arguments[0], err) : tp_fail_memory(err));
+    TP_TRY(start_process(arena, llama, arguments, err));
+    tp_llama_header header;
+    bool has_answered = tp_helper_receive(llama->helper->socket, &header, sizeof header);
+    (void)tp_helper_stop(llama->helper);
+    if (has_answered)
+        return header.protocol == TP_LLAMA_PROTOCOL ? 0 : fail_other_version(err);
+    char words[LOG_BYTES];
+    read_first_words(llama, words);
+    return tp_fail(err, TP_ERR_UNSUPPORTED, "running a language model needs llama.cpp: %s",
+                   *words ? words : RUNNER " ended at once, and gave no reason");
 }
 
 int tp_llama_start(tp_arena *arena, const tp_runnable *model, unsigned gpu_layers, const tp_context *context,

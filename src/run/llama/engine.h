@@ -18,7 +18,7 @@ typedef struct tp_llama {
     int log;
 } tp_llama;
 
-/* Fails, saying how to get it, if the runner is not installed. */
+/* Fails, saying how to get it, if the runner is not installed or cannot start. */
 int tp_llama_require(tp_arena *arena, tp_error *err);
 
 /* Loads the model. The process ends with the arena. */

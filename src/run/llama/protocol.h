@@ -7,6 +7,9 @@
 
 #include <stdint.h>
 
+/* With this argument alone, the runner sends an empty answer and ends. */
+#define TP_LLAMA_CHECK "--check"
+
 enum {
     TP_LLAMA_PROTOCOL = 1,
     TP_LLAMA_SOCKET = 3,
