@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.18)
-project(tensorpress VERSION 0.1.0 LANGUAGES C
+file(STRINGS include/tensorpress/core.h version REGEX "^#define TP_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/tensorpress/core.h)
+project(tensorpress VERSION ${version} LANGUAGES C
         DESCRIPTION "Converts, quantizes, optimizes, verifies and packages trained models")
 include(GNUInstallDirs)
 
@@ -60,8 +63,11 @@ include(cmake/Helpers.cmake)
 add_subdirectory(plugins/tensorflow)
 
 include(cmake/SharedLibrary.cmake)
-include(cmake/Install.cmake)
-include(cmake/Package.cmake)
+add_subdirectory(python)
+if(NOT SKBUILD) # a wheel takes only what python/ and the helpers install
+  include(cmake/Install.cmake)
+  include(cmake/Package.cmake)
+endif()
 
 if(TP_FUZZ OR TP_TESTS)
   add_subdirectory(fuzz)

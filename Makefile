@@ -9,7 +9,7 @@ SUITES = tests $(if $(filter-out Linux,$(shell uname)),--ignore tests/faults)
 export JOBS BUILD CMAKE_FLAGS THOROUGH
 export TENSORPRESS = $(abspath $(BUILD))/tensorpress
 
-.PHONY: all engine demo test lint format conformance aarch64 fuzz races bench install package clean
+.PHONY: all engine demo test lint format conformance aarch64 fuzz races bench install package wheel clean
 .NOTPARALLEL:
 
 all:
@@ -40,7 +40,8 @@ format:
 	scripts/lint --fix
 
 conformance: all engine
-	@scripts/setup test conformance
+	@scripts/setup test conformance package
+	@scripts/build --target tensorpress_python
 	scripts/conformance '$(ONLY)'
 
 aarch64:
@@ -69,6 +70,10 @@ install:
 package:
 	@scripts/setup build package
 	@scripts/package
+
+wheel:
+	@scripts/setup build wheel
+	@scripts/env wheel scripts/wheel
 
 clean:
 	rm -rf $(BUILD)

@@ -1,4 +1,11 @@
 find_package(Threads REQUIRED)
+if(SKBUILD) # pip cannot install these, so it has to say what is missing
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/setup --list build OUTPUT_VARIABLE missing
+                  OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(missing)
+    message(WARNING "Libraries are missing. On Debian and Ubuntu, install them with\n  apt install ${missing}")
+  endif()
+endif()
 find_package(PkgConfig REQUIRED)
 set(TP_MODULES libpcre2-8 libisal yaml-0.1) # all that are linked, by their pkg-config names
 pkg_check_modules(REQUIRED_LIBRARIES REQUIRED IMPORTED_TARGET ${TP_MODULES})

@@ -1,6 +1,7 @@
 # Programs that the library starts. src/base/helper.c finds them at the same place in a build tree and in a prefix.
+# A wheel's prefix is a temporary folder, which anyone could make again.
 set_property(SOURCE src/base/helper.c APPEND PROPERTY COMPILE_DEFINITIONS
-             TP_HELPER_FOLDER="${CMAKE_INSTALL_FULL_LIBEXECDIR}/tensorpress")
+             TP_HELPER_FOLDER=$<IF:$<BOOL:${SKBUILD}>,NULL,"${CMAKE_INSTALL_FULL_LIBEXECDIR}/tensorpress">)
 
 function(tp_add_helper name)
   add_executable(${name} ${ARGN})

@@ -12,7 +12,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TP_VERSION "0.1.0"
+#define TP_VERSION "0.2.0" /* CMake and the wheel read it here */
 
 /* The shared library exports the functions that have this mark, and nothing else. */
 #ifdef __cplusplus

@@ -1,0 +1,3 @@
+from _tensorpress_launch import main
+
+main()
