@@ -9,11 +9,12 @@ import numpy as np
 
 from support import command, run, savedmodel_file
 from support.bench import Report, best_of
+from support.keras_recommenders import hashed_recommender
 from support.measure import measure, remove
 from support.tf_exports import export_v1, hashed_features, strings
 from support.tf_loaders import Server, build_server
 
-FEATURES, BATCH = 40, 256
+FEATURES, BATCH, KERAS_BATCH = 40, 256, 64
 RANDOM = np.random.default_rng(0)
 
 # Prints the time without that of starting Python and importing TensorFlow.
@@ -108,7 +109,10 @@ def main(report):
     program, names = build_server(report.scratch), [f"c{i}" for i in range(FEATURES)]
     model = export_v1(report.scratch / "hashed", functools.partial(hashed_features, FEATURES))
     batch = {name: keys([BATCH], empty=0.1) for name in names}
-    compare_serving(report, program, "40 features", model, batch, {"stock": 1.7, "kunpeng": 2})
+    compare_serving(report, program, "40 features", model, batch, {"stock": 2, "kunpeng": 2})
+    hashed_recommender(FEATURES).export(report.scratch / "keras", verbose=False)
+    batch = {name: keys([KERAS_BATCH], empty=0.1) for name in names}
+    compare_serving(report, program, "40 Keras features", report.scratch / "keras", batch, {"stock": 1.7})
     build = functools.partial(hashed_features, FEATURES, [None, 5], combiner="sqrtn")
     batch = {name: keys([BATCH, 5], empty=0.5) for name in names}
     compare_serving(

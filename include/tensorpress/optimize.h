@@ -39,7 +39,8 @@ typedef struct tp_optimize_result {
     size_t note_count;
     size_t nodes_before; /* in all graphs and functions */
     size_t nodes_after;
-    uint64_t bytes; /* written */
+    uint64_t bytes;               /* written */
+    const char *const *looks_for; /* by pass: what it would rewrite, in words */
 } tp_optimize_result;
 
 /* `source` is a SavedModel's folder or its saved_model.pb. `destination` becomes a whole SavedModel; it is

@@ -1,11 +1,12 @@
 #include "api/optimize.h"
 
-static void put_pass(tp_json_writer *json, const tp_optimize_pass *pass)
+static void put_pass(tp_json_writer *json, const tp_optimize_pass *pass, const char *looks_for)
 {
     tp_json_begin_object(json);
     tp_json_put_text(tp_json_put_key(json, "name"), pass->name);
     tp_json_put_bool(tp_json_put_key(json, "applies"), pass->applies);
     tp_json_put_u64(tp_json_put_key(json, "rewritten"), pass->rewritten);
+    tp_json_put_text(tp_json_put_key(json, "looks_for"), looks_for);
     tp_json_end_object(json);
 }
 
@@ -29,7 +30,7 @@ static void put_result(tp_json_writer *json, const char *path, const tp_optimize
     tp_json_put_u64(tp_json_put_key(json, "nodes_after"), result->nodes_after);
     tp_json_begin_array(tp_json_put_key(json, "passes"));
     for (size_t i = 0; i < result->pass_count; i++)
-        put_pass(json, &result->passes[i]);
+        put_pass(json, &result->passes[i], result->looks_for[i]);
     tp_json_end_array(json);
     tp_json_begin_array(tp_json_put_key(json, "notes"));
     for (size_t i = 0; i < result->note_count; i++)

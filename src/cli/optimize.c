@@ -30,11 +30,22 @@ static void add_forms(tp_buffer *line, const tp_optimize_result *result, const c
     tp_buffer_add_text(line, ")");
 }
 
-static void print_pass(const tp_optimize_result *result, const tp_optimize_pass *pass)
+static bool any_pass_fired(const tp_optimize_result *result)
 {
+    for (size_t p = 0; p < result->pass_count; p++)
+        if (result->passes[p].rewritten)
+            return true;
+    return false;
+}
+
+static void print_pass(const tp_optimize_result *result, size_t p)
+{
+    const tp_optimize_pass *pass = &result->passes[p];
     tp_buffer forms = {0};
     if (!pass->applies) {
         cli_print("%s: does nothing for the stock target; it is for --target kunpeng", pass->name);
+    } else if (!any_pass_fired(result)) {
+        cli_print("%s: nothing rewritten; it looks for %s", pass->name, result->looks_for[p]);
     } else if (pass->rewritten == 0) {
         cli_print("%s: nothing rewritten", pass->name);
     } else {
@@ -54,7 +65,7 @@ static void print_note(const tp_optimize_note *note)
 static void print_result(const cli_line *line, const char *destination, const tp_optimize_result *result)
 {
     for (size_t p = 0; p < result->pass_count; p++) {
-        print_pass(result, &result->passes[p]);
+        print_pass(result, p);
         for (size_t i = 0; i < result->note_count; i++)
             if (strcmp(result->notes[i].pass, result->passes[p].name) == 0 &&
                 (!result->notes[i].rewritten || line->call->context.dry_run))
@@ -84,8 +95,9 @@ const cli_command cli_command_optimize = {
     .operands = "the names of passes",
     .description =
         "Passes run in the order given, layout_matmul last. With none, all that help the target run.\n"
-        "Lookups: embed_hash_bucket, lookup_embedding_hash, dnn_hash_bucket, embed, dnn_sparse,\n"
-        "linear_sparse. For kunpeng only: softmax, and layout_matmul, which must be named.",
+        "Feature columns: embed_hash_bucket, lookup_embedding_hash, dnn_hash_bucket, embed, dnn_sparse,\n"
+        "linear_sparse. Keras 3: keras_embedding. Both: stack_tables, which joins variables.\n"
+        "For kunpeng only: softmax, and layout_matmul, which must be named.",
     .examples =
         "tensorpress optimize -I deepfm/1 -O deepfm-fast/1\n"
         "tensorpress optimize -I deepfm/1 -O deepfm-kp/1 --target kunpeng lookup_embedding_hash softmax",

@@ -2,16 +2,15 @@
 
 static const char variables[] = "VarHandleOp/VariableV2/Variable/" TF_ARGUMENT_OP;
 static const char movers[] = "Identity/ReadVariableOp/Assign/AssignVariableOp";
-static const char onlookers[] =
-    "SaveV2/VarIsInitializedOp/IsVariableInitialized/DisableCopyOnRead/Shape/VariableShape";
+static const char onlookers[] = "SaveV2/VarIsInitializedOp/IsVariableInitialized/DisableCopyOnRead";
 
 typedef struct tracer {
     const tp_pass_job *job;
+    tp_bears_fn bears;
     tp_families *families;
     size_t graph;         /* the one being traced */
     tp_map functions;     /* of its MetaGraph: the graph of each name */
     tp_strings *restored; /* by node: the keys that a RestoreV2 reads */
-    tp_messages checkpoint_objects;
     tp_error *err;
 } tracer;
 
@@ -46,17 +45,27 @@ bool tp_is_matrix_product(const tp_node *node)
     return tp_node_is(node, "MatMul/BatchMatMul") && node->inputs.count == 2;
 }
 
-static tp_family *key_place(const tracer *t, tp_string key)
+static tp_family *key_place(const tp_bundle *bundle, const tp_families *families, tp_string key)
 {
-    const tp_bundle *bundle = t->job->saved->bundle;
     const tp_bundle_entry *entry = tp_bundle_find(bundle, key);
-    return entry ? &t->families->keys[entry - bundle->entries.items] : NULL;
+    return entry ? &families->keys[entry - bundle->entries.items] : NULL;
+}
+
+tp_family *tp_object_place(const tp_bundle *bundle, const tp_families *families, uint64_t object)
+{
+    const tp_message *attribute =
+        object < families->objects.count
+            ? tp_message_child(families->objects.items[object], TF_TRACKED_ATTRIBUTE)
+            : NULL;
+    return attribute ? key_place(bundle, families, tp_message_string(attribute, TF_TRACKED_KEY)) : NULL;
 }
 
 static tp_family *place_of(const tracer *t, tp_edge edge)
 {
     const tp_strings *keys = &t->restored[edge.node->id];
-    tp_family *key = edge.port < keys->count ? key_place(t, keys->items[edge.port]) : NULL;
+    tp_family *key = edge.port < keys->count
+                         ? key_place(t->job->saved->bundle, t->families, keys->items[edge.port])
+                         : NULL;
     return key ? key : &t->families->nodes[t->graph][edge.node->id];
 }
 
@@ -65,12 +74,13 @@ static bool holds_variable(const tp_node *node)
     return tp_node_is(node, variables) || tp_node_is(node, movers);
 }
 
-/* Loaders do not run the initializer of a variable that is restored, so its value does not matter. */
-static bool is_initial_value(const tracer *t, const tp_node *node, size_t input)
+bool tp_is_initializer(const tp_node *node)
 {
+    if (!tp_node_is(node, "Assign/AssignVariableOp") || node->inputs.count != 2 ||
+        tp_tf_view(node)->graph->function)
+        return false;
     const char *variable = tp_node_input(node, 0).node->name;
-    return input == 1 && !t->job->graphs.items[t->graph]->function && tp_starts_with(node->name, variable) &&
-           tp_starts_with(node->name + strlen(variable), "/Assign") &&
+    return tp_starts_with(node->name, variable) && tp_starts_with(node->name + strlen(variable), "/Assign") &&
            !holds_variable(tp_node_input(node, 1).node);
 }
 
@@ -84,7 +94,7 @@ static bool find_callee(const tracer *t, const tp_node *node, size_t *callee)
            t->job->graphs.items[*callee]->argument_count == node->inputs.count;
 }
 
-static void trace_node(const tracer *t, const tp_node *node)
+static int trace_node(const tracer *t, tp_node *node)
 {
     tp_family *own = &t->families->nodes[t->graph][node->id];
     size_t callee;
@@ -95,15 +105,18 @@ static void trace_node(const tracer *t, const tp_node *node)
         tp_family *input = place_of(t, tp_node_input(node, i));
         if (calls)
             unite(input, &t->families->nodes[callee][i]);
-        else if (moves && !is_initial_value(t, node, i))
+        else if (moves && !(i == 1 && tp_is_initializer(node)))
             unite(input, own);
         else if (tp_is_matrix_product(node) && !tp_tf_attr_int(node, "transpose_a") &&
                  !tp_tf_attr_int(node, "transpose_b") && !tp_tf_attr_int(node, "adj_x") &&
                  !tp_tf_attr_int(node, "adj_y"))
             tp_family_of(input)->is_operand[i] = true;
-        else if (!moves && !tp_node_is(node, onlookers))
+        else if (!moves && !tp_node_is(node, onlookers) && !(i == 0 && t->bears(node)))
             estrange(input, node);
     }
+    return calls ? TP_PUSH(t->job->arena, &t->families->calls, t->err,
+                           (tp_function_call){t->graph, callee, node})
+                 : 0;
 }
 
 static int trace_graph(tracer *t)
@@ -121,12 +134,12 @@ static int trace_graph(tracer *t)
     }
     for (size_t i = 0; i < nodes->count; i++)
         if (!nodes->items[i]->removed)
-            trace_node(t, nodes->items[i]);
+            TP_TRY(trace_node(t, nodes->items[i]));
     return 0;
 }
 
 /* A function that Python calls on the loaded object gets its last arguments from objects, by their numbers.
- * The checkpoint numbers its objects alike. */
+ */
 static int trace_bound_inputs(tracer *t, size_t graph, const tp_message *concrete)
 {
     const tp_tf_graph *function = t->job->graphs.items[graph];
@@ -135,11 +148,7 @@ static int trace_bound_inputs(tracer *t, size_t graph, const tp_message *concret
     for (size_t i = 0; i < function->argument_count; i++) {
         size_t from_end = function->argument_count - i;
         uint64_t object = from_end <= objects.count ? objects.items[objects.count - from_end] : UINT64_MAX;
-        const tp_message *attribute =
-            object < t->checkpoint_objects.count
-                ? tp_message_child(t->checkpoint_objects.items[object], TF_TRACKED_ATTRIBUTE)
-                : NULL;
-        tp_family *key = attribute ? key_place(t, tp_message_string(attribute, TF_TRACKED_KEY)) : NULL;
+        tp_family *key = tp_object_place(t->job->saved->bundle, t->families, object);
         if (key)
             unite(key, &t->families->nodes[graph][i]);
         else
@@ -178,13 +187,14 @@ static int read_checkpoint_objects(tracer *t)
         return reader.status;
     span.begin += 4;
     TP_TRY(tp_message_parse(t->job->arena, reader.source, span, tp_tf_tracked_schema, &root, t->err));
-    return tp_message_children(t->job->arena, root, TF_TRACKED_NODE, &t->checkpoint_objects, t->err);
+    return tp_message_children(t->job->arena, root, TF_TRACKED_NODE, &t->families->objects, t->err);
 }
 
-int tp_families_trace(const tp_pass_job *job, tp_families *families, tp_error *err)
+int tp_families_trace(const tp_pass_job *job, tp_bears_fn bears, tp_families *families, tp_error *err)
 {
     const tp_bundle *bundle = job->saved->bundle;
-    tracer t = {.job = job, .families = families, .err = err};
+    tracer t = {.job = job, .bears = bears, .families = families, .err = err};
+    *families = (tp_families){0};
     families->keys = TP_NEW_ARRAY(job->arena, tp_family, bundle->entries.count);
     families->nodes = TP_NEW_ARRAY(job->arena, tp_family *, job->graphs.count);
     if (!families->keys || !families->nodes)

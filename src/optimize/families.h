@@ -13,16 +13,32 @@ typedef struct tp_family {
     const char *obstacle;         /* for the pass to use */
 } tp_family;
 
+typedef struct tp_function_call {
+    size_t caller, callee; /* graphs */
+    tp_node *node;
+} tp_function_call;
+
 typedef struct tp_families {
-    tp_family **nodes; /* by graph, then by node */
-    tp_family *keys;   /* by entry of the bundle */
+    tp_family **nodes;   /* by graph, then by node */
+    tp_family *keys;     /* by entry of the bundle */
+    tp_messages objects; /* the checkpoint's, which the MetaGraphs number alike */
+    TP_VECTOR(tp_function_call) calls;
 } tp_families;
 
+/* Whether a pass can bear what a node does with its first input, so that it is no stranger to that. */
+typedef bool (*tp_bears_fn)(const tp_node *node);
+
 /* The model has a bundle. */
-int tp_families_trace(const tp_pass_job *job, tp_families *families, tp_error *err);
+int tp_families_trace(const tp_pass_job *job, tp_bears_fn bears, tp_families *families, tp_error *err);
+
+/* The place of an object's key. NULL if it has none. */
+tp_family *tp_object_place(const tp_bundle *bundle, const tp_families *families, uint64_t object);
 
 /* The family of any of the places above. */
 tp_family *tp_family_of(tp_family *place);
+
+/* Loaders do not run the initializer of a variable that is restored, so its value does not matter. */
+bool tp_is_initializer(const tp_node *node);
 
 bool tp_is_matrix_product(const tp_node *node);
 

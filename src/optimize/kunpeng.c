@@ -28,7 +28,7 @@ const char *tp_lookup_fuse_hash(tp_tf_builder *b, const tp_lookup *lookup, const
                       {tp_lookup_vector(b, lookup), lookup->table},
                       {TF_INT("num_buckets", lookup->buckets), TF_INT("combiner", combiner_of(lookup)),
                        TF_TYPE("T_weight", table_type(lookup))},
-                      suffix};
+                      .suffix = suffix};
     return fuse(b, lookup, &fused);
 }
 
@@ -37,7 +37,7 @@ const char *tp_lookup_fuse_dnn(tp_tf_builder *b, const tp_lookup *lookup)
     tp_tf_op fused = {"KPFusedDnnEmbeddingWithHashBucket",
                       {tp_lookup_vector(b, lookup), lookup->table},
                       {TF_INT("num_buckets", lookup->buckets)},
-                      "/rec_embed_kp_dnn_bucket"};
+                      .suffix = "/rec_embed_kp_dnn_bucket"};
     if (lookup->is_resource)
         fused.inputs[1] = tp_lookup_read_variable(b, lookup);
     return fuse(b, lookup, &fused);
@@ -48,7 +48,7 @@ const char *tp_lookup_fuse_bag(tp_tf_builder *b, const tp_lookup *lookup)
     tp_tf_op fused = {"KPFusedEmbedding",
                       {lookup->table, lookup->ids, lookup->dense_shape, lookup->indices},
                       {TF_INT("combiner", combiner_of(lookup)), TF_TYPE("T_weight", table_type(lookup))},
-                      "/rec_embed_kp"};
+                      .suffix = "/rec_embed_kp"};
     tp_lookup_skip_comparison(b, lookup);
     return fuse(b, lookup, &fused);
 }

@@ -100,13 +100,18 @@ static int pack_entries(tp_pass_job *job, const tp_families *families, tp_error 
     return 0;
 }
 
+static bool only_measures(const tp_node *node)
+{
+    return tp_node_is(node, "Shape/VariableShape");
+}
+
 int tp_pass_layout_matmul(tp_pass_job *job, tp_error *err)
 {
     const tp_bundle *bundle = job->saved->bundle;
     tp_families families;
     if (!bundle)
         return 0;
-    TP_TRY(tp_families_trace(job, &families, err));
+    TP_TRY(tp_families_trace(job, only_measures, &families, err));
     for (size_t i = 0; i < bundle->entries.count; i++) {
         tp_family *family = tp_family_of(&families.keys[i]);
         if (!family->obstacle)

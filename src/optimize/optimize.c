@@ -6,21 +6,33 @@
 typedef struct named_pass {
     const char *name;
     const char *subject;
+    const char *looks_for;
     tp_pass_fn run;
     bool by_default; /* those run in this table's order: the most thorough first */
     bool kunpeng_only;
     bool runs_last;
 } named_pass;
 
+#define HASHED_COLUMN "a feature column's lookup (SparseFillEmptyRows) of one hashed string a row"
+
 static const named_pass passes[] = {
-    {"embed_hash_bucket", "lookup", tp_pass_embed_hash_bucket, .by_default = true},
-    {"lookup_embedding_hash", "lookup", tp_pass_lookup_embedding_hash, .by_default = false},
-    {"dnn_hash_bucket", "lookup", tp_pass_dnn_hash_bucket, .by_default = false},
-    {"embed", "lookup", tp_pass_embed, .by_default = true},
-    {"dnn_sparse", "lookup", tp_pass_dnn_sparse, .by_default = true},
-    {"linear_sparse", "lookup", tp_pass_linear_sparse, .by_default = true},
-    {"softmax", "node", tp_pass_softmax, .by_default = true, .kunpeng_only = true},
-    {"layout_matmul", "operand", tp_pass_layout_matmul, .kunpeng_only = true, .runs_last = true},
+    {"embed_hash_bucket", "lookup", HASHED_COLUMN, tp_pass_embed_hash_bucket, .by_default = true},
+    {"lookup_embedding_hash", "lookup", HASHED_COLUMN, tp_pass_lookup_embedding_hash, .by_default = false},
+    {"dnn_hash_bucket", "lookup", HASHED_COLUMN, tp_pass_dnn_hash_bucket, .by_default = false},
+    {"embed", "lookup", "tf.nn.safe_embedding_lookup_sparse, of any ids", tp_pass_embed, .by_default = true},
+    {"dnn_sparse", "lookup", "an embedding column of one value a row", tp_pass_dnn_sparse,
+     .by_default = true},
+    {"linear_sparse", "lookup", "a linear model's column of one value a row", tp_pass_linear_sparse,
+     .by_default = true},
+    {"keras_embedding", "embedding", "a Keras 3 Embedding of the ids that Hashing makes",
+     tp_pass_keras_embedding, .by_default = true},
+    {"stack_tables", "table",
+     "four or more gathers from variables, which are concatenated, stacked or summed with others of their "
+     "width, or are masked bags",
+     tp_pass_stack_tables, .by_default = true},
+    {"softmax", "node", "a Softmax of float32", tp_pass_softmax, .by_default = true, .kunpeng_only = true},
+    {"layout_matmul", "operand", "a MatMul or BatchMatMul of a variable", tp_pass_layout_matmul,
+     .kunpeng_only = true, .runs_last = true},
 };
 
 /* The result and the arena that holds it. */
@@ -148,11 +160,16 @@ static int rewrite(optimization *o, tp_error *err)
     tp_pass_job *job = &o->job;
     tp_optimize_result *result = &o->made->result;
     tp_optimize_pass *reports = TP_NEW_ARRAY(&o->made->arena, tp_optimize_pass, o->plan_count);
-    TP_TRY(reports ? tp_tf_load(&o->arena, job->saved, &job->graphs, err) : tp_fail_memory(err));
-    *result = (tp_optimize_result){
-        .passes = reports, .pass_count = o->plan_count, .nodes_before = count_nodes(&job->graphs)};
-    for (size_t i = 0; i < o->plan_count; i++)
+    const char **looks_for = TP_NEW_ARRAY(&o->made->arena, const char *, o->plan_count);
+    TP_TRY(reports && looks_for ? tp_tf_load(&o->arena, job->saved, &job->graphs, err) : tp_fail_memory(err));
+    *result = (tp_optimize_result){.passes = reports,
+                                   .pass_count = o->plan_count,
+                                   .nodes_before = count_nodes(&job->graphs),
+                                   .looks_for = looks_for};
+    for (size_t i = 0; i < o->plan_count; i++) {
+        looks_for[i] = o->plan[i]->looks_for;
         TP_TRY(run_pass(o, o->plan[i], &reports[i], err));
+    }
     for (size_t i = 0; i < job->graphs.count; i++) {
         job->saved->edited |= job->graphs.items[i]->edited;
         TP_TRY(tp_tf_store(job->graphs.items[i], err));

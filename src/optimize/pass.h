@@ -43,6 +43,8 @@ int tp_pass_dnn_hash_bucket(tp_pass_job *job, tp_error *err);
 int tp_pass_embed(tp_pass_job *job, tp_error *err);
 int tp_pass_embed_hash_bucket(tp_pass_job *job, tp_error *err);
 int tp_pass_lookup_embedding_hash(tp_pass_job *job, tp_error *err);
+int tp_pass_keras_embedding(tp_pass_job *job, tp_error *err);
+int tp_pass_stack_tables(tp_pass_job *job, tp_error *err);
 int tp_pass_softmax(tp_pass_job *job, tp_error *err);
 int tp_pass_layout_matmul(tp_pass_job *job, tp_error *err);
 

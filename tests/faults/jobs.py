@@ -105,6 +105,10 @@ def saved_model():
     savedmodel_file.recommender(Path("saved"), shards=2)
 
 
+def keras_export():
+    savedmodel_file.keras_like(Path("saved"), shards=2)
+
+
 JOBS = {
     "hf to gguf": Job([hugging_face], "quantize hf out/m.gguf Q8_0 --html page.html"),
     "merge": Job([hugging_face, adapter], "quantize hf out.gguf Q8_0 --lora adapter"),
@@ -140,6 +144,7 @@ JOBS = {
     "circle": Job([edge], "quantize m.circle out.circle uint8 --input_data samples.npy"),
     "tflite": Job([edge], "quantize m.tflite out.tflite int8 --input_data samples.npy --html page.html"),
     "optimize": Job([saved_model], "optimize -I saved -O out"),
+    "stack tables": Job([keras_export], "optimize -I saved -O out"),
     "kunpeng": Job([saved_model], "optimize -I saved -O out --target kunpeng embed layout_matmul"),
     "dump": Job([edge], "dump m.circle --tensors_to_hdf5 out.h5"),
 }  # fmt: skip

@@ -16,6 +16,8 @@ PASSES = [
     "embed",
     "embed_hash_bucket",
     "lookup_embedding_hash",
+    "keras_embedding",
+    "stack_tables",
     "softmax",
     "layout_matmul",
 ]

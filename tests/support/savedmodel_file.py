@@ -275,6 +275,25 @@ def recommender(folder, features=1, in_function=False, shards=1, edit=None):
     return write(folder, graph, arrays, names, ["y"], functions, shards)
 
 
+def keras_like(folder, rows=(3, 4, 5, 6), shards=1, edit=None):
+    """As Keras 3 embeds the hashed string inputs c0, c1, ...: tables of two columns, concatenated to `y`."""
+    graph, arrays, parts = Graph(), {}, []
+    for i, count in enumerate(rows):
+        name, zero, last = f"c{i}", np.array(0, np.int64), np.array(count, np.int64)
+        arrays[f"t{i}"] = np.arange(2 * count, dtype=np.float32).reshape(count, 2) + 100 * i
+        graph.add(name, "Placeholder", dtype=STRING, shape=(None,))
+        ids = graph.add(f"{name}/h", "StringToHashBucketFast", name, num_buckets=count)
+        negative = graph.add(f"{name}/less", "Less", ids, zero, T=INT64)
+        from_end = graph.add(f"{name}/add", "AddV2", ids, last, T=INT64)
+        ids = graph.add(f"{name}/ids", "SelectV2", negative, from_end, ids, T=INT64)
+        table = graph.variable(f"t{i}", arrays[f"t{i}"])
+        parts.append(graph.add(f"{name}/rows", "ResourceGather", table, ids, dtype=FLOAT, Tindices=INT64))
+    graph.add("y", "ConcatV2", *parts, -1, N=len(parts), T=FLOAT)
+    if edit:
+        edit(graph)
+    return write(folder, graph, arrays, [f"c{i}" for i in range(len(rows))], ["y"], shards=shards)
+
+
 def fields(data, number):
     """The payloads of one length-delimited field of a message."""
     at, found = 0, []

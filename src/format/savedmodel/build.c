@@ -5,9 +5,6 @@
 
 #include "base/checked.h"
 
-/* Runs a step unless an earlier one failed. */
-#define STEP(b, call) ((b)->status = (b)->status < 0 ? (b)->status : (call))
-
 static tp_arena *arena_of(const tp_tf_builder *b)
 {
     return b->graph->graph.arena;
@@ -58,7 +55,12 @@ static int define(tp_tf_builder *b, tp_node *node, const tp_tf_op *op)
     }
     *tp_tf_view(node) = (tp_tf_node){.graph = b->graph, .def = def, .rewired = true};
     node->op = op->op;
+    /* TensorFlow does not inline a function that has a stateful node which nothing awaits. */
+    if (b->graph->function && tp_node_is(node, "ResourceGather") && !node->awaited)
+        node->awaited = node->waived = true;
     node->inputs.count = 0;
+    for (size_t i = 0; op->list && i < op->list->count; i++)
+        TP_TRY(tp_graph_connect(&b->graph->graph, node, op->list->items[i], b->err));
     for (size_t i = 0; i < TP_COUNT_OF(op->inputs) && op->inputs[i].node; i++)
         TP_TRY(tp_graph_connect(&b->graph->graph, node, op->inputs[i], b->err));
     b->graph->edited = true;
@@ -83,12 +85,13 @@ tp_edge tp_tf_output(tp_tf_builder *b, tp_edge edge, uint32_t port)
     if (b->status < 0)
         return (tp_edge){0};
     const char *name = edge.node->name;
-    tp_string output = tp_tf_output_name(edge.node->op, port);
+    uint32_t index = tp_node_is(edge.node, "Unpack/SplitV") ? port : 0; /* in their one output, a list */
+    tp_string output = tp_tf_output_name(edge.node->op, port - index);
     edge.port = port;
-    edge.spelling = b->graph->function
-                        ? tp_arena_printf(arena_of(b), "%s:%.*s:0", name, (int)output.size, output.data)
-                    : port ? tp_arena_printf(arena_of(b), "%s:%" PRIu32, name, port)
-                           : name;
+    edge.spelling = b->graph->function ? tp_arena_printf(arena_of(b), "%s:%.*s:%" PRIu32, name,
+                                                         (int)output.size, output.data, index)
+                    : port             ? tp_arena_printf(arena_of(b), "%s:%" PRIu32, name, port)
+                                       : name;
     b->status = edge.spelling ? 0 : tp_fail_memory(b->err);
     return edge;
 }
@@ -96,15 +99,15 @@ tp_edge tp_tf_output(tp_tf_builder *b, tp_edge edge, uint32_t port)
 tp_edge tp_tf_add(tp_tf_builder *b, const tp_tf_op *op)
 {
     tp_edge made = {0};
-    STEP(b, add_node(b, op, &made.node));
+    TF_STEP(b, add_node(b, op, &made.node));
     return tp_tf_output(b, made, 0);
 }
 
 tp_edge tp_tf_overwrite(tp_tf_builder *b, tp_node *node, const tp_tf_op *op)
 {
     const tp_message *old = tp_tf_view(node)->def;
-    STEP(b, define(b, node, op));
-    STEP(b, copy_attr(arena_of(b), old, tp_tf_view(node)->def, "_output_shapes", b->err));
+    TF_STEP(b, define(b, node, op));
+    TF_STEP(b, copy_attr(arena_of(b), old, tp_tf_view(node)->def, "_output_shapes", b->err));
     return tp_tf_output(b, (tp_edge){.node = node}, 0);
 }
 
@@ -118,18 +121,23 @@ static int copy_other_attrs(tp_arena *arena, const tp_message *from, tp_message 
     return copy_device(arena, from, to, err);
 }
 
-tp_edge tp_tf_clone(tp_tf_builder *b, tp_node *node, const tp_edge *inputs)
+tp_edge tp_tf_imitate(tp_tf_builder *b, const tp_node *node, const tp_edge *inputs)
 {
     tp_tf_op op = {.op = node->op};
     memcpy(op.inputs, inputs, tp_min(node->inputs.count, TP_COUNT_OF(op.inputs)) * sizeof *inputs);
     tp_edge made = tp_tf_add(b, &op);
-    STEP(b, copy_other_attrs(arena_of(b), tp_tf_view(node)->def, tp_tf_view(made.node)->def, b->err));
+    TF_STEP(b, copy_other_attrs(arena_of(b), tp_tf_view(node)->def, tp_tf_view(made.node)->def, b->err));
+    return made;
+}
+
+tp_edge tp_tf_clone(tp_tf_builder *b, tp_node *node, const tp_edge *inputs)
+{
+    tp_edge made = tp_tf_imitate(b, node, inputs);
     tp_tf_succeed(b, node, made);
     return made;
 }
 
-/* A vector has `length` values; a scalar's is 0. */
-static int add_value(tp_tf_builder *b, tp_edge made, int64_t dtype, tp_string bytes, size_t length)
+static int add_value(tp_tf_builder *b, tp_edge made, int64_t dtype, tp_string bytes, const tp_shape *dims)
 {
     tp_arena *arena = arena_of(b);
     tp_message *value, *tensor, *shape, *dim;
@@ -137,26 +145,41 @@ static int add_value(tp_tf_builder *b, tp_edge made, int64_t dtype, tp_string by
     TP_TRY(tp_message_add_child(arena, value, TF_ATTR_TENSOR, &tensor, b->err));
     TP_TRY(tp_message_add_int(arena, tensor, TF_TENSOR_TYPE, dtype, b->err));
     TP_TRY(tp_message_add_child(arena, tensor, TF_TENSOR_SHAPE, &shape, b->err));
-    if (length) {
+    for (unsigned axis = 0; axis < dims->rank; axis++) {
         TP_TRY(tp_message_add_child(arena, shape, TF_SHAPE_DIM, &dim, b->err));
-        TP_TRY(tp_message_add_int(arena, dim, TF_DIM_SIZE, (int64_t)length, b->err));
+        TP_TRY(tp_message_add_int(arena, dim, TF_DIM_SIZE, (int64_t)dims->dims[axis], b->err));
     }
     return tp_message_add_string(arena, tensor, TF_TENSOR_CONTENT, bytes, b->err);
 }
 
-tp_edge tp_tf_scalar(tp_tf_builder *b, int64_t dtype, int64_t value)
+static tp_edge add_constant(tp_tf_builder *b, int64_t dtype, const void *data, const tp_shape *shape)
 {
     tp_edge made = TF_ADD(b, "Const", .attrs = {TF_TYPE("dtype", dtype)});
-    tp_string bytes = {(const char *)&value, tp_type_block_bytes(tp_tf_type(dtype))};
-    STEP(b, add_value(b, made, dtype, bytes, 0));
+    tp_string bytes = {data, tp_type_bytes(tp_tf_type(dtype), tp_shape_product(shape, 0, shape->rank))};
+    TF_STEP(b, add_value(b, made, dtype, bytes, shape));
     return made;
+}
+
+tp_edge tp_tf_scalar(tp_tf_builder *b, int64_t dtype, int64_t value)
+{
+    return add_constant(b, dtype, &value, &(tp_shape){0});
 }
 
 tp_edge tp_tf_vector(tp_tf_builder *b, const int32_t *values, size_t count)
 {
-    tp_edge made = TF_ADD(b, "Const", .attrs = {TF_TYPE("dtype", TF_INT32)});
-    STEP(b, add_value(b, made, TF_INT32, (tp_string){(const char *)values, count * sizeof *values}, count));
-    return made;
+    return add_constant(b, TF_INT32, values, &(tp_shape){1, {count}});
+}
+
+tp_edge tp_tf_integers(tp_tf_builder *b, int64_t dtype, const int64_t *values, const tp_shape *shape)
+{
+    if (dtype == TF_INT64)
+        return add_constant(b, dtype, values, shape);
+    size_t count = tp_shape_product(shape, 0, shape->rank);
+    int32_t *narrow = TP_NEW_ARRAY(arena_of(b), int32_t, count);
+    TF_STEP(b, narrow ? 0 : tp_fail_memory(b->err));
+    for (size_t i = 0; narrow && i < count; i++)
+        narrow[i] = (int32_t)values[i];
+    return add_constant(b, TF_INT32, narrow, shape);
 }
 
 void tp_tf_record_shapes(tp_tf_builder *b, tp_edge made, const tp_edge *like, size_t count)
@@ -165,10 +188,10 @@ void tp_tf_record_shapes(tp_tf_builder *b, tp_edge made, const tp_edge *like, si
     for (size_t i = 0; i < count; i++)
         if (!tp_tf_recorded_shape(like[i]))
             return;
-    STEP(b, add_attr(arena_of(b), tp_tf_view(made.node)->def, "_output_shapes", &value, b->err));
-    STEP(b, tp_message_add_child(arena_of(b), value, TF_ATTR_LIST, &list, b->err));
+    TF_STEP(b, add_attr(arena_of(b), tp_tf_view(made.node)->def, "_output_shapes", &value, b->err));
+    TF_STEP(b, tp_message_add_child(arena_of(b), value, TF_ATTR_LIST, &list, b->err));
     for (size_t i = 0; i < count; i++)
-        STEP(b, add_copy(arena_of(b), list, TF_ATTR_SHAPE, tp_tf_recorded_shape(like[i]), b->err));
+        TF_STEP(b, add_copy(arena_of(b), list, TF_ATTR_SHAPE, tp_tf_recorded_shape(like[i]), b->err));
 }
 
 void tp_tf_place_like(tp_tf_builder *b, tp_edge made, const tp_node *old)
@@ -177,18 +200,43 @@ void tp_tf_place_like(tp_tf_builder *b, tp_edge made, const tp_node *old)
         return;
     tp_message *def = tp_tf_view(made.node)->def;
     tp_message_remove(def, TF_NODE_DEVICE);
-    STEP(b, copy_device(arena_of(b), tp_tf_view(old)->def, def, b->err));
-    STEP(b, copy_attr(arena_of(b), tp_tf_view(old)->def, def, "_class", b->err));
+    TF_STEP(b, copy_device(arena_of(b), tp_tf_view(old)->def, def, b->err));
+    TF_STEP(b, copy_attr(arena_of(b), tp_tf_view(old)->def, def, "_class", b->err));
+}
+
+void tp_tf_set_input(tp_tf_builder *b, tp_node *node, size_t index, tp_edge input)
+{
+    if (b->status < 0)
+        return;
+    node->inputs.items[index] = input;
+    tp_tf_view(node)->rewired = b->graph->edited = true;
 }
 
 void tp_tf_replace(tp_tf_builder *b, tp_edge old, tp_edge replacement)
 {
-    STEP(b, tp_graph_replace(&b->graph->graph, old, replacement, b->err));
+    TF_STEP(b, tp_graph_replace(&b->graph->graph, old, replacement, b->err));
 }
 
 void tp_tf_succeed(tp_tf_builder *b, tp_node *node, tp_edge heir)
 {
-    STEP(b, tp_graph_succeed(&b->graph->graph, node, heir.node, b->err));
+    TF_STEP(b, tp_graph_succeed(&b->graph->graph, node, heir.node, b->err));
+}
+
+int tp_tf_shape_set_rows(tp_arena *arena, tp_message *shape, uint64_t rows, tp_error *err)
+{
+    size_t at = 0;
+    tp_message *dim = tp_message_next(shape, TF_SHAPE_DIM, &at);
+    return dim ? tp_message_set_int(arena, dim, TF_DIM_SIZE, (int64_t)rows, err) : 0;
+}
+
+/* A handle is a scalar, and stays one. */
+int tp_tf_set_rows(tp_tf_graph *graph, tp_node *node, uint64_t rows, tp_error *err)
+{
+    tp_arena *arena = graph->graph.arena;
+    graph->edited = true;
+    TP_TRY(tp_tf_shape_set_rows(arena, tp_tf_view(node)->handle_shape, rows, err));
+    TP_TRY(tp_tf_shape_set_rows(arena, tp_tf_recorded_shape((tp_edge){.node = node}), rows, err));
+    return tp_tf_shape_set_rows(arena, tp_message_child(tp_tf_attr(node, "shape"), TF_ATTR_SHAPE), rows, err);
 }
 
 int tp_tf_set_op(tp_tf_graph *graph, tp_node *node, const char *op, tp_error *err)

@@ -9,6 +9,8 @@
 
 #define TP_BUNDLE_OBJECT_GRAPH "_CHECKPOINTABLE_OBJECT_GRAPH"
 
+typedef TP_VECTOR(struct tp_bundle_entry *) tp_bundle_entries;
+
 /* A tensor, a partitioned one's list of slices, or one such slice. */
 typedef struct tp_bundle_entry {
     tp_table_row row;
@@ -21,7 +23,8 @@ typedef struct tp_bundle_entry {
     uint64_t offset;
     uint64_t size;
     uint32_t checksum;
-    const tp_tensor *replacement; /* set to have other values written: as many bytes, of the same type */
+    const tp_tensor *replacement;   /* set to have other values written: as many bytes, of the same type */
+    const tp_bundle_entries *stack; /* see tp_bundle_stack() */
 } tp_bundle_entry;
 
 typedef struct tp_bundle {
@@ -40,8 +43,13 @@ tp_bundle_entry *tp_bundle_find(const tp_bundle *bundle, tp_string key);
 
 const char *tp_bundle_shard_path(tp_arena *arena, const char *prefix, size_t shard, size_t count);
 
-/* Copies the bundle, with the replacements, and checks every checksum. Runs the writer's stream. */
-int tp_bundle_write(tp_writer *writer, tp_bundle *bundle, const char *prefix, tp_error *err);
+/* Has the first of these matrices, which are of one type and width, written as a row of zeros followed by the
+ * rows of them all, and the others with no rows. Borrows the list. */
+void tp_bundle_stack(const tp_bundle_entries *matrices);
+
+/* Copies the bundle, with the replacements and stacks, and checks every checksum. Runs the writer's stream.
+ */
+int tp_bundle_write(tp_writer *writer, const tp_bundle *bundle, const char *prefix, tp_error *err);
 
 /* slices.c: a partitioned variable as one tensor. */
 int tp_bundle_join_slices(tp_arena *arena, const tp_bundle *bundle, const tp_bundle_entry *entry,

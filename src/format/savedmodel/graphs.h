@@ -25,9 +25,9 @@ typedef TP_VECTOR(tp_tf_graph *) tp_tf_graphs;
 /* What tp_node.native points to. */
 typedef struct tp_tf_node {
     const tp_tf_graph *graph;
-    tp_message *def;                /* NULL for an argument */
-    const tp_message *shape;        /* of an argument */
-    const tp_message *handle_shape; /* of the variable behind an argument */
+    tp_message *def;          /* NULL for an argument */
+    const tp_message *shape;  /* of an argument */
+    tp_message *handle_shape; /* of the variable behind an argument */
     bool rewired;
     bool has_literal, literal_is_known;
     tp_literal literal;
@@ -59,9 +59,18 @@ tp_message *tp_tf_attr(const tp_node *node, const char *name);
 /* An integer, a bool or a type; 0 if absent. */
 int64_t tp_tf_attr_int(const tp_node *node, const char *name);
 
+/* The value of a small constant, behind identities; NULL for anything else. */
+const tp_literal *tp_tf_literal(tp_edge edge);
+/* Whether it is known to be a scalar constant whose bits are all zero. */
+bool tp_tf_is_zero(tp_edge edge);
+
+enum {
+    TF_SHAPE_AXES = 4
+};
+
 typedef struct tp_tf_shape {
-    int rank;        /* -1 if unknown, as is a size */
-    int64_t dims[2]; /* the first two */
+    int rank;                    /* -1 if unknown, as is a size */
+    int64_t dims[TF_SHAPE_AXES]; /* the first ones */
 } tp_tf_shape;
 
 tp_tf_shape tp_tf_shape_of(tp_edge edge);
@@ -93,12 +102,16 @@ typedef struct tp_tf_setting {
 #define TF_INT(name, value) {name, TF_ATTR_INT, value}
 /* clang-format on */
 
+/* Runs a step unless an earlier one failed. */
+#define TF_STEP(b, call) ((b)->status = (b)->status < 0 ? (b)->status : (call))
+
 /* Leave out attributes that have their default value: older runtimes refuse those that they do not know. */
 typedef struct tp_tf_op {
     const char *op;
     tp_edge inputs[4];
     tp_tf_setting attrs[5];
-    const char *suffix; /* follows the scope in the name; by default "/" and the operator */
+    const char *suffix;   /* follows the scope in the name; by default "/" and the operator */
+    const tp_edges *list; /* any number of inputs, which come before the others */
 } tp_tf_op;
 
 tp_edge tp_tf_add(tp_tf_builder *b, const tp_tf_op *op);
@@ -107,13 +120,18 @@ tp_edge tp_tf_add(tp_tf_builder *b, const tp_tf_op *op);
 /* Turns a node into another of the same value. It keeps its name, so whoever names it need not change. */
 tp_edge tp_tf_overwrite(tp_tf_builder *b, tp_node *node, const tp_tf_op *op);
 
-/* A copy of a node with other inputs, as many as it has. The copy becomes its heir. */
+/* A copy of a node with other inputs, as many as it has. */
+tp_edge tp_tf_imitate(tp_tf_builder *b, const tp_node *node, const tp_edge *inputs);
+/* The same, and the copy becomes its heir. */
 tp_edge tp_tf_clone(tp_tf_builder *b, tp_node *node, const tp_edge *inputs);
 
 /* A scalar: an int32 or an int64, or a zero of any type. */
 tp_edge tp_tf_scalar(tp_tf_builder *b, int64_t dtype, int64_t value);
 /* An int32 vector. */
 tp_edge tp_tf_vector(tp_tf_builder *b, const int32_t *values, size_t count);
+
+/* An int32 or int64 tensor. */
+tp_edge tp_tf_integers(tp_tf_builder *b, int64_t dtype, const int64_t *values, const tp_shape *shape);
 
 /* Output `port` of the node behind `edge`. */
 tp_edge tp_tf_output(tp_tf_builder *b, tp_edge edge, uint32_t port);
@@ -124,8 +142,14 @@ void tp_tf_record_shapes(tp_tf_builder *b, tp_edge made, const tp_edge *like, si
 /* Puts a new node on the device of an old one, and beside the same nodes. */
 void tp_tf_place_like(tp_tf_builder *b, tp_edge made, const tp_node *old);
 
+void tp_tf_set_input(tp_tf_builder *b, tp_node *node, size_t index, tp_edge input);
 void tp_tf_replace(tp_tf_builder *b, tp_edge old, tp_edge replacement);
 void tp_tf_succeed(tp_tf_builder *b, tp_node *node, tp_edge heir);
+
+/* For a node that holds or passes on a variable, whose number of rows changes. */
+int tp_tf_set_rows(tp_tf_graph *graph, tp_node *node, uint64_t rows, tp_error *err);
+/* The same for a TensorShapeProto, which may be NULL. */
+int tp_tf_shape_set_rows(tp_arena *arena, tp_message *shape, uint64_t rows, tp_error *err);
 
 int tp_tf_set_op(tp_tf_graph *graph, tp_node *node, const char *op, tp_error *err);
 int tp_tf_add_string_attr(tp_tf_graph *graph, tp_node *node, const char *name, const char *value,

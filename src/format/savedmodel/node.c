@@ -17,14 +17,14 @@ int64_t tp_tf_attr_int(const tp_node *node, const char *name)
 
 static tp_tf_shape decode_shape(const tp_message *message)
 {
-    tp_tf_shape shape = {-1, {-1, -1}};
+    tp_tf_shape shape = {-1, {-1, -1, -1, -1}};
     const tp_message *dim;
     if (!message || tp_message_int(message, TF_SHAPE_UNKNOWN_RANK))
         return shape;
     shape.rank = 0;
     for (size_t at = 0; shape.rank <= TP_MAX_RANK && (dim = tp_message_next(message, TF_SHAPE_DIM, &at));
          shape.rank++)
-        if (shape.rank < 2)
+        if (shape.rank < TF_SHAPE_AXES)
             shape.dims[shape.rank] = tp_message_int(dim, TF_DIM_SIZE);
     return shape;
 }
@@ -118,6 +118,30 @@ static const tp_literal *literal_of(const tp_node *node)
     return view->has_literal ? &view->literal : NULL;
 }
 
+const tp_literal *tp_tf_literal(tp_edge edge)
+{
+    const tp_node *node = tp_edge_origin(&tp_tf_dialect, edge, false).node;
+    return !node || node->fed || node->after.count ? NULL : literal_of(node);
+}
+
+bool tp_tf_is_zero(tp_edge edge)
+{
+    const tp_node *node = tp_edge_origin(&tp_tf_dialect, edge, false).node;
+    if (!tp_node_is(node, "Const") || node->fed || node->after.count || declared_shape(node).rank != 0)
+        return false;
+    const tp_tf_graph *g = tp_tf_view(node)->graph;
+    const tp_message *tensor = tp_message_child(tp_tf_attr(node, "value"), TF_ATTR_TENSOR);
+    tp_strings content = {0};
+    tp_numbers floats = {0};
+    if (tp_message_strings(g->graph.arena, tensor, TF_TENSOR_CONTENT, &content, g->trouble) < 0 ||
+        tp_message_numbers(g->graph.arena, tensor, TF_TENSOR_FLOATS, &floats, g->trouble) < 0)
+        return false;
+    tp_string bytes = content.count ? content.items[content.count - 1] : (tp_string){0};
+    if (bytes.size)
+        return bytes.size <= sizeof(uint64_t) && tp_load_le(bytes.data, bytes.size) == 0;
+    return tp_message_int(tensor, TF_TENSOR_TYPE) == TF_FLOAT && (floats.count == 0 || floats.items[0] == 0);
+}
+
 static bool is_identity(const tp_node *node)
 {
     return tp_node_is(node, "Identity");
@@ -148,7 +172,8 @@ tp_string tp_tf_output_name(const char *op, uint32_t port)
         const char *names;
     } outputs[] = {
         {"Equal/NotEqual/Less/LessEqual/Greater/GreaterEqual/LogicalAnd/LogicalOr/Add/AddV2/Sub", "z"},
-        {"Cast/ZerosLike/OnesLike/LogicalNot", "y"},
+        {"Mul/RealDiv/DivNoNan/FloorMod/Maximum/Minimum", "z"},
+        {"Cast/ZerosLike/OnesLike/LogicalNot/Transpose", "y"},
         {"Where", "index"},
         {"Unique", "y idx"},
         {"ReadVariableOp", "value"},

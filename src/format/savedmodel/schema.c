@@ -43,13 +43,19 @@ static const tp_schema tensor[] = {
     DATA_TYPE(TF_TENSOR_TYPE, "dtype"),
     CHILD(TF_TENSOR_SHAPE, "tensor_shape", shape),
     ONE(TF_TENSOR_CONTENT, "tensor_content", PAYLOAD),
+    MANY(TF_TENSOR_FLOATS, "float_val", FLOAT),
     MANY(TF_TENSOR_INT32S, "int_val", INT32),
     MANY(TF_TENSOR_STRINGS, "string_val", PAYLOAD),
     MANY(TF_TENSOR_INT64S, "int64_val", INT64),
     {0},
 };
 
-static const tp_schema list[] = {MANY(TF_ATTR_STRING, "s", BYTES), CHILDREN(TF_ATTR_SHAPE, "shape", shape), {0}};
+static const tp_schema list[] = {
+    MANY(TF_ATTR_STRING, "s", BYTES),
+    MANY(TF_ATTR_INT, "i", INT64),
+    CHILDREN(TF_ATTR_SHAPE, "shape", shape),
+    {0},
+};
 static const tp_schema callee[] = {ONE(TF_CALLEE_NAME, "name", STRING), {0}};
 static const tp_schema attr[] = {
     CHILD(TF_ATTR_LIST, "list", list),
@@ -79,7 +85,12 @@ static const tp_schema argument[] = {
     CHILDREN(TF_ARGUMENT_HANDLE, "handle_data", handle),
     {0},
 };
-static const tp_schema op[] = {ONE(TF_OP_NAME, "name", STRING), CHILDREN(TF_OP_INPUT, "input_arg", argument), {0}};
+static const tp_schema op[] = {
+    ONE(TF_OP_NAME, "name", STRING),
+    CHILDREN(TF_OP_INPUT, "input_arg", argument),
+    MANY(TF_OP_CONTROL_OUTPUT, "control_output", STRING),
+    {0},
+};
 static const tp_schema string_map[] = {ONE(TF_MAP_KEY, "key", STRING), ONE(TF_MAP_VALUE, "value", STRING), {0}};
 static const tp_schema argument_attrs[] = {CHILDREN(TF_ARGUMENT_ATTRS_ATTR, "attr", attr_map), {0}};
 static const tp_schema argument_attrs_map[] = {
@@ -146,7 +157,13 @@ static const tp_schema saver[] = {
 static const tp_schema asset[] = {CHILD(1, "tensor_info", port), {0}};
 static const tp_schema concrete[] = {MANY(TF_CONCRETE_BOUND_INPUT, "bound_inputs", INT32), {0}};
 static const tp_schema concrete_map[] = MAP_TO(concrete);
-static const tp_schema objects[] = {CHILDREN(TF_OBJECTS_FUNCTION, "concrete_functions", concrete_map), {0}};
+static const tp_schema variable[] = {CHILD(TF_VARIABLE_SHAPE, "shape", shape), {0}};
+static const tp_schema object[] = {CHILD(TF_OBJECT_VARIABLE, "variable", variable), {0}};
+static const tp_schema objects[] = {
+    CHILDREN(TF_OBJECTS_NODE, "nodes", object),
+    CHILDREN(TF_OBJECTS_FUNCTION, "concrete_functions", concrete_map),
+    {0},
+};
 static const tp_schema info[] = {
     MANY(TF_INFO_TAG, "tags", STRING),
     ONE(TF_INFO_VERSION, "tensorflow_version", STRING),
@@ -183,7 +200,12 @@ const tp_schema tp_tf_entry_schema[] = {
 };
 
 static const tp_schema tracked_attribute[] = {ONE(TF_TRACKED_KEY, "checkpoint_key", STRING), {0}};
-static const tp_schema tracked_node[] = {CHILDREN(TF_TRACKED_ATTRIBUTE, "attributes", tracked_attribute), {0}};
+static const tp_schema slot[] = {ONE(TF_SLOT_OWNER, "original_variable_node_id", INT32), {0}};
+static const tp_schema tracked_node[] = {
+    CHILDREN(TF_TRACKED_ATTRIBUTE, "attributes", tracked_attribute),
+    CHILDREN(TF_TRACKED_SLOT, "slot_variables", slot),
+    {0},
+};
 const tp_schema tp_tf_tracked_schema[] = {CHILDREN(TF_TRACKED_NODE, "nodes", tracked_node), {0}};
 /* clang-format on */
 

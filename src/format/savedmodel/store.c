@@ -9,7 +9,7 @@ static bool inputs_changed(const tp_node *node)
     for (size_t i = 0; i < node->inputs.count; i++)
         changed |= !tp_edge_equal(node->inputs.items[i], tp_node_input(node, i));
     for (size_t i = 0; i < node->after.count; i++)
-        changed |= node->after.items[i]->heirs.count > 0;
+        changed |= node->after.items[i]->heirs.count > 0 || node->after.items[i]->removed;
     return changed;
 }
 
@@ -51,18 +51,36 @@ static void drop_stale_colocations(const tp_graph *graph, const tp_node *node)
     list->fields.count = kept;
 }
 
+/* The heir of a node that is gone, or NULL if there is none. */
+static tp_node *survivor_of(tp_node *node)
+{
+    while (node && node->removed)
+        node = node->heirs.count ? node->heirs.items[0] : NULL;
+    return node;
+}
+
+/* Lists the awaited nodes afresh, under their own names, here and in the signature. */
 static int store_control_returns(tp_tf_graph *g, tp_error *err)
 {
-    tp_message *entry;
-    for (size_t at = 0; (entry = tp_message_next(g->owner, TF_FUNCTION_CONTROL_RETURN, &at));) {
-        const tp_node *node = tp_graph_find(&g->graph, tp_message_string(entry, TF_MAP_VALUE));
-        if (!node || !node->removed)
-            continue;
-        while (node->removed && node->heirs.count)
-            node = node->heirs.items[0];
-        TP_TRY(tp_message_set_string(g->graph.arena, entry, TF_MAP_VALUE, tp_string_of(node->name), err));
+    tp_arena *arena = g->graph.arena;
+    tp_message *signature = tp_message_child(g->owner, TF_FUNCTION_SIGNATURE), *entry;
+    tp_strings names = {0};
+    for (size_t i = 0; i < g->graph.nodes.count; i++) {
+        tp_node *node = g->graph.nodes.items[i], *heir = node->awaited ? survivor_of(node) : NULL;
+        if (heir)
+            heir->awaited = true;
     }
-    return 0;
+    tp_message_remove(g->owner, TF_FUNCTION_CONTROL_RETURN);
+    for (size_t i = 0; i < g->graph.nodes.count; i++) {
+        const tp_node *node = g->graph.nodes.items[i];
+        if (!node->awaited || node->removed)
+            continue;
+        TP_TRY(tp_message_add_child(arena, g->owner, TF_FUNCTION_CONTROL_RETURN, &entry, err));
+        TP_TRY(tp_message_add_string(arena, entry, TF_MAP_KEY, tp_string_of(node->name), err));
+        TP_TRY(tp_message_add_string(arena, entry, TF_MAP_VALUE, tp_string_of(node->name), err));
+        TP_TRY(TP_PUSH(arena, &names, err, tp_string_of(node->name)));
+    }
+    return signature ? tp_message_set_strings(arena, signature, TF_OP_CONTROL_OUTPUT, &names, err) : 0;
 }
 
 int tp_tf_store(tp_tf_graph *graph, tp_error *err)

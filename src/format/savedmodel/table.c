@@ -40,11 +40,6 @@ static int fail_damaged(const table_parser *p, uint64_t offset, const char *caus
         p->err, "the index is damaged at offset %" PRIu64 ": %s; restore it from a good copy", offset, cause);
 }
 
-static uint32_t block_checksum(const char *bytes, tp_pb_span block)
-{
-    return tp_table_mask(tp_crc32c(0, bytes + block.begin, block.end - block.begin + 1));
-}
-
 /* Takes a handle off `span` of the reader. Its block lies at or after `least`. */
 static int take_block(table_parser *p, tp_reader *reader, tp_pb_span *span, uint64_t least, tp_pb_span *block)
 {
@@ -54,7 +49,7 @@ static int take_block(table_parser *p, tp_reader *reader, tp_pb_span *span, uint
         return fail_damaged(p, span->begin, "a block is out of place");
     *block = (tp_pb_span){offset, offset + size};
 #ifndef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION /* no mutation would get past it */
-    if (block_checksum(p->bytes, *block) != tp_load_le(p->bytes + block->end + 1, 4))
+    if (tp_table_mask(tp_crc32c(0, p->bytes + offset, size + 1)) != tp_load_le(p->bytes + block->end + 1, 4))
         return fail_damaged(p, offset, "a block does not match its checksum");
 #endif
     if ((uint8_t)p->bytes[block->end] > SNAPPY)
@@ -139,60 +134,71 @@ static void add_block(tp_buffer *file, tp_string content, tp_buffer *handle)
     tp_buffer_add_le(file, tp_table_mask(tp_crc32c(tp_crc32c(0, content.data, content.size), "", 1)), 4);
 }
 
-/* The index block has one restart, at its start, as has a block without entries. */
-static int add_plain_blocks(const table_parser *p, const tp_table *index, const tp_table *table,
-                            tp_buffer *file, tp_buffer *entries, tp_buffer *handles)
+/* Appends a block of data to the file, and its entry, under a key that bounds it, to the index block. */
+static void add_data_block(tp_buffer *file, tp_string content, tp_string key, tp_buffer *index)
+{
+    tp_pb_add_varint(index, 0);
+    tp_pb_add_varint(index, key.size);
+    tp_pb_add_varint(index, tp_pb_varint_size(file->size) + tp_pb_varint_size(content.size));
+    tp_buffer_add(index, key.data, key.size);
+    add_block(file, content, index);
+}
+
+/* The index block has one restart, at its start, as has a block without entries. Frees `index`. */
+static int add_ending(tp_buffer *file, tp_buffer *index, tp_error *err)
 {
     static const char one_restart[] = {0, 0, 0, 0, 1, 0, 0, 0};
+    tp_buffer handles = {0};
+    tp_buffer_add(index, one_restart, sizeof one_restart);
+    add_block(file, (tp_string){one_restart, sizeof one_restart}, &handles);
+    add_block(file, (tp_string){index->data, index->size}, &handles);
+    tp_buffer_pad(&handles, FOOTER_BYTES - sizeof magic, 0);
+    tp_buffer_add(file, handles.data, handles.size);
+    tp_buffer_add(file, magic, sizeof magic);
+    file->failed |= index->failed || handles.failed;
+    tp_buffer_free(index);
+    tp_buffer_free(&handles);
+    return tp_buffer_check(file, err);
+}
+
+static int add_plain_blocks(const table_parser *p, const tp_table *index, const tp_table *table,
+                            tp_buffer *file, tp_buffer *entries)
+{
     for (size_t i = 0; i < table->blocks.count; i++) {
-        tp_string content, key = index->rows.items[i].key;
+        tp_string content;
         TP_TRY(content_of(p, table->blocks.items[i], &content));
         if (file->size + content.size > TP_MAX_TEXT_BYTES)
             return tp_fail(p->err, TP_ERR_UNSUPPORTED, "the index is over the limit of %s",
                            tp_size_text(TP_MAX_TEXT_BYTES).text);
-        tp_pb_add_varint(entries, 0);
-        tp_pb_add_varint(entries, key.size);
-        tp_pb_add_varint(entries, tp_pb_varint_size(file->size) + tp_pb_varint_size(content.size));
-        tp_buffer_add(entries, key.data, key.size);
-        add_block(file, content, entries);
+        add_data_block(file, content, index->rows.items[i].key, entries);
     }
-    tp_buffer_add(entries, one_restart, sizeof one_restart);
-    add_block(file, (tp_string){one_restart, sizeof one_restart}, handles);
-    add_block(file, (tp_string){entries->data, entries->size}, handles);
-    tp_buffer_pad(handles, FOOTER_BYTES - sizeof magic, 0);
-    tp_buffer_add(file, handles->data, handles->size);
-    tp_buffer_add(file, magic, sizeof magic);
-    TP_TRY(tp_buffer_check(entries, p->err));
-    TP_TRY(tp_buffer_check(handles, p->err));
-    return tp_buffer_check(file, p->err);
+    return add_ending(file, entries, p->err);
 }
 
-static int parse_table(tp_arena *arena, const char *name, char *bytes, size_t size, tp_table *table,
+static int parse_table(tp_arena *arena, const char *name, const char *bytes, size_t size, tp_table *table,
                        tp_error *err);
 
-/* Values are changed in place, so a compressed table is first made into a plain one. */
+/* Rows are spans of the file, so a compressed table is first made into a plain one. */
 static int parse_decompressed(const table_parser *p, const tp_table *index, tp_table *table)
 {
-    tp_buffer file = {0}, entries = {0}, handles = {0};
-    int status = add_plain_blocks(p, index, table, &file, &entries, &handles);
+    tp_buffer file = {0}, entries = {0};
+    int status = add_plain_blocks(p, index, table, &file, &entries);
     size_t size = file.size;
     char *bytes = status == 0 ? tp_arena_copy(p->arena, file.data, size) : NULL;
     tp_buffer_free(&file);
     tp_buffer_free(&entries);
-    tp_buffer_free(&handles);
     TP_TRY(status);
     return bytes ? parse_table(p->arena, p->reader.source->name, bytes, size, table, p->err)
                  : tp_fail_memory(p->err);
 }
 
-static int parse_table(tp_arena *arena, const char *name, char *bytes, size_t size, tp_table *table,
+static int parse_table(tp_arena *arena, const char *name, const char *bytes, size_t size, tp_table *table,
                        tp_error *err)
 {
     table_parser p;
     tp_table index = {0};
     TP_TRY(start_parser(arena, name, (tp_string){bytes, size}, &p, err));
-    *table = (tp_table){.source = p.reader.source};
-    table->bytes = bytes;
+    *table = (tp_table){.bytes = bytes, .source = p.reader.source};
     TP_TRY(find_blocks(&p, &index, table));
     if (p.is_compressed)
         return parse_decompressed(&p, &index, table);
@@ -211,10 +217,26 @@ int tp_table_read(tp_arena *arena, const tp_source *file, tp_table *table, tp_er
     return parse_table(arena, file->name, bytes, file->size, table, err);
 }
 
-void tp_table_seal(tp_table *table)
+/* No key shares bytes with the last, so each entry is a restart. */
+void tp_table_add(tp_table_builder *builder, tp_string key, tp_string value)
 {
-    for (size_t i = 0; i < table->blocks.count; i++) {
-        uint32_t checksum = block_checksum(table->bytes, table->blocks.items[i]);
-        memcpy(table->bytes + table->blocks.items[i].end + 1, &checksum, sizeof checksum);
-    }
+    tp_buffer_add_le(&builder->restarts, builder->entries.size, 4);
+    tp_pb_add_varint(&builder->entries, 0);
+    tp_pb_add_varint(&builder->entries, key.size);
+    tp_pb_add_varint(&builder->entries, value.size);
+    tp_buffer_add(&builder->entries, key.data, key.size);
+    tp_buffer_add(&builder->entries, value.data, value.size);
+    builder->last_key = key;
+}
+
+int tp_table_finish(tp_table_builder *builder, tp_buffer *file, tp_error *err)
+{
+    tp_buffer *block = &builder->entries, index = {0};
+    tp_buffer_add(block, builder->restarts.data, builder->restarts.size);
+    tp_buffer_add_le(block, builder->restarts.size / 4, 4);
+    add_data_block(file, (tp_string){block->data, block->size}, builder->last_key, &index);
+    file->failed |= block->failed || builder->restarts.failed;
+    tp_buffer_free(block);
+    tp_buffer_free(&builder->restarts);
+    return add_ending(file, &index, err);
 }

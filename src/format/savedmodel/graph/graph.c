@@ -71,19 +71,24 @@ int tp_graph_succeed(tp_graph *graph, tp_node *node, tp_node *heir, tp_error *er
 typedef int (*visit_fn)(tp_graph *graph, tp_node *used, tp_nodes *unused, tp_error *err);
 
 /* A control edge to a node with heirs keeps those, and not the node itself. */
+static bool is_kept_by_waiting(const tp_node *node)
+{
+    return node->heirs.count == 0 && !node->waived;
+}
+
 static int visit_used(tp_graph *graph, const tp_node *node, visit_fn visit, tp_nodes *unused, tp_error *err)
 {
     for (size_t i = 0; i < node->inputs.count; i++)
         TP_TRY(visit(graph, tp_node_input(node, i).node, unused, err));
     for (size_t i = 0; i < node->after.count; i++)
-        if (node->after.items[i]->heirs.count == 0)
+        if (is_kept_by_waiting(node->after.items[i]))
             TP_TRY(visit(graph, node->after.items[i], unused, err));
     return 0;
 }
 
 static int note_if_unused(tp_graph *graph, tp_node *node, tp_nodes *unused, tp_error *err)
 {
-    bool is_needed = node->uses || node->pinned || (node->awaited && node->heirs.count == 0);
+    bool is_needed = node->uses || node->pinned || (node->awaited && is_kept_by_waiting(node));
     if (is_needed || node->removed || !node->disposable)
         return 0;
     node->removed = true;

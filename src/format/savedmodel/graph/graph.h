@@ -32,12 +32,13 @@ struct tp_node {
     bool fetched; /* the graph's caller gets its value */
     bool fed;     /* the caller may supply its value, so it is not what its operator says */
     bool awaited; /* the caller waits for it to have run */
+    bool waived;  /* only its value matters: whoever waits for it need not, once that is unused */
 
     tp_edges forwards; /* by port: what has replaced each output, if anything */
     tp_nodes heirs;    /* whoever waits for this node must wait for these, which do its work now */
     bool disposable;   /* was made for, or once had, a consumer; a graph's own loose ends are not */
     bool removed;
-    size_t uses; /* only during a sweep */
+    size_t uses; /* as the last sweep counted them */
 };
 
 /* `{.arena = ...}` is empty. */
