@@ -63,8 +63,11 @@ typedef struct tp_quantize_options {
     double min_snr;
     bool has_min_snr; /* else the figure is one that only a broken model misses */
 
-    /* ONNX, whose types are "int8", "int4" and "fp16" */
+    /* ONNX, whose types are "int8", "int4" and "fp16". It takes `calibration`, `no_bias_correction` and
+     * `memory` too. */
     bool weights_only;          /* compute in floats; for TFLite and circle too */
+    bool dynamic;               /* int8 with samples: still find the activations' ranges as the model runs */
+    bool full_range;            /* static int8: weights of 8 bits, which x86 without VNNI gets wrong */
     unsigned block_size;        /* int4: values that share a scale; 0 means 32 */
     bool asymmetric;            /* int4: give each block a zero point */
     bool float_inputs;          /* int4: do not round activations to 8 bits, which is slower and more exact */

@@ -72,12 +72,13 @@ static const cli_topic topics[] = {
      "tensorpress quantize hf:HuggingFaceTB/SmolLM2-135M-Instruct out/ FP8_DYNAMIC\n"
      "tensorpress quantize model/ out/ W4A16 --to gptq --calibrate"},
     {"onnx",
-     "int8 quantizes matrix products, with their activations, and embedding tables. int4 packs the\n"
-     "products' weights for ONNX Runtime, and makes the tables int8. fp16 converts all but fragile\n"
-     "operators. Inputs and outputs keep their types. Without OUT, the output is NAME-TYPE.onnx.",
+     "int8 quantizes matrix products, with their activations, and embedding tables; with\n"
+     "--input_data it is static, and takes convolutions too. int4 packs the products' weights for\n"
+     "ONNX Runtime, and makes the tables int8. fp16 converts all but fragile operators. With samples,\n"
+     "every type is checked by its outputs. Without OUT, the output is NAME-TYPE.onnx.",
      "tensorpress quantize hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx minilm.onnx int8\n"
      "tensorpress quantize gpt2.onnx small.onnx int4 --block-size 64 --exclude lm_head\n"
-     "tensorpress quantize resnet.onnx small.onnx int8 --weights-only"},
+     "tensorpress quantize resnet.onnx small.onnx int8 --input_data images.npy --min-snr 25"},
     {"tflite",
      "For TFLite and circle models. int8 and int16x8 follow LiteRT's rules, and uint8 and int16\n"
      "those of Samsung ONE. With --weights-only, TYPE is int4, int8 or int16.",

@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/path.h"
 #include "quantize/naming.h"
+#include "quantize/savings.h"
 #include "remote/hub/hub.h"
 
 /* The first that knows a type gets a download of which nothing else is known. */
@@ -170,6 +171,7 @@ static int run(tp_quantize_job *job, const tp_quantize_request *request, tp_erro
     for (size_t i = 0; i < job->outputs.count; i++) {
         TP_TRY(tp_quantize_result_add_model(job->result, &job->outputs.items[i].written, err));
         TP_TRY(job->target->summarize(job, i, err));
+        TP_TRY(tp_explain_savings(job, i, err));
     }
     if (job->page)
         TP_TRY(write_page(job, err));

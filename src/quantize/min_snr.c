@@ -98,12 +98,12 @@ static int try_noisiest(searcher *s, size_t count, bool *reaches)
     return try_candidate(s, reaches);
 }
 
-/* How many of the noisiest nodes must stay float; 0 if all must. */
+/* How many of the noisiest nodes must stay float; 0 if no number will do. */
 static int count_needed(searcher *s, size_t *enough)
 {
-    size_t too_few = 0;
-    for (*enough = 0; *enough ? too_few + 1 < *enough : too_few + 1 < s->count;) {
-        size_t count = *enough ? (too_few + *enough) / 2 : tp_min(2 * too_few + 1, s->count - 1);
+    size_t too_few = 0, most = s->search->may_keep_all || s->count == 0 ? s->count : s->count - 1;
+    for (*enough = 0; *enough ? too_few + 1 < *enough : too_few < most;) {
+        size_t count = *enough ? (too_few + *enough) / 2 : tp_min(2 * too_few + 1, most);
         bool reaches;
         TP_TRY(try_noisiest(s, count, &reaches));
         *(reaches ? enough : &too_few) = count;

@@ -21,6 +21,7 @@ typedef struct tp_snr_search {
      * will do for it. The first call leaves no node float, and is the only one if that reaches the figure. */
     int (*measure)(void *user, const bool *stays_float, bool is_rough, double *snr_db, tp_error *err);
     void *user;
+    bool may_keep_all; /* with every node float, the target still has a model that is worth writing */
 } tp_snr_search;
 
 typedef struct tp_snr_choice {

@@ -31,6 +31,11 @@ typedef struct tp_quantize_job {
     bool is_rehearsal; /* a copy that only looks for mistakes, before the real job calibrates */
 } tp_quantize_job;
 
+/* What would help with the tensors whose note holds some words. */
+typedef struct tp_advice {
+    const char *note, *advice;
+} tp_advice;
+
 typedef struct tp_quantize_target {
     const char *name;            /* as in an option's `targets` */
     const char *model_noun;      /* "an ONNX model" */
@@ -39,6 +44,7 @@ typedef struct tp_quantize_target {
     bool is_graph;               /* it edits a model of one of those formats, and takes no other */
     bool writes_folder;          /* which the user names; it then has no `formats` */
     const char *default_stem;    /* of an output beside its source; a graph keeps the source's */
+    const tp_advice *advice;     /* for an output that has hardly shrunk; ends with {0}, and may be NULL */
     size_t state_size;
 
     /* Whether the word is a TYPE of this target, even one that `begin` will refuse. */

@@ -33,7 +33,7 @@ static int measure(void *user, const bool *stays_float, bool is_rough, double *s
 static int search(graph *g, tp_quantize_options options, const tp_context *context)
 {
     static const char *names[NODES];
-    tp_snr_search request = {{names, g->count, g->count}, TP_SNR_DEFAULT_DB, measure, g};
+    tp_snr_search request = {{names, g->count, g->count}, TP_SNR_DEFAULT_DB, measure, .user = g};
     return tp_min_snr_search(&g->arena, &request, &options, context, &g->choice, &g->err);
 }
 

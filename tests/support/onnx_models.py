@@ -55,6 +55,10 @@ def distance(exact, approximate):
     return np.linalg.norm(approximate - exact) / np.linalg.norm(exact)
 
 
+def snr(exact, approximate):
+    return -20 * np.log10(distance(exact, approximate))
+
+
 def _export(name, make, example, inputs, output, dynamic):
     path = Path(sys.prefix) / "share" / f"tensorpress-{name}.onnx"
     if path.exists():

@@ -12,8 +12,19 @@ def int8(model, out, signed=False, operators=("MatMul", "Gemm", "Gather")):
     quantize_dynamic(model, out, list(operators), per_channel=True, weight_type=kind)
 
 
-def static(model, out, samples, full_range=False, signed=False):
-    """QDQ, per channel. Signed activations are the tool's default, and fuse less often than unsigned ones."""
+def with_channel_scales(path, folder):
+    """The model in opset 13 or later. Below that, what `static` writes does not load."""
+    import onnx
+
+    model = onnx.load(path)
+    if model.opset_import[0].version >= 13:
+        return path
+    onnx.save(onnx.version_converter.convert_version(model, 13), folder / "raised.onnx")
+    return folder / "raised.onnx"
+
+
+def static(model, out, samples, full_range=False):
+    """QDQ, per channel. With unsigned activations, which fuse more often than the tool's signed ones."""
     import numpy as np
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
@@ -24,7 +35,7 @@ def static(model, out, samples, full_range=False, signed=False):
         def get_next(self):
             return next(feeds, None)
 
-    kind = QuantType.QInt8 if signed else QuantType.QUInt8
+    kind = QuantType.QUInt8
     quantize_static(model, out, Reader(), per_channel=True, reduce_range=not full_range, activation_type=kind)
 
 

@@ -1,8 +1,10 @@
 #include "format/onnx/graph.h"
 
 #include "base/checked.h"
+#include "kernel/half.h"
 
 enum {
+    ATTRIBUTE_KIND_FLOAT = 1,
     ATTRIBUTE_KIND_INT = 2,
     OTHER_TENSOR_FIELDS = 3, /* than its dimensions: a type, a name and the values */
     OTHER_NODE_FIELDS = 5    /* than its inputs: an output, a name, an operator, and two to spare */
@@ -63,6 +65,12 @@ int64_t tp_onnx_attribute_int(const tp_message *node, const char *name, int64_t 
     return attribute ? tp_message_int(attribute, ONNX_ATTRIBUTE_INT) : absent;
 }
 
+float tp_onnx_attribute_float(const tp_message *node, const char *name, float absent)
+{
+    const tp_message *attribute = tp_onnx_attribute(node, name);
+    return attribute ? tp_f32_from_bits((uint32_t)tp_message_int(attribute, ONNX_ATTRIBUTE_FLOAT)) : absent;
+}
+
 /* A graph gets several new messages for each weight, so they start with the room that they need. */
 static tp_message *new_message(tp_arena *arena, const tp_schema *schema, size_t room)
 {
@@ -99,16 +107,30 @@ int tp_onnx_new_node(tp_arena *arena, const char *domain, const char *name, cons
     return 0;
 }
 
-int tp_onnx_set_attribute_int(tp_arena *arena, tp_message *node, const char *name, int64_t value,
-                              tp_error *err)
+static int set_number(tp_arena *arena, tp_message *node, const char *name, int kind, tp_field value,
+                      tp_error *err)
 {
     tp_message *attribute = tp_onnx_attribute(node, name);
     if (!attribute)
         TP_TRY(tp_message_add_child(arena, node, ONNX_NODE_ATTRIBUTE, &attribute, err));
     attribute->fields.count = 0;
     TP_TRY(tp_message_add_string(arena, attribute, ONNX_ATTRIBUTE_NAME, tp_string_of(name), err));
-    TP_TRY(tp_message_add_int(arena, attribute, ONNX_ATTRIBUTE_INT, value, err));
-    return tp_message_add_int(arena, attribute, ONNX_ATTRIBUTE_TYPE, ATTRIBUTE_KIND_INT, err);
+    TP_TRY(tp_message_add(arena, attribute, value, err));
+    return tp_message_add_int(arena, attribute, ONNX_ATTRIBUTE_TYPE, kind, err);
+}
+
+int tp_onnx_set_attribute_int(tp_arena *arena, tp_message *node, const char *name, int64_t value,
+                              tp_error *err)
+{
+    tp_field field = {ONNX_ATTRIBUTE_INT, .value = (uint64_t)value};
+    return set_number(arena, node, name, ATTRIBUTE_KIND_INT, field, err);
+}
+
+int tp_onnx_set_attribute_float(tp_arena *arena, tp_message *node, const char *name, float value,
+                                tp_error *err)
+{
+    tp_field field = {ONNX_ATTRIBUTE_FLOAT, .wire_type = TP_WIRE_FIXED32, .value = tp_f32_to_bits(value)};
+    return set_number(arena, node, name, ATTRIBUTE_KIND_FLOAT, field, err);
 }
 
 void tp_onnx_clear_values(tp_message *tensor)

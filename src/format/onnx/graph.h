@@ -28,12 +28,16 @@ bool tp_onnx_node_is(const tp_message *node, const char *domain, const char *nam
 /* NULL if the node has no such attribute. */
 tp_message *tp_onnx_attribute(const tp_message *node, const char *name);
 int64_t tp_onnx_attribute_int(const tp_message *node, const char *name, int64_t absent);
+float tp_onnx_attribute_float(const tp_message *node, const char *name, float absent);
 
 /* A node with one output, after which it is named. `inputs` ends with NULL. The texts are borrowed. */
 int tp_onnx_new_node(tp_arena *arena, const char *domain, const char *name, const char *const *inputs,
                      const char *output, tp_message **node, tp_error *err);
 int tp_onnx_set_attribute_int(tp_arena *arena, tp_message *node, const char *name, int64_t value,
                               tp_error *err);
+
+int tp_onnx_set_attribute_float(tp_arena *arena, tp_message *node, const char *name, float value,
+                                tp_error *err);
 
 /* A TensorProto with the name, type, shape and values of a lazy tensor, which is read only on writing. */
 int tp_onnx_new_tensor(tp_arena *arena, const tp_tensor *values, tp_message **tensor, tp_error *err);

@@ -44,25 +44,49 @@ const char *tp_build_cast(tp_builder *b, const char *input, tp_type type)
     return output;
 }
 
-static int add_scalar(const tp_builder *b, const char *name, float value, tp_type type)
+static int add_constant(const tp_builder *b, const char *name, const tp_tensor *values)
+{
+    tp_message *tensor;
+    TP_TRY(tp_tensor_rename(b->flow->arena, values, name, &values, b->err));
+    TP_TRY(tp_onnx_new_tensor(b->flow->arena, values, &tensor, b->err));
+    return TP_PUSH(b->flow->scratch, &b->scope->initializers, b->err, tensor);
+}
+
+const char *tp_build_constant(tp_builder *b, const char *suffix, const tp_tensor *values)
+{
+    const char *name = new_name(b, suffix);
+    if (b->status == 0)
+        b->status = add_constant(b, name, values);
+    return name;
+}
+
+const char *tp_build_vector(tp_builder *b, const char *suffix, tp_type type, const void *values, size_t count)
+{
+    const tp_tensor *vector = NULL;
+    if (b->status == 0)
+        b->status = tp_tensor_of_memory(b->flow->arena, suffix, type, &(tp_shape){1, {count}}, values,
+                                        &vector, b->err);
+    return tp_build_constant(b, suffix, vector);
+}
+
+static int make_scalar(const tp_builder *b, const char *name, float value, tp_type type,
+                       const tp_tensor **scalar)
 {
     tp_arena *arena = b->flow->arena;
-    const float *kept = tp_arena_copy(arena, &value, sizeof value);
-    const tp_tensor *values;
-    tp_message *tensor;
-    TP_TRY(kept ? tp_tensor_of_memory(arena, name, TP_TYPE_F32, &(tp_shape){0}, kept, &values, b->err)
+    tp_type kept_type = type == TP_TYPE_U8 ? type : TP_TYPE_F32;
+    const void *kept = type == TP_TYPE_U8 ? tp_arena_copy(arena, &(uint8_t){(uint8_t)value}, 1)
+                                          : tp_arena_copy(arena, &value, sizeof value);
+    TP_TRY(kept ? tp_tensor_of_memory(arena, name, kept_type, &(tp_shape){0}, kept, scalar, b->err)
                 : tp_fail_memory(b->err));
-    TP_TRY(tp_tensor_cast(arena, values, type, NULL, &values, b->err));
-    TP_TRY(tp_onnx_new_tensor(arena, values, &tensor, b->err));
-    return TP_PUSH(b->flow->scratch, &b->scope->initializers, b->err, tensor);
+    return tp_tensor_cast(arena, *scalar, type, NULL, scalar, b->err);
 }
 
 const char *tp_build_scalar(tp_builder *b, const char *suffix, float value, tp_type type)
 {
-    const char *name = new_name(b, suffix);
+    const tp_tensor *scalar = NULL;
     if (b->status == 0)
-        b->status = add_scalar(b, name, value, type);
-    return name;
+        b->status = make_scalar(b, suffix, value, type, &scalar);
+    return tp_build_constant(b, suffix, scalar);
 }
 
 void tp_build_attribute(tp_builder *b, const char *name, int64_t value)

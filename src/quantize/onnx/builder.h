@@ -22,7 +22,10 @@ typedef struct tp_builder {
 const char *tp_build_node(tp_builder *b, const char *domain, const char *name, const char *const *inputs);
 const char *tp_build_cast(tp_builder *b, const char *input, tp_type type);
 
-/* A new initializer. */
+/* New initializers. Values are borrowed. */
+const char *tp_build_constant(tp_builder *b, const char *suffix, const tp_tensor *values);
+const char *tp_build_vector(tp_builder *b, const char *suffix, tp_type type, const void *values,
+                            size_t count);
 const char *tp_build_scalar(tp_builder *b, const char *suffix, float value, tp_type type);
 
 /* These change the last node: an attribute, one more output, and the name of its first output. */

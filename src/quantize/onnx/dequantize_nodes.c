@@ -1,7 +1,5 @@
 #include "quantize/onnx/dequantize_nodes.h"
 
-#include "kernel/half.h"
-
 enum {
     ACCURACY_INT8 = 4
 };
@@ -123,8 +121,7 @@ static const char *multiply_bytes(tp_builder *b, const tp_pack *pack, const char
 
 static float factor_of(const tp_weight_use *use, const char *name)
 {
-    const tp_message *attribute = tp_onnx_attribute(use->node->proto, name);
-    return attribute ? tp_f32_from_bits((uint32_t)tp_message_int(attribute, ONNX_ATTRIBUTE_FLOAT)) : 1;
+    return tp_onnx_attribute_float(use->node->proto, name, 1);
 }
 
 static const char *times(tp_builder *b, const tp_pack *pack, const char *x, const char *suffix, float factor)

@@ -19,6 +19,10 @@ typedef struct tp_weight_use {
     const tp_pack *pack;
 } tp_weight_use;
 
+/* Whether the job rounds a weight that this node reads, which then fills `use`. */
+bool tp_onnx_takes_weight(tp_onnx_job *job, tp_onnx_node *node, tp_weight_use *use);
+tp_pack tp_onnx_design_pack(const tp_onnx_job *job, const tp_weight_use *use);
+
 /* What the readers of a value share. */
 typedef struct tp_shared_nodes {
     const tp_onnx_scope *scope; /* in which the next three are known */

@@ -1,5 +1,6 @@
 /* Which weights become integers, and how each is packed. */
 #include "quantize/onnx/dequantize_nodes.h"
+#include "quantize/onnx/layers.h"
 
 enum {
     NARROWEST_TABLE = 4 /* shorter rows would not pay for their scales */
@@ -58,8 +59,10 @@ static const char *refuse_use(tp_onnx_job *job, const tp_weight_use *use)
         return "stays float: only float32 and float16 are quantized";
     if (source->count == 0)
         return "stays float: it is empty";
+    if (job->method == TP_ONNX_STATIC && tp_onnx_is(use->node, " Conv ConvTranspose "))
+        return "stays float: only float32 convolutions of the main graph are calibrated";
     if (!is_weights_only && tp_onnx_is(use->node, " Conv ConvTranspose "))
-        return "stays float: convolutions need int8 --weights-only";
+        return "stays float: convolutions need int8 with --input_data or --weights-only";
     if (source->shape.rank > 2 && (is_lookup(use) || !is_weights_only))
         return "stays float: it has more than two dimensions";
     uint64_t depth = source->count / count_channels(use);
@@ -72,9 +75,21 @@ static const char *refuse_use(tp_onnx_job *job, const tp_weight_use *use)
     return tp_onnx_patterns_refuse(job, use->node);
 }
 
+static bool is_static_layer(const tp_onnx_job *job, const tp_onnx_node *node)
+{
+    return job->method == TP_ONNX_STATIC && job->layers->steps[node->index].layer;
+}
+
+bool tp_onnx_takes_weight(tp_onnx_job *job, tp_onnx_node *node, tp_weight_use *use)
+{
+    return find_use(node, use) && !refuse_use(job, use);
+}
+
 static int consider(planner *p, tp_onnx_node *node)
 {
     tp_weight_use use;
+    if (node->is_removed || is_static_layer(p->job, node))
+        return 0;
     if (node->outputs.count == 1 && node->outputs.items[0] && node->outputs.items[0]->weight)
         return 0;
     bool is_use = find_use(node, &use);
@@ -89,7 +104,7 @@ static int consider(planner *p, tp_onnx_node *node)
     return 0;
 }
 
-static tp_pack design_pack(const tp_onnx_job *job, const tp_weight_use *use)
+tp_pack tp_onnx_design_pack(const tp_onnx_job *job, const tp_weight_use *use)
 {
     const tp_tensor *source = source_of(use);
     tp_pack pack = {.encoder = {.input = source, .channels = count_channels(use)},
@@ -106,7 +121,7 @@ static tp_pack design_pack(const tp_onnx_job *job, const tp_weight_use *use)
         pack.block = job->options.block_size;
         pack.codes_have_rows = true;
         pack.scale_type = source->type;
-    } else if (job->method == TP_ONNX_DYNAMIC) {
+    } else if (job->method != TP_ONNX_WEIGHTS_ONLY) {
         pack.codes_have_rows = false;
     } else if (use->reads_rows && job->flow.opset < ONNX_OPSET_WITH_AXIS_DEQUANTIZE) {
         pack.scale_rank = source->shape.rank;
@@ -139,7 +154,10 @@ static int add_pack(planner *p, const tp_weight_use *use, tp_pack *pack)
     bool is_turned = pack->source_has_rows != (pack->codes_have_rows && !has_nibbles);
     const char *stem =
         is_turned ? tp_arena_printf(job->arena, "%s" ONNX_TRANSPOSED, source->name) : source->name;
-    TP_TRY(stem ? tp_onnx_add_weight_plan(job, source, &pack->weight_plan, p->err) : tp_fail_memory(p->err));
+    if (!stem)
+        return tp_fail_memory(p->err);
+    TP_TRY(pack->held[TP_PACK_CODES] ? tp_onnx_add_held_plan(job, pack, &pack->weight_plan, p->err)
+                                     : tp_onnx_add_weight_plan(job, source, &pack->weight_plan, p->err));
     pack->weight_plan->type = has_nibbles ? TP_TYPE_U4 : pack->grid == TP_GRID_I8 ? TP_TYPE_I8 : TP_TYPE_U8;
     pack->weight_plan->bytes = 0;
     tp_pack_start(pack, job->context);
@@ -151,7 +169,10 @@ static int add_pack(planner *p, const tp_weight_use *use, tp_pack *pack)
 
 static int find_pack(planner *p, tp_weight_use *use)
 {
-    tp_pack design = design_pack(p->job, use);
+    tp_pack design = tp_onnx_design_pack(p->job, use);
+    const tp_weight_packs *rounded = p->job->rounded ? &p->job->rounded[use->value->weight->index] : NULL;
+    if (rounded && !is_lookup(use) && rounded->by_rows[design.source_has_rows])
+        design = *rounded->by_rows[design.source_has_rows];
     tp_pack **pack =
         &p->packed[use->value->weight->index].packs[tp_grid_has_nibbles(design.grid)][design.source_has_rows];
     if (!*pack) {
@@ -180,7 +201,7 @@ int tp_onnx_plan_integers(tp_onnx_job *job, tp_error *err)
         tp_weight_use *use = &p.uses.items[i];
         TP_TRY(find_pack(&p, use));
         TP_TRY(tp_onnx_rewrite_use(job, use, shared, err));
-        job->shares_ranges |= job->method == TP_ONNX_DYNAMIC && !is_lookup(use);
+        job->shares_ranges |= use->pack->grid == TP_GRID_U8 && !is_lookup(use);
         use->value->weight->is_frozen = true;
         tp_dataflow_release(use->value);
     }

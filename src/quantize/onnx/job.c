@@ -8,7 +8,8 @@ enum {
     DEFAULT_BLOCK = 32,
     SMALLEST_BLOCK = 16,
     LARGEST_BLOCK = 256,
-    OLDEST_OPSET = 7
+    OLDEST_OPSET = 7,
+    OLDEST_STATIC_OPSET = 10
 };
 
 static int choose_method(tp_onnx_job *job, tp_error *err)
@@ -17,7 +18,10 @@ static int choose_method(tp_onnx_job *job, tp_error *err)
     const char *word = options->type ? options->type : "";
     tp_type type = tp_type_from_name(word);
     if (type == TP_TYPE_I8) {
-        job->method = options->weights_only ? TP_ONNX_WEIGHTS_ONLY : TP_ONNX_DYNAMIC;
+        bool is_static = options->calibration.data && !options->dynamic;
+        job->method = options->weights_only ? TP_ONNX_WEIGHTS_ONLY
+                      : is_static           ? TP_ONNX_STATIC
+                                            : TP_ONNX_DYNAMIC;
         job->label = "int8";
     } else if (type == TP_TYPE_I4) {
         job->method = TP_ONNX_FOUR_BITS;
@@ -38,6 +42,13 @@ static int check_options(const tp_onnx_job *job, tp_error *err)
     unsigned block = options->block_size;
     if (options->weights_only && job->method != TP_ONNX_WEIGHTS_ONLY)
         return tp_fail(err, TP_ERR_ARGUMENT, "--weights-only goes with int8, not with %s", job->label);
+    if (options->dynamic && job->method != TP_ONNX_DYNAMIC)
+        return tp_fail(err, TP_ERR_ARGUMENT, "--dynamic goes with int8, and not with --weights-only");
+    if ((options->full_range || options->no_bias_correction) && job->method != TP_ONNX_STATIC)
+        return tp_fail(err, TP_ERR_ARGUMENT, "--%s goes with static int8, which --input_data asks for",
+                       options->full_range ? "full-range" : "no-bias-correction");
+    if (options->memory && (job->method != TP_ONNX_FOUR_BITS || !options->calibration.data))
+        return tp_fail(err, TP_ERR_ARGUMENT, "--memory goes with int4 and --input_data");
     if ((block || options->asymmetric || options->float_inputs) && job->method != TP_ONNX_FOUR_BITS)
         return tp_fail(err, TP_ERR_ARGUMENT, "--%s goes with int4, not with %s",
                        block                 ? "block-size"
@@ -108,29 +119,64 @@ static int fail_for_nothing(const tp_onnx_job *job, tp_error *err)
                          largest->source->name, largest->note);
 }
 
+static int check_opset(const tp_onnx_job *job, tp_error *err)
+{
+    int64_t opset = job->flow.opset;
+    if (opset >= (job->method == TP_ONNX_STATIC ? OLDEST_STATIC_OPSET : OLDEST_OPSET))
+        return 0;
+    return tp_fail(err, TP_ERR_UNSUPPORTED,
+                   "opset %" PRId64
+                   " is older than %s supports; raise it to %d or more with onnx.version_converter",
+                   opset, opset < OLDEST_OPSET ? "ONNX Runtime" : "static int8",
+                   job->method == TP_ONNX_STATIC ? OLDEST_STATIC_OPSET : OLDEST_OPSET);
+}
+
+int tp_onnx_job_index(tp_onnx_job *job, tp_onnx *onnx, tp_error *err)
+{
+    TP_TRY(tp_dataflow_read(onnx, onnx->graph, &job->flow, err));
+    job->reasons = TP_NEW_ARRAY(job->arena, const char *, job->flow.values.count);
+    return job->reasons ? 0 : tp_fail_memory(err);
+}
+
+int tp_onnx_job_rewrite(tp_onnx_job *job, tp_error *err)
+{
+    if (job->method == TP_ONNX_FP16)
+        return tp_onnx_plan_fp16(job, err);
+    return job->method == TP_ONNX_STATIC ? tp_onnx_plan_qdq(job, err) : tp_onnx_plan_integers(job, err);
+}
+
+static int learn_from_samples(tp_onnx_job *job, tp_error *err)
+{
+    TP_TRY(check_opset(job, err));
+    TP_TRY(tp_onnx_open_samples(job, err));
+    if (job->method == TP_ONNX_STATIC) {
+        TP_TRY(tp_onnx_find_layers(job, err));
+        TP_TRY(tp_onnx_measure_layers(job, err));
+        TP_TRY(tp_onnx_encode_layers(job, err));
+    } else if (job->method == TP_ONNX_FOUR_BITS) {
+        TP_TRY(tp_onnx_round_with_feedback(job, err));
+    }
+    return tp_onnx_choose_floats(job, err);
+}
+
 static int plan(tp_onnx_job *job, tp_error *err)
 {
     tp_onnx *onnx = tp_onnx_of(job->model);
     if (tp_message_has(onnx->root, ONNX_MODEL_TRAINING))
         return tp_fail(err, TP_ERR_UNSUPPORTED, "the model has a training graph; export it for inference");
-    TP_TRY(tp_dataflow_read(onnx, onnx->graph, &job->flow, err));
+    TP_TRY(tp_onnx_job_index(job, onnx, err));
     if (job->flow.damage)
         return tp_fail_input(err, "%s", job->flow.damage);
     TP_TRY(check_is_float(job, err));
     TP_TRY(tp_onnx_patterns_check(job, err));
-    job->reasons = TP_NEW_ARRAY(job->arena, const char *, job->flow.values.count);
-    if (!job->reasons)
-        return tp_fail_memory(err);
-    TP_TRY(job->method == TP_ONNX_FP16 ? tp_onnx_plan_fp16(job, err) : tp_onnx_plan_integers(job, err));
+    if (job->options.calibration.data)
+        TP_TRY(learn_from_samples(job, err));
+    TP_TRY(tp_onnx_job_rewrite(job, err));
     job->changed = job->weight_plans.count;
     TP_TRY(tp_onnx_list_leftovers(job, err));
     if (job->changed == 0)
         return fail_for_nothing(job, err);
-    if (job->flow.opset < OLDEST_OPSET)
-        return tp_fail(err, TP_ERR_UNSUPPORTED,
-                       "opset %" PRId64 " is older than ONNX Runtime supports; raise it to %d or more with "
-                       "onnx.version_converter",
-                       job->flow.opset, OLDEST_OPSET);
+    TP_TRY(check_opset(job, err));
     return tp_dataflow_apply(&job->flow, err);
 }
 

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "tensor/layout.h"
 
 enum {
     ROW_PANEL_VALUES = 128 << 10, /* stays in the second-level cache */
@@ -62,15 +63,37 @@ static tp_shape part_shape(const tp_pack *pack, tp_pack_part part)
                                                           : (tp_shape){2, {shape->dims[1], shape->dims[0]}};
 }
 
+static tp_type part_type(const tp_pack *pack, tp_pack_part part)
+{
+    return part == TP_PACK_SCALES          ? pack->scale_type
+           : tp_grid_is_signed(pack->grid) ? TP_TYPE_I8
+                                           : TP_TYPE_U8;
+}
+
+static size_t part_bytes(const tp_pack *pack, tp_pack_part part)
+{
+    tp_shape shape = part_shape(pack, part);
+    return tp_type_bytes(part_type(pack, part), tp_shape_product(&shape, 0, shape.rank));
+}
+
+int tp_onnx_swap_axes(tp_arena *arena, const tp_tensor *input, const tp_tensor **tensor, tp_error *err)
+{
+    unsigned order[TP_MAX_RANK] = {1, 0};
+    for (unsigned axis = 2; axis < TP_MAX_RANK; axis++)
+        order[axis] = axis;
+    return tp_tensor_permute(arena, input, order, tensor, err);
+}
+
 int tp_pack_tensor(tp_arena *arena, const tp_pack *pack, tp_pack_part part, const tp_tensor **tensor,
                    tp_error *err)
 {
-    tp_type code_type = pack->grid == TP_GRID_I8 ? TP_TYPE_I8 : TP_TYPE_U8;
+    const char *name = pack->names[part] ? pack->names[part] : pack->encoder.input->name;
     tp_shape shape = part_shape(pack, part);
+    if (pack->held[part])
+        return tp_tensor_of_memory(arena, name, part_type(pack, part), &shape, pack->held[part], tensor, err);
     tp_encoder_output output = {&pack->encoder, part,
                                 .rows = part == TP_PACK_CODES && !pack->codes_have_rows ? pack->depth : 1};
-    return tp_tensor_encoded(arena, pack->names[part], part == TP_PACK_SCALES ? pack->scale_type : code_type,
-                             &shape, output, tensor, err);
+    return tp_tensor_encoded(arena, name, part_type(pack, part), &shape, output, tensor, err);
 }
 
 /* The slab is [width, depth] or [count, width], as the source is. */
@@ -232,4 +255,32 @@ void tp_pack_start(tp_pack *pack, const tp_context *context)
     pack->encoder.tile_channels =
         tp_round_up(tp_min(tp_divide_up(values, pack->depth), WIDEST_PANEL), TP_STRIP_WIDTH);
     pack->encoder.encode = encode_panel;
+}
+
+int tp_pack_reserve(tp_arena *arena, tp_pack *pack, tp_error *err)
+{
+    tp_pack_part last = tp_grid_has_zero_points(pack->grid) ? TP_PACK_ZERO_POINTS : TP_PACK_SCALES;
+    for (tp_pack_part part = TP_PACK_CODES; part <= last; part++)
+        if (!(pack->held[part] = tp_arena_alloc(arena, part_bytes(pack, part), 1)))
+            return tp_fail_memory(err);
+    return 0;
+}
+
+static int hold_tile(void *job, uint64_t index, tp_worker *worker, tp_error *err)
+{
+    const tp_pack *pack = job;
+    tp_encoded_tile tile;
+    int status = tp_encoder_run(&pack->encoder, index * pack->encoder.tile_channels, &tile, worker, err);
+    for (tp_pack_part part = TP_PACK_CODES; status == 0 && part < TP_PACK_PARTS && pack->held[part]; part++) {
+        size_t size = part_bytes(pack, part) / pack->encoder.channels;
+        memcpy((char *)pack->held[part] + tile.first * size, tile.outputs[part], tile.count * size);
+    }
+    return tp_tensor_blame(pack->encoder.input, status, err);
+}
+
+int tp_pack_hold(tp_pack *pack, const tp_context *context, tp_error *err)
+{
+    tp_pack_start(pack, context);
+    return tp_parallel_for(context, tp_divide_up(pack->encoder.channels, pack->encoder.tile_channels),
+                           hold_tile, pack, err);
 }

@@ -46,6 +46,8 @@ int tp_onnx_patterns_check(tp_onnx_job *job, tp_error *err)
 
 const char *tp_onnx_patterns_refuse(tp_onnx_job *job, const tp_onnx_node *node)
 {
+    if (job->is_sensitive && job->is_sensitive[node->index])
+        return "stays float: the outputs lose too much otherwise";
     bool is_included = !job->options.include || !*job->options.include;
     for (size_t i = 0; i < job->patterns.count; i++) {
         const tp_onnx_pattern *pattern = &job->patterns.items[i];

@@ -4,7 +4,7 @@
 
 void tp_onnx_blame_node(tp_onnx_job *job, const tp_onnx_node *node, const char *reason)
 {
-    for (size_t i = 0; i < node->inputs.count; i++) {
+    for (size_t i = 0; reason && i < node->inputs.count; i++) {
         const tp_onnx_value *input = node->inputs.items[i];
         if (input && input->weight && !job->reasons[input->weight->index])
             job->reasons[input->weight->index] = reason;
@@ -24,6 +24,29 @@ int tp_onnx_add_weight_plan(tp_onnx_job *job, const tp_tensor *source, tp_weight
     if (!*weight_plan)
         return tp_fail_memory(err);
     **weight_plan = (tp_weight_plan){.source = source, .type = source->type, .bytes = source->bytes};
+    return TP_PUSH(job->arena, &job->weight_plans, err, *weight_plan);
+}
+
+int tp_onnx_new_held_pack(tp_onnx_job *job, const tp_tensor *source, const tp_pack *design, tp_pack **pack,
+                          tp_error *err)
+{
+    tp_weight_plan *weight_plan = TP_NEW(job->arena, tp_weight_plan);
+    *pack = tp_arena_copy(job->arena, design, sizeof *design);
+    if (!weight_plan || !*pack)
+        return tp_fail_memory(err);
+    weight_plan->source = source;
+    (*pack)->weight_plan = weight_plan;
+    if (job->options.html) {
+        tp_tally *tally = weight_plan->meter.tally = TP_NEW(job->arena, tp_tally);
+        if (!tally || !(tally->shapes = TP_NEW(job->arena, tp_tally_shapes)))
+            return tp_fail_memory(err);
+    }
+    return tp_pack_reserve(job->arena, *pack, err);
+}
+
+int tp_onnx_add_held_plan(tp_onnx_job *job, const tp_pack *pack, tp_weight_plan **weight_plan, tp_error *err)
+{
+    *weight_plan = pack->weight_plan;
     return TP_PUSH(job->arena, &job->weight_plans, err, *weight_plan);
 }
 
@@ -75,7 +98,10 @@ int tp_onnx_add_rows(const tp_onnx_job *job, tp_report *report, tp_error *err)
         const tp_tensor *source = weight_plan->source;
         tp_report_row row = {NULL,         source->name,      source->shape,
                              source->type, weight_plan->type, weight_plan->note};
+        const tp_tally *held = weight_plan->meter.tally;
         TP_TRY(tp_report_add_row(report, &row, &weight_plan->meter.tally, err));
+        if (held)
+            tp_tally_merge(weight_plan->meter.tally, held);
         if (weight_plan->note)
             TP_TRY(tp_report_add_note(report, "Stayed float", source->name,
                                       strchr(weight_plan->note, ':') + 2, err));
@@ -89,12 +115,11 @@ int tp_onnx_summarize(const tp_onnx_job *job, tp_quantize_result *result, tp_err
         const tp_weight_plan *weight_plan = job->weight_plans.items[i];
         const tp_tensor *source = weight_plan->source;
         tp_error_sums sums = tp_meter_read(&weight_plan->meter);
-        tp_quantized_tensor tensor = {source->name,       source->type,
-                                      weight_plan->type,  source->shape.rank,
-                                      source->shape.dims, source->count,
-                                      weight_plan->bytes, sums.signal,
-                                      sums.noise,         .note = weight_plan->note};
+        tp_quantized_tensor tensor = {
+            source->name,       source->type,      weight_plan->type,          source->shape.rank,
+            source->shape.dims, source->count,     weight_plan->bytes,         sums.signal,
+            sums.noise,         weight_plan->note, weight_plan->output.signal, weight_plan->output.noise};
         TP_TRY(tp_quantize_result_add_tensor(result, &tensor, err));
     }
-    return 0;
+    return tp_quantize_result_add_float_nodes(result, &job->float_nodes, err);
 }

@@ -10,6 +10,7 @@ typedef struct tp_weight_plan {
     uint64_t bytes;           /* with its scales */
     const char *_Atomic note; /* any thread may set it */
     tp_meter meter;
+    tp_error_sums output; /* of its products with the samples, if it was rounded with feedback */
 } tp_weight_plan;
 
 /* The error for a weight that holds `value`, which is NaN or infinite. */

@@ -3,9 +3,15 @@
 #include "base/checked.h"
 #include "base/map.h"
 #include "base/words.h"
-#include "format/onnx/schema.h"
+#include "format/onnx/graph.h"
 #include "run/onnx/image.h"
 #include "run/onnx/library.h"
+
+/* Levels of optimization. The highest copies every convolution's weights into another layout. */
+enum {
+    NO_FUSIONS = 0,
+    NO_NEW_LAYOUTS = 2
+};
 
 struct tp_ort_session {
     const tp_ort *ort;
@@ -51,14 +57,34 @@ static int expose(tp_arena *arena, tp_message *graph, const tp_names *names, tp_
     return 0;
 }
 
+/* So that two forms of a model draw the same noise, and differ only by what was done to them. */
+static int seed_noise(tp_arena *arena, tp_message *root, tp_error *err)
+{
+    static const char *const drawing[] = {"Random", "Bernoulli", "Multinomial"};
+    tp_messages nodes = {0};
+    unsigned seed = 0;
+    TP_TRY(tp_onnx_collect(arena, root, tp_onnx_node_schema, &nodes, err));
+    for (size_t i = 0; i < nodes.count; i++) {
+        tp_message *node = nodes.items[i];
+        if (!*tp_onnx_domain(node) &&
+            tp_fits_any(tp_onnx_operator(node), tp_starts_with, TP_WORDS(drawing)) &&
+            !tp_onnx_attribute(node, "seed"))
+            TP_TRY(tp_onnx_set_attribute_float(arena, node, "seed", (float)++seed, err));
+    }
+    return 0;
+}
+
 static int configure(const tp_ort *ort, void *options, const tp_ort_request *request,
                      const tp_context *context, tp_error *err)
 {
     ORT_TRY(SetIntraOpNumThreads(options, (int)tp_context_threads(context)));
     ORT_TRY(AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0"));
-    if (request->is_literal)
-        ORT_TRY(SetSessionGraphOptimizationLevel(options, 0));
+    if (request->is_literal || request->saves_memory)
+        ORT_TRY(SetSessionGraphOptimizationLevel(options, request->is_literal ? NO_FUSIONS : NO_NEW_LAYOUTS));
     if (request->saves_memory) {
+        ORT_TRY(
+            AddSessionConfigEntry(options, "session.use_external_initializer_file_buffers_directly", "1"));
+        ORT_TRY(AddSessionConfigEntry(options, "session.disable_prepacking", "1"));
         ORT_TRY(DisableMemPattern(options));
         ORT_TRY(DisableCpuMemArena(options));
     }
@@ -88,6 +114,7 @@ static int create(tp_arena *scratch, const tp_message *root, const tp_ort_reques
     void *options;
     TP_TRY(copy ? expose(scratch, tp_message_child(copy, ONNX_MODEL_GRAPH), &s->fetched, err)
                 : tp_fail_memory(err));
+    TP_TRY(seed_noise(scratch, copy, err));
     TP_TRY(tp_onnx_image_make(scratch, copy, context, &image, err));
     ORT_TRY(CreateSessionOptions(&options));
     TP_TRY(tp_arena_defer(scratch, ort->api->ReleaseSessionOptions, options, err));
@@ -108,7 +135,7 @@ int tp_ort_open(tp_arena *arena, const tp_message *root, const tp_ort_request *r
     TP_TRY(s ? tp_ort_load(&s->ort, err) : tp_fail_memory(err));
     TP_TRY(list_names(arena, request, s, err));
     tp_arena scratch = {0};
-    int status = create(&scratch, root, request, context, s, err);
+    int status = create(request->saves_memory ? arena : &scratch, root, request, context, s, err);
     tp_arena_free(&scratch);
     return status < 0 ? status : tp_arena_defer(arena, s->ort->api->ReleaseSession, s->session, err);
 }

@@ -115,6 +115,7 @@ def onnx_files():
     for name in ("model.onnx", "retrained.onnx", "models/a.onnx"):
         onnx_file.linear(Path(name), ("n", 64), ("n", 64), onnx_file.tensor("w", W))
     run("package", "model.onnx", "-o", "repository", "--name", "fraud")
+    np.save("vectors.npy", W[:, None])
 
 
 def ggml_files():

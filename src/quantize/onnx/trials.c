@@ -1,0 +1,143 @@
+/* Quantizing copies of the model, and running them, to learn which nodes must stay float. */
+#include <math.h>
+
+#include "base/checked.h"
+#include "quantize/min_snr.h"
+#include "quantize/onnx/dequantize_nodes.h"
+#include "quantize/onnx/layers.h"
+#include "run/onnx/graph.h"
+
+enum {
+    /* Sound models lie above these. A text encoder's hidden states get 17 dB in int8. */
+    EIGHT_BIT_DEFAULT_DB = 15,
+    FOUR_BIT_DEFAULT_DB = 10
+};
+
+typedef struct outcome {
+    const bool *stays_float;
+    tp_measured_outputs measured;
+} outcome;
+
+typedef struct tester {
+    tp_onnx_job *job;
+    tp_snr_search search;
+    TP_VECTOR(size_t) nodes; /* the index of each of the search's */
+    tp_reference *rough;     /* NULL until it is needed */
+    TP_VECTOR(outcome) outcomes;
+} tester;
+
+/* Where no layer bears rounded activations, its weights may still bear 8 bits. */
+static bool falls_back(const tester *t, const bool *stays_float)
+{
+    return t->search.may_keep_all && !memchr(stays_float, false, t->nodes.count);
+}
+
+static int follow_choice(const tester *t, const bool *stays_float, tp_onnx_job *job, tp_error *err)
+{
+    if (falls_back(t, stays_float)) {
+        job->method = TP_ONNX_WEIGHTS_ONLY;
+        return 0;
+    }
+    if (!(job->is_sensitive = TP_NEW_ARRAY(job->arena, bool, job->flow.nodes.count)))
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < t->nodes.count; i++)
+        job->is_sensitive[t->nodes.items[i]] = stays_float[i];
+    return 0;
+}
+
+static int build(tp_arena *scratch, const tester *t, const bool *stays_float, const tp_run_graph **graph,
+                 tp_error *err)
+{
+    tp_onnx_job trial = *t->job;
+    tp_onnx *onnx = tp_arena_copy(scratch, trial.flow.onnx, sizeof *onnx);
+    if (!onnx || !(onnx->root = tp_message_copy(scratch, onnx->root)))
+        return tp_fail_memory(err);
+    onnx->graph = tp_message_child(onnx->root, ONNX_MODEL_GRAPH);
+    trial.arena = onnx->arena = scratch;
+    TP_TRY(tp_onnx_job_index(&trial, onnx, err));
+    TP_TRY(follow_choice(t, stays_float, &trial, err));
+    TP_TRY(tp_onnx_job_rewrite(&trial, err));
+    TP_TRY(tp_dataflow_apply(&trial.flow, err));
+    return tp_onnx_graph_open(scratch, onnx, "the quantized model", graph, err);
+}
+
+/* Unless the user asks for a figure, labels and indexes do not count: one that changes is no sign of damage.
+ */
+static double figure_of(const tp_onnx_job *job, const tp_measured_outputs *measured)
+{
+    double worst = NAN;
+    for (size_t i = 0; !job->options.has_min_snr && i < measured->count; i++)
+        if (tp_type_is_float(job->graph->outputs.items[i].type))
+            worst = fmin(worst, measured->items[i].snr_db);
+    return isnan(worst) ? measured->snr_db : worst;
+}
+
+static int begin_search(tester *t, tp_error *err)
+{
+    const tp_onnx_job *job = t->job;
+    tp_samples few = job->samples;
+    few.count = tp_min(few.count, TP_SNR_ROUGH_SAMPLES);
+    tp_info(job->context, "the outputs reach only %s; looking for the nodes that must stay float",
+            tp_decibel_text(figure_of(job, &t->outcomes.items[0].measured)).text);
+    return tp_reference_new(job->arena, job->graph, &few, job->context, &t->rough, err);
+}
+
+static int measure(void *user, const bool *stays_float, bool is_rough, double *snr_db, tp_error *err)
+{
+    tester *t = user;
+    tp_onnx_job *job = t->job;
+    tp_arena scratch = {0};
+    const tp_run_graph *graph;
+    outcome result;
+    if (is_rough && !t->rough)
+        TP_TRY(begin_search(t, err));
+    int status = build(&scratch, t, stays_float, &graph, err);
+    if (status == 0)
+        status = tp_reference_measure(job->arena, is_rough ? t->rough : job->reference, graph, NULL,
+                                      &result.measured, err);
+    tp_arena_free(&scratch);
+    TP_TRY(status);
+    *snr_db = figure_of(job, &result.measured);
+    if (is_rough)
+        return 0;
+    result.stays_float = tp_arena_copy(job->arena, stays_float, t->nodes.count);
+    return result.stays_float ? TP_PUSH(job->arena, &t->outcomes, err, result) : tp_fail_memory(err);
+}
+
+static bool would_change(tp_onnx_job *job, tp_onnx_node *node)
+{
+    if (job->method == TP_ONNX_FP16)
+        return !tp_onnx_is(node, " Constant ") && !tp_onnx_patterns_refuse(job, node);
+    const tp_onnx_layer *layer = job->layers ? job->layers->steps[node->index].layer : NULL;
+    return layer ? layer->pack != NULL : tp_onnx_takes_weight(job, node, &(tp_weight_use){0});
+}
+
+static double default_figure(const tp_onnx_job *job)
+{
+    if (job->method == TP_ONNX_FP16)
+        return TP_SNR_DEFAULT_DB;
+    return job->method == TP_ONNX_FOUR_BITS ? FOUR_BIT_DEFAULT_DB : EIGHT_BIT_DEFAULT_DB;
+}
+
+int tp_onnx_choose_floats(tp_onnx_job *job, tp_error *err)
+{
+    tester t = {job,
+                .search = {.default_db = default_figure(job),
+                           .measure = measure,
+                           .user = &t,
+                           .may_keep_all = job->method == TP_ONNX_STATIC || job->method == TP_ONNX_DYNAMIC}};
+    tp_snr_choice choice;
+    for (size_t i = 0; i < job->flow.nodes.count; i++)
+        if (would_change(job, job->flow.nodes.items[i])) {
+            TP_TRY(TP_PUSH(job->arena, &t.nodes, err, i));
+            TP_TRY(TP_PUSH(job->arena, &t.search.nodes, err, tp_onnx_label(job->flow.nodes.items[i])));
+        }
+    if (t.nodes.count == 0)
+        return 0;
+    TP_TRY(tp_min_snr_search(job->arena, &t.search, &job->options, job->context, &choice, err));
+    job->float_nodes = choice.float_nodes;
+    for (const outcome *tried = t.outcomes.items; tried != TP_END(&t.outcomes); tried++)
+        if (memcmp(tried->stays_float, choice.stays_float, t.nodes.count) == 0)
+            job->measured = tried->measured;
+    return follow_choice(&t, choice.stays_float, job, err);
+}
