@@ -1,4 +1,4 @@
-"""Packaging for Triton, beside the same steps in Python."""
+"""Packaging for Triton, beside the same steps in Python. Neither side runs the model."""
 
 import shutil
 import subprocess
@@ -37,7 +37,7 @@ def compare_with_python(report, layers=24, width=2048):
     ends = [[ox.value(f"h{i}", ["n", width])] for i in (0, layers)]
     source = ox.write(report.scratch / "m.onnx", nodes, *ends, weights)
     mine, theirs = report.scratch / "ours", report.scratch / "peer"
-    ours = best_of(3, command("package", source, "-o", mine, "--no-sync"), outputs=[mine])
+    ours = best_of(3, command("package", source, "-o", mine, "--no-sync", "--no-run"), outputs=[mine])
     peer = best_of(1, [sys.executable, "-c", PEER, source, theirs / "m"])
     report.speed("400 MB", ours, peer, at_least=20)
     report.memory("400 MB", ours, peer, at_most=64)

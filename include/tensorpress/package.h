@@ -25,6 +25,7 @@ typedef struct tp_package_options {
     bool force; /* replace the model, or with `model_version` that version */
     bool no_zip;
     const tp_quantize_options *quantize; /* NULL: the weights stay as they are; `html` must be NULL */
+    bool no_run; /* do not try the model in ONNX Runtime, even where that is installed */
 } tp_package_options;
 
 typedef enum tp_package_outcome {

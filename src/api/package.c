@@ -90,6 +90,7 @@ static const tp_option package_options[] = {
     {"labels", TP_OPTION_TEXT, FIELD(options.labels), "[OUTPUT=]FILE", "class names, one a line"},
     {"warmup", TP_OPTION_FLAG, FIELD(options.warmup), NULL,
      "have Triton run the model on zeros before it serves"},
+    {"no-run", TP_OPTION_FLAG, FIELD(options.no_run), NULL, "do not try the model in ONNX Runtime first"},
     {"no-zip", TP_OPTION_FLAG, FIELD(options.no_zip), NULL, "write no NAME.zip"},
     {"quantize", TP_OPTION_TEXT, FIELD(quantize.type), "TYPE", "quantize on the way, to int8, int4 or fp16"},
     TP_ONNX_OPTIONS(QUANTIZE_FIELD),

@@ -88,12 +88,6 @@ static int open_graphs(trial *t, tp_error *err)
     return job->result->engine ? 0 : tp_fail_memory(err);
 }
 
-static int ignore_result(void *user, size_t index, const tp_array *result, tp_error *err)
-{
-    (void)user, (void)index, (void)result, (void)err;
-    return 0;
-}
-
 static int compare_times(const void *a, const void *b)
 {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -107,14 +101,14 @@ static int time_runs(const trial *t, size_t model, tp_arena *scratch, tp_worker 
     tp_runner runner;
     TP_TRY(tp_runner_open(scratch, graph, &t->samples, &(tp_graph_request){.is_untouched = true},
                           t->job->context, &runner, err));
-    TP_TRY(tp_runner_run(&runner, 0, ignore_result, NULL, worker, err));
+    TP_TRY(tp_runner_run(&runner, 0, tp_ignore_result, NULL, worker, err));
     TP_TRY(tp_runner_read(&runner, 0, scratch, &inputs, worker, err));
     double seconds[MOST_TIMED_RUNS], end = tp_now() + TIMED_SECONDS;
     size_t count = 0;
     while (count < FEWEST_TIMED_RUNS || (count < MOST_TIMED_RUNS && tp_now() < end)) {
         double start = tp_now();
         worker->depth = 0;
-        TP_TRY(graph->run(runner.session, inputs, ignore_result, NULL, worker, err));
+        TP_TRY(graph->run(runner.session, inputs, tp_ignore_result, NULL, worker, err));
         seconds[count++] = tp_now() - start;
         TP_TRY(tp_check_cancelled(t->job->context, err));
     }

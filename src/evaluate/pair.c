@@ -91,23 +91,25 @@ int tp_floats_of(tp_arena *arena, const tp_array *array, tp_floats *floats, tp_e
     return 0;
 }
 
-typedef struct collection {
-    tp_arena *arena;
-    tp_floats *results;
-} collection;
-
-static int collect(void *user, size_t index, const tp_array *result, tp_error *err)
+int tp_ignore_result(void *user, size_t index, const tp_array *result, tp_error *err)
 {
-    const collection *c = user;
+    (void)user, (void)index, (void)result, (void)err;
+    return 0;
+}
+
+int tp_collect_result(void *user, size_t index, const tp_array *result, tp_error *err)
+{
+    const tp_result_store *c = user;
     return tp_floats_of(c->arena, result, &c->results[index], err);
 }
 
 int tp_runner_collect(const tp_runner *runner, uint64_t sample, tp_arena *arena, const tp_floats **results,
                       tp_worker *worker, tp_error *err)
 {
-    collection c = {arena, TP_NEW_ARRAY(arena, tp_floats, runner->result_count)};
+    tp_result_store c = {arena, TP_NEW_ARRAY(arena, tp_floats, runner->result_count)};
     *results = c.results;
-    return c.results ? tp_runner_run(runner, sample, collect, &c, worker, err) : tp_fail_memory(err);
+    return c.results ? tp_runner_run(runner, sample, tp_collect_result, &c, worker, err)
+                     : tp_fail_memory(err);
 }
 
 typedef struct sample_loop {

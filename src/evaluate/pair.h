@@ -42,6 +42,15 @@ typedef struct tp_floats {
 
 int tp_floats_of(tp_arena *arena, const tp_array *array, tp_floats *floats, tp_error *err);
 
+typedef struct tp_result_store {
+    tp_arena *arena;
+    tp_floats *results; /* has room for all */
+} tp_result_store;
+
+/* Two observers. The second's `user` is a tp_result_store. */
+int tp_ignore_result(void *user, size_t index, const tp_array *result, tp_error *err);
+int tp_collect_result(void *user, size_t index, const tp_array *result, tp_error *err);
+
 /* The same as tp_runner_run(), but keeps the results in the arena. */
 int tp_runner_collect(const tp_runner *runner, uint64_t sample, tp_arena *arena, const tp_floats **results,
                       tp_worker *worker, tp_error *err);

@@ -18,7 +18,7 @@ typedef struct config_plan {
 static int choose_batch(config_plan *p, const tp_package_options *options, tp_remarks *remarks, tp_error *err)
 {
     tp_label obstacle = tp_interface_batch_obstacle(p->interface);
-    bool is_safe = !*obstacle.text;
+    bool is_safe = !*obstacle.text, mixes = *tp_interface_mixing(p->interface).text;
     unsigned size = options->has_max_batch_size ? options->max_batch_size : is_safe ? DEFAULT_BATCH : 0;
     if (size && (tp_interface_find_unbatched(p->interface) || p->interface->inputs.count == 0))
         return tp_fail_input(
@@ -26,18 +26,20 @@ static int choose_batch(config_plan *p, const tp_package_options *options, tp_re
             "--max-batch-size %u cannot work: %s; leave it out, or export the model with a dynamic batch",
             size, obstacle.text);
     p->max_batch_size = size;
-    p->joins_requests = size > 1 && !p->interface->mixer;
+    p->joins_requests = size > 1 && !mixes;
     if (options->has_max_batch_size && size && !is_safe)
         tp_note(remarks, "max_batch_size %u as asked, %s %s", size,
-                p->interface->mixer ? "but no dynamic batching:" : "although", obstacle.text);
+                mixes ? "but no dynamic batching:" : "although", obstacle.text);
     else if (options->has_max_batch_size)
         tp_note(remarks, "max_batch_size %u as asked%s", size,
                 p->joins_requests ? ", with dynamic batching" : "");
     else if (is_safe)
-        tp_note(remarks,
-                "max_batch_size %u with dynamic batching: all inputs and outputs start with the batch, and "
-                "no operator was found to mix its rows",
-                size);
+        tp_note(
+            remarks,
+            "max_batch_size %u with dynamic batching: all inputs and outputs start with the batch, and %s",
+            size,
+            p->interface->rows_stayed_apart ? "rows in a batch got the answers that they got alone"
+                                            : "no operator was found to mix its rows");
     return 0;
 }
 

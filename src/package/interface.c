@@ -124,6 +124,7 @@ int tp_interface_read(tp_arena *arena, tp_onnx *onnx, const tp_map *vouched, tp_
     TP_TRY(tp_infer(&flow, &inference, err));
     *interface = (tp_interface){.is_classical_ml = is_classical_ml(flow.scopes.items[0])};
     TP_TRY(tp_find_mixer(&inference, &interface->mixer, err));
+    TP_TRY(tp_find_doubt(arena, &inference, &interface->doubt, err));
     TP_TRY(tp_interface_read_defaults(onnx, interface, err));
     for (size_t i = 0; i < inputs.count; i++)
         if (!inputs.items[i].has_default)
@@ -198,6 +199,21 @@ static tp_label say(const char *before, const char *name, const char *after)
     return label;
 }
 
+static tp_label doubt_of(const tp_interface *interface)
+{
+    tp_label label = {""};
+    if (interface->doubt)
+        tp_escape_for_terminal(tp_string_of(interface->doubt), label.text, sizeof label.text);
+    return label;
+}
+
+tp_label tp_interface_mixing(const tp_interface *interface)
+{
+    if (interface->mixer)
+        return say("through ", interface->mixer, ", one request would change the answer to another");
+    return interface->rows_mixed ? doubt_of(interface) : (tp_label){""};
+}
+
 tp_label tp_interface_batch_obstacle(const tp_interface *interface)
 {
     const tp_endpoint *unbatched = tp_interface_find_unbatched(interface);
@@ -205,8 +221,8 @@ tp_label tp_interface_batch_obstacle(const tp_interface *interface)
         return (tp_label){"the model has no inputs"};
     if (unbatched)
         return say("'", unbatched->port.name.data, "' has no dynamic first dimension");
-    if (interface->mixer)
-        return say("through ", interface->mixer, ", one request would change the answer to another");
+    if (*tp_interface_mixing(interface).text)
+        return tp_interface_mixing(interface);
     const char *batch = interface->inputs.items[0].port.dims[0].name;
     for (size_t i = 0; i < endpoint_count(interface); i++) {
         const tp_endpoint *endpoint = endpoint_at(interface, i);
@@ -218,5 +234,5 @@ tp_label tp_interface_batch_obstacle(const tp_interface *interface)
             if (strcmp(endpoint->port.dims[axis].name, batch) == 0)
                 return say("'", name, "' has the batch in more than one dimension");
     }
-    return (tp_label){""};
+    return doubt_of(interface);
 }

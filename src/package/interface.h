@@ -19,7 +19,9 @@ typedef struct tp_interface {
     tp_endpoints defaults; /* initializers that a request may override */
     tp_endpoints outputs;
     tp_map input_index, default_index, output_index;
-    const char *mixer; /* see mixing.h */
+    const char *mixer;                  /* see mixing.h */
+    const char *doubt;                  /* why else a batch may not be safe, as a clause; or NULL */
+    bool rows_mixed, rows_stayed_apart; /* when the model was run; `doubt` tells of the first */
     bool is_classical_ml;
 } tp_interface;
 
@@ -36,6 +38,9 @@ int tp_interface_check_servable(const tp_interface *interface, tp_error *err);
 
 /* The first input or output that has no dynamic first dimension, or NULL. */
 const tp_endpoint *tp_interface_find_unbatched(const tp_interface *interface);
+
+/* How one request is known to change the answer to another; empty if it is not. */
+tp_label tp_interface_mixing(const tp_interface *interface);
 
 /* Why requests must not be joined by default; empty if they may. */
 tp_label tp_interface_batch_obstacle(const tp_interface *interface);

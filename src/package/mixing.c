@@ -205,3 +205,51 @@ int tp_find_mixer(const tp_inference *inference, const char **mixer, tp_error *e
     }
     return 0;
 }
+
+static bool is_local_function(const tp_onnx *onnx, const tp_message *node)
+{
+    const tp_message *function;
+    for (size_t at = 0; (function = tp_message_next(onnx->root, ONNX_MODEL_FUNCTION, &at));)
+        if (tp_string_is(tp_message_string(function, ONNX_FUNCTION_NAME), tp_onnx_operator(node)) &&
+            tp_string_is(tp_message_string(function, ONNX_FUNCTION_DOMAIN), tp_onnx_domain(node)))
+            return true;
+    return false;
+}
+
+static bool is_unknown(const tp_infer_step *step)
+{
+    const char *domain = tp_onnx_domain(step->node->proto);
+    return *domain && strcmp(domain, ONNX_ML_DOMAIN) != 0 &&
+           !tp_onnx_is_named(step->node, " BiasGelu FastGelu Gelu MatMulNBits QuickGelu ") &&
+           !is_local_function(step->inference->flow->onnx, step->node->proto);
+}
+
+/* Whether rows end up in each other's places depends on what follows. */
+static bool moves_rows(const tp_infer_step *step)
+{
+    const tp_message *node = step->node->proto;
+    tp_int_list amounts;
+    if (tp_onnx_is(step->node, " Flatten Reshape "))
+        return has_batch_from(step->x, 1);
+    if (tp_onnx_is(step->node, " Concat Split "))
+        return is_surely_batch_axis(step->x, tp_onnx_attribute_int(node, "axis", 0));
+    if (tp_onnx_is(step->node, " ReverseSequence "))
+        return is_surely_batch_axis(step->x, tp_onnx_attribute_int(node, "time_axis", 0));
+    return tp_onnx_is(step->node, " Pad ") && is_surely_batch_axis(step->x, 0) &&
+           !tp_onnx_input(step->node, 3) && tp_operator_ints(step, "pads", 1, &amounts) && amounts.count &&
+           (amounts.items[0] || amounts.items[amounts.count / 2]);
+}
+
+int tp_find_doubt(tp_arena *arena, const tp_inference *inference, const char **doubt, tp_error *err)
+{
+    *doubt = NULL;
+    for (size_t i = 0; i < inference->flow->nodes.count; i++) {
+        tp_infer_step step = tp_infer_step_of(inference, inference->flow->nodes.items[i]);
+        if (step.x->is_steady || !(is_unknown(&step) || moves_rows(&step)))
+            continue;
+        *doubt = tp_arena_printf(arena, "only running it can tell whether %s keeps the rows of a batch apart",
+                                 tp_onnx_operator(step.node->proto));
+        return *doubt ? 0 : tp_fail_memory(err);
+    }
+    return 0;
+}

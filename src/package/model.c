@@ -11,6 +11,7 @@
 #include "package/commands.h"
 #include "package/config_compose.h"
 #include "package/delivery.h"
+#include "package/proof.h"
 #include "package/repository.h"
 #include "package/rules.h"
 #include "quantize/onnx/onnx.h"
@@ -172,10 +173,9 @@ static int fit_config(packaging *p, tp_error *err)
     TP_TRY(tp_config_load(p->arena, folder, &p->config, err));
     tp_rules_of_model(&(tp_inspection){p->arena, folder, p->config, &misfits}, &p->interface,
                       "the new version");
-    if (p->interface.mixer && tp_config_has(p->config, "dynamic_batching"))
-        tp_problem(&misfits,
-                   "it has dynamic batching, but through %s one request would change the answer to another",
-                   p->interface.mixer);
+    tp_label mixing = tp_interface_mixing(&p->interface);
+    if (*mixing.text && tp_config_has(p->config, "dynamic_batching"))
+        tp_problem(&misfits, "it has dynamic batching, but %s", mixing.text);
     if (!tp_is_model_name(tp_config_model_file(p->config)))
         tp_problem(&misfits, "default_model_filename is not a plain file name");
     for (size_t at = 0; (output = tp_config_next(p->config, "output", &at));)
@@ -280,6 +280,9 @@ static int prepare(packaging *p, tp_error *err)
     TP_TRY(tp_interface_check_servable(&p->interface, err));
     if (job->options->quantize)
         TP_TRY(quantize(p, err));
+    if (!job->options->no_run)
+        TP_TRY(tp_prove_model(p->adapted.onnx, job->model->path, job->options, job->context, &p->interface,
+                              job->remarks, err));
     return p->adds_version ? fit_config(p, err) : compose_config(p, err);
 }
 

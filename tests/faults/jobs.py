@@ -1,6 +1,7 @@
 """A small job for each command and each format that writes. A job makes its inputs in the current folder."""
 
 import json
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ from support.circle_file import Graph, save_samples
 from support.lora import write_adapter
 from support.synthetic import llama_gguf, weights
 from support.triton_configs import GOOD, write_repository
+
+# Loading ONNX Runtime for every fault takes long.
+PACKAGE = "package m.onnx -o repository --force" + ("" if os.environ.get("THOROUGH") else " --no-run")
 
 
 class Job(NamedTuple):
@@ -134,9 +138,8 @@ JOBS = {
     "quantize-dir to gguf": Job([ggml], "quantize-dir 7B --to gguf"),
     "onnx int4": Job([onnx], "quantize m.onnx out.onnx int4"),
     "onnx fp16": Job([onnx], "quantize m.onnx out.onnx fp16"),
-    "package": Job([onnx], "package m.onnx -o repository --force --quantize int8 --warmup", goes_on=True),
-    "package over a model": Job([onnx, repository], "package m.onnx -o repository --force --no-zip",
-                                goes_on=True),
+    "package": Job([onnx], f"{PACKAGE} --quantize int8 --warmup", goes_on=True),
+    "package over a model": Job([onnx, repository], f"{PACKAGE} --no-zip", goes_on=True),
     "download": Job([hugging_face], "quantize hf:owner/model out.gguf Q8_0", downloads=True),
     "stream": Job([hugging_face], "quantize hf:owner/model out.gguf Q8_0 --stream", downloads=True),
     "calibrate": Job([edge], "calibrate --input_model m.circle --output_model out.circle "

@@ -122,7 +122,7 @@ def graph(operator, x, y, extra=(), **attributes):
     ],
 )
 def test_batching_and_shapes(tmp_path, model, batch, words, reason):
-    assert reason in run("package", ox.write(tmp_path / "m.onnx", *model)).stdout
+    assert reason in run("package", ox.write(tmp_path / "m.onnx", *model), "--no-run").stdout
     config = config_of(tmp_path / "m")
     assert f"max_batch_size: {batch} " in config and words in config
     assert ("dynamic_batching" in config) == (batch > 1)
@@ -167,7 +167,7 @@ PARTLY_TRACED = [
     ],
 )
 def test_a_traced_or_folded_batch_is_not_joined(tmp_path, model, mixer):
-    said = run("package", ox.write(tmp_path / "m.onnx", *model), "--no-sync").stdout
+    said = run("package", ox.write(tmp_path / "m.onnx", *model), "--no-sync", "--no-run").stdout
     assert ("dynamic_batching" in config_of(tmp_path / "m")) == (not mixer)
     assert not mixer or f"through {mixer}," in said
 

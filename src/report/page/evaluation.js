@@ -4,10 +4,12 @@ const percent = (share) => `${formatFixed(100 * share, 1)}%`;
 const within = (value, error) => `${formatNumber(value, 4)} ± ${formatNumber(error, 2)}`;
 
 // A column's `cell` is for candidates, and for the original too if it is `shared`.
-const SIZE_COLUMNS = [
-  { title: "Size", shared: true, cell: (model) => formatBytes(model.bytes) },
-  { title: "Bits per weight", shared: true, cell: (model) => formatFixed(model.bits_per_weight, 2) },
-];
+const SIZE_COLUMN = { title: "Size", shared: true, cell: (model) => formatBytes(model.bytes) };
+const BITS_COLUMN = { title: "Bits per weight", shared: true, cell: (model) => formatFixed(model.bits_per_weight, 2) };
+
+const outputSnr = (output) => decibels(output.snr_db, !output.exact);
+const worstSnr = (model) => Math.min(...model.outputs.map(outputSnr));
+const forEachOutput = (text) => (model) => model.outputs.map((output) => html("div", {}, text(output) || "–"));
 
 const KINDS = {
   language: {
@@ -17,6 +19,7 @@ const KINDS = {
     distance: (model) => model.kl ?? Infinity,
     uncertainty: (model) => model.kl_error ?? 0,
     columns: [
+      BITS_COLUMN,
       { title: "KL divergence", judged: true, cell: (model) => within(model.kl ?? Infinity, model.kl_error ?? NaN) },
       { title: "99th percentile", cell: (model) => formatNumber(model.kl_99 ?? Infinity) },
       { title: "Same top token", cell: (model) => percent(model.top1) },
@@ -29,8 +32,22 @@ const KINDS = {
     distance: (model) => 1 - model.cosine,
     uncertainty: () => 0,
     columns: [
+      BITS_COLUMN,
       { title: "Mean cosine", judged: true, cell: (model) => formatFixed(model.cosine, 5) },
       { title: "Worst cosine", cell: (model) => formatFixed(model.worst_cosine, 5) },
+    ],
+  },
+  graph: {
+    measure: "Relative error",
+    meaning: "The signal-to-noise ratio (SNR) holds the squares of the original's values against those of the errors, " +
+      "each summed over all samples. The relative error is that of the worst output: 0.01 is 40 dB.",
+    distance: (model) => Math.sqrt(noiseShare(worstSnr(model))),
+    uncertainty: () => 0,
+    columns: [
+      { title: "Latency", shared: true, cell: (model) => `${formatNumber(model.latency_ms)} ms` },
+      { title: "Output", cell: forEachOutput((output) => printable(output.name)) },
+      { title: "SNR", judged: true, cell: forEachOutput((output) => formatNodeSnr(outputSnr(output))) },
+      { title: "Same top class", cell: forEachOutput((output) => output.top1 !== null && percent(output.top1)) },
     ],
   },
 };
@@ -39,7 +56,7 @@ const kind = KINDS[report.evaluation.kind];
 const { original, candidates } = report.evaluation;
 
 function drawModels() {
-  const columns = [...SIZE_COLUMNS, ...kind.columns];
+  const columns = [SIZE_COLUMN, ...kind.columns];
   const cell = (model) => (column) =>
     html("td", column.judged && model.passed === false ? { class: "missed" } : {},
       model !== original || column.shared ? column.cell(model) : "");
@@ -51,7 +68,7 @@ function drawModels() {
 
 // Without what all the names start and end with, up to a separator: "Q4_K_M" for "model-Q4_K_M.gguf".
 function shortNames(names) {
-  let parts = names.map((name) => printable(name).replace(/\.gguf$/i, "").split(/(?<=[-./])/));
+  let parts = names.map((name) => printable(name).replace(/\.(gguf|onnx|tflite|circle)$/i, "").split(/(?<=[-./])/));
   while (parts.length > 1 && parts.every((words) => words.length > 1 && words[0] === parts[0][0])) {
     parts = parts.map((words) => words.slice(1));
   }
@@ -118,3 +135,4 @@ byId("measure").textContent = `${kind.measure} against size`;
 byId("meaning").textContent = kind.meaning;
 byId("divergence").append(drawPlot());
 drawModels();
+byId("nodes").append(...candidates.filter((model) => model.nodes).map(drawNodes));

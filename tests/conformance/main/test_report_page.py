@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from support import run, safetensors_file
+from support import onnx_file, run, safetensors_file
 from support.synthetic import llama_gguf
 from support.tiny_language import tiny_llama
 
@@ -210,4 +210,28 @@ def test_the_evaluation_plots_divergence_against_size(tmp_path, visit):
     assert len(places) == 3  # a divergence of 0 has no place on the axis
     assert all(a["x"] < b["x"] and a["y"] < b["y"] for a, b in pairwise(places))
     assert "ggml" in page.locator("#facts").inner_text()
+    assert page.evaluate("window.hacked") is None
+
+
+def test_the_evaluation_of_a_graph_shows_where_the_error_enters(tmp_path, visit):
+    def chain(name, *factors):
+        names = ["x", "first", HOSTILE, "third", "y"]
+        nodes = [onnx_file.node("Mul", [a, f"k{i}"], [b]) for i, (a, b) in enumerate(pairwise(names))]
+        constants = [onnx_file.tensor(f"k{i}", np.float32(factor)) for i, factor in enumerate(factors)]
+        ports = ([onnx_file.value(end, [1, 3])] for end in "xy")
+        return onnx_file.write(tmp_path / name, nodes, *ports, constants)
+
+    np.save(tmp_path / "x.npy", np.float32([[1, 2, 3]]))
+    models = chain("a.onnx", 1, 1, 1, 1), chain("b.onnx", 1.001, 1.1, 1, 1), chain("c.onnx", 1, 1, np.nan, 1)
+    run("evaluate", *models, "--input_data", tmp_path / "x.npy", "--html", tmp_path / "page.html", status=1)
+    page = visit(tmp_path / "page.html")
+    rounded, broken = page.locator(".nodes").all()
+    assert rounded.locator("tbody td").all_inner_texts() == [
+        *("1", HOSTILE, "Mul", "60.0 dB", "19.9 dB"),
+        *("2", "first", "Mul", "exact", "60.0 dB"),
+    ]
+    assert broken.locator("tbody td").all_inner_texts() == ["1", "third", "Mul", "exact", "not finite"]
+    assert "holds NaN" in broken.locator(".problem").inner_text()
+    assert page.locator("#models td.missed").all_inner_texts() == ["not finite"]
+    assert page.locator("#divergence circle").count() == 1
     assert page.evaluate("window.hacked") is None

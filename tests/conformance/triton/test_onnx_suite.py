@@ -28,7 +28,7 @@ def try_session(path):
 
 def package(folder):
     """The error of each refused model."""
-    errors = run("package", folder, "--no-zip", "--no-sync", "--quiet", status=None).stderr
+    errors = run("package", folder, "--no-zip", "--no-sync", "--no-run", "--quiet", status=None).stderr
     return dict(re.findall(r"([^/\s]+)\.onnx: (.*)", errors))
 
 
@@ -52,6 +52,19 @@ def test_each_model_is_served_or_refused_with_the_reason(tmp_path):
     run("package", "--check", tmp_path)
 
 
+def test_running_refuses_just_what_does_not_load(tmp_path):
+    """Of every 8th model, and those that divide, on whose zeros this engine crashes."""
+    names = [name for i, name in enumerate(MODELS) if (i % 8 == 0 or "_div" in name) and "light" not in name]
+    for name in names:
+        shutil.copy(MODELS[name], tmp_path / f"{name}.onnx")
+    result = run("package", tmp_path, "--dry-run", "--threads", 1, status=1)
+    refused = dict(re.findall(r"([^/\s]+)\.onnx: (.*)", result.stderr))
+    for name in names:
+        if not re.search(REASONS, refused.get(name, "")):
+            assert (name in refused) == (not try_session(MODELS[name])), name
+    assert "crashed (Floating point exception)" in result.stdout
+
+
 def hide_sizes(model, dynamic_batch):
     """Leaves the sizes of the outputs for inference to find."""
     for number, output in enumerate(model.graph.output):
@@ -70,7 +83,7 @@ def test_inferred_shapes_are_those_of_onnx_runtime(tmp_path, dynamic_batch):
     for name, path in MODELS.items():
         if not name.startswith("light") and "expanded" not in name:
             onnx.save(hide_sizes(onnx.load(path), dynamic_batch), tmp_path / f"{name}.onnx")
-    report = run("package", tmp_path, "--no-zip", "--no-sync", status=None).stdout
+    report = run("package", tmp_path, "--no-zip", "--no-sync", "--no-run", status=None).stdout
     checked, wrong = 0, []
     for folder, notes in re.findall(r"wrote (.*)\n((?:  .*\n)*)", report):
         if "--shape" not in notes and (session := try_session(f"{folder}.onnx")):

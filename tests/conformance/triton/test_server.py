@@ -80,7 +80,7 @@ def serve(tmp_path_factory):
 def test_it_loads_every_test_model_that_is_packaged(serve, tmp_path):
     for path in Path(onnx.__file__).parent.glob("backend/test/data/*/*/model.onnx"):
         shutil.copy(path, tmp_path / f"{path.parts[-3]}-{path.parts[-2]}.onnx")
-    run("package", tmp_path, "--no-sync", "--quiet", status=1)
+    run("package", tmp_path, "--no-sync", "--no-run", "--quiet", status=1)
     names = {path.name for path in tmp_path.iterdir() if path.is_dir()}
     with serve(f"--model-repository={tmp_path}", "--disable-auto-complete-config") as server:
         assert server.ready() == {(name, "1") for name in names}

@@ -1,0 +1,143 @@
+"""`package` tries a model in ONNX Runtime, and without that allows no batch of which it is in doubt."""
+
+import numpy as np
+import pytest
+
+from support import assert_fails, run
+from support import onnx_file as ox
+from support.onnx_file import FLOAT, INT64, message, node, value
+
+NO_ENGINE = {"TENSORPRESS_ONNXRUNTIME": "none"}
+
+
+def model(path, nodes, x=("n", 4), element=FLOAT, **constants):
+    weights = [ox.tensor(name, np.array(numbers)) for name, numbers in constants.items()]
+    return ox.write(path, nodes, [value("x", x, element)], [value("y", x)], weights)
+
+
+def package(source, *options, **settings):
+    """Whether requests are joined, and what was said."""
+    said = run("package", source, "--no-zip", "--force", "--no-sync", *options, **settings).stdout
+    return "dynamic_batching" in (source.with_suffix("") / "config.pbtxt").read_text(), said
+
+
+BATCH_SIZE = [node("Shape", "x", ["sizes"], end=1), node("Cast", ["sizes"], "n", to=FLOAT)]
+UNSEEN_IN_THE_GRAPH = {
+    "divided by the batch's size": ([*BATCH_SIZE, node("Div", "xn", "y")], {}),
+    "a faint share of the other rows": (
+        [
+            node("Shape", "x", ["sizes"]),
+            node("Reshape", ["x", "sizes"], ["same"]),
+            node("Transpose", ["same"], ["turned"]),
+            node("ReduceMean", ["turned"], ["means"], axes=[1], keepdims=0),
+            node("Mul", ["means", "faint"], ["share"]),
+            node("Add", ["x", "share"], "y"),
+        ],
+        {"faint": np.float32(1e-3)},
+    ),
+    "a traced size that is computed": (
+        [node("Abs", ["traced"], ["sizes"]), node("Reshape", ["x", "sizes"], "r"), node("Add", "xr", "y")],
+        {"traced": [1, 4]},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", UNSEEN_IN_THE_GRAPH)
+def test_running_finds_what_the_graph_hides(tmp_path, kind):
+    nodes, constants = UNSEEN_IN_THE_GRAPH[kind]
+    source = model(tmp_path / "m.onnx", nodes, **constants)
+    joins, said = package(source)
+    assert not joins
+    assert ("a batch did not" if "traced" in kind else "another answer than alone") in said
+    assert package(source, "--no-run")[0]
+    assert not package(source, "--max-batch-size", 8)[0]
+
+
+def test_a_new_version_that_mixes_rows_does_not_fit(tmp_path):
+    assert package(ox.linear(tmp_path / "m.onnx", y=("n", 4), weight=ox.tensor("w", np.eye(4, dtype="f4"))))[
+        0
+    ]
+    source = model(tmp_path / "new.onnx", [*BATCH_SIZE, node("Div", "xn", "y")])
+    words = "package", source, "--name", "m", "--model-version", 2
+    assert_fails(*words, says=["dynamic batching", "another answer"], untouched=tmp_path)
+
+
+TURNED = node("Transpose", "x", "t")
+DOUBTFUL = {
+    "there and back": ([TURNED, node("Reshape", ["t", "same"], "r"), node("Transpose", "r", "y")], True),
+    "scrambled": ([TURNED, node("Reshape", ["t", "rows"], "y")], False),
+    "an operator of the runtime's own": (
+        [node("Inverse", ["x"], ["y"]) + message((7, "com.microsoft"))],
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", DOUBTFUL)
+def test_only_running_settles_a_doubt(tmp_path, kind):
+    nodes, is_safe = DOUBTFUL[kind]
+    shape = ("n", 2, 2) if "operator" in kind else ("n", 4)
+    source = model(tmp_path / "m.onnx", nodes, shape, same=[0, -1], rows=[-1, 4])
+    source.write_bytes(source.read_bytes() + message((8, message((1, "com.microsoft"), (2, 1)))))
+    joins, said = package(source, env=NO_ENGINE)
+    assert not joins
+    assert "only running it can tell" in said
+    assert "pip install onnxruntime" in said
+    joins, said = package(source)
+    assert joins == is_safe
+    assert ("got the answers that they got alone" in said) == is_safe
+
+
+def test_tokens_of_any_length(tmp_path):
+    nodes = [node("Gather", ["table", "x"], "e"), node("Softmax", "e", "y")]
+    source = model(tmp_path / "m.onnx", nodes, ("n", "t"), INT64, table=np.float32([1, 2]))
+    joins, said = package(source, "--warmup")
+    assert joins
+    assert "loads and runs in ONNX Runtime" in said
+
+
+def in_blocks(path, length):
+    nodes = [node("Reshape", ["x", "blocks"], "b"), node("Reshape", ["b", "rows"], "y")]
+    return model(path, nodes, ("n", "t"), blocks=[0, -1, length], rows=[0, -1])
+
+
+def test_a_model_that_needs_a_multiple_of_32(tmp_path):
+    source = in_blocks(tmp_path / "m.onnx", 32)
+    assert_fails("package", source, "--warmup", says=["warm-up", "Reshape", "--shape"], untouched=tmp_path)
+    joins, said = package(source)
+    assert joins
+    assert "fails on zeros" in said
+    assert package(source, "--warmup", "--shape", "x=n,64")[0]
+
+
+def test_a_model_that_no_made_up_rows_suit_gets_no_batching(tmp_path):
+    source = in_blocks(tmp_path / "m.onnx", 11)
+    joins, said = package(source)
+    assert not joins
+    assert "could not show that a batch is safe" in said
+    assert package(source, "--max-batch-size", 8)[0]
+
+
+def test_a_model_that_does_not_load_is_refused(tmp_path):
+    source = model(tmp_path / "m.onnx", [node("Frobnicate", "x", "y")])
+    assert_fails(
+        "package", source, says=["lacks one of its operators", "Frobnicate", "--no-run"], untouched=tmp_path
+    )
+    for options in (["--no-run"], ["--allow-mismatch"], ["--kind", "gpu"]):
+        package(source, *options)
+    package(source, env=NO_ENGINE)
+
+
+def test_it_is_the_quantized_model_that_runs(tmp_path):
+    weight = ox.tensor("w", np.random.default_rng(0).standard_normal((64, 64), "f4"))
+    source = ox.linear(tmp_path / "m.onnx", ("n", 64), ("n", 64), weight)
+    for kind in ("int4", "fp16"):
+        assert "got the answers that they got alone" in package(source, "--quantize", kind)[1]
+
+
+def test_an_engine_that_fails_or_crashes_on_a_division_by_zero_stops_nothing(tmp_path):
+    nodes = [node("Mod", "xx", "m"), node("Div", "mx", "q"), node("Cast", "q", "y", to=FLOAT)]
+    source = model(tmp_path / "m.onnx", nodes, element=INT64)
+    joins, said = package(source)
+    assert not joins
+    assert "fails on zeros" in said
