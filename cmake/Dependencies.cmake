@@ -33,7 +33,16 @@ if(TP_WITH_SNAPPY)
   find_path(SNAPPY_INCLUDE_DIR snappy-c.h REQUIRED)
   find_library(SNAPPY_LIBRARY snappy REQUIRED)
   target_include_directories(tensorpress_dependencies SYSTEM INTERFACE ${SNAPPY_INCLUDE_DIR})
-  target_link_libraries(tensorpress_dependencies INTERFACE ${SNAPPY_LIBRARY})
+  # A process has room for one libstdc++, and conda's ONNX Runtime needs a newer one than the system's. So Snappy's
+  # is linked in and hidden, where there are archives that a shared library can take, as in Debian.
+  find_library(SNAPPY_ARCHIVE libsnappy-shared.a)
+  find_library(CXX_ARCHIVE libstdc++.a HINTS ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES})
+  if(SNAPPY_ARCHIVE AND CXX_ARCHIVE AND NOT TP_SANITIZE)
+    target_link_libraries(tensorpress_dependencies INTERFACE ${SNAPPY_ARCHIVE} ${CXX_ARCHIVE}
+                          -Wl,--exclude-libs,libsnappy-shared.a:libstdc++.a)
+  else()
+    target_link_libraries(tensorpress_dependencies INTERFACE ${SNAPPY_LIBRARY})
+  endif()
   set(TP_OTHER_LIBRARIES -lsnappy)
 endif()
 

@@ -38,6 +38,7 @@ typedef struct tp_evaluated_node {
     const char *operation;
     double snr_db;
     double input_snr_db; /* of the worst of its inputs */
+    bool is_unchanged;   /* the node is as in the original, and only hands error on, or magnifies it */
 } tp_evaluated_node;
 
 /* A figure that does not apply, or in a dry run, is NaN. An error is one standard error of the mean. */

@@ -7,12 +7,18 @@
 
 #define SMALLEST_MASK 1e9F /* between nodes, a mask is often a round number */
 
+enum {
+    CHUNK_VALUES = 4096,
+    LARGEST_VALUE = 16 /* bytes */
+};
+
 typedef TP_VECTOR(size_t) tensor_list;
 
 typedef struct tracer {
     tp_runner runners[2];   /* the original and the candidate */
     tensor_list watched[2]; /* the same tensors in both */
     tp_meter *meters;
+    _Atomic bool *is_narrowed; /* the candidate has it in another type */
     uint64_t sample_count;
 } tracer;
 
@@ -44,6 +50,7 @@ static int compare(void *user, size_t index, const tp_array *result, tp_error *e
     const tp_floats *exact = &s->exact[index - outputs];
     if (!tp_type_is_float(exact->type) || !tp_shape_equal(&exact->shape, &result->shape))
         return 0;
+    s->tracer->is_narrowed[index - outputs] = exact->type != result->type;
     tp_arena arena = {0};
     tp_floats got;
     int status = tp_floats_of(&arena, result, &got, err);
@@ -67,6 +74,34 @@ static int trace_sample(void *job, uint64_t index, tp_worker *worker, tp_error *
     return status;
 }
 
+static int compare_constants(const tp_tensor *a, const tp_tensor *b, bool *are_equal, tp_error *err)
+{
+    char bytes[2][CHUNK_VALUES * LARGEST_VALUE];
+    *are_equal = a->type == b->type && tp_shape_equal(&a->shape, &b->shape) && !a->problem && !b->problem;
+    for (uint64_t first = 0; *are_equal && first < a->count; first += CHUNK_VALUES) {
+        size_t count = tp_min(CHUNK_VALUES, a->count - first);
+        TP_TRY(tp_tensor_get_raw(a, first, count, bytes[0], err));
+        TP_TRY(tp_tensor_get_raw(b, first, count, bytes[1], err));
+        *are_equal = memcmp(bytes[0], bytes[1], tp_type_bytes(a->type, count)) == 0;
+    }
+    return 0;
+}
+
+static int compare_nodes(const tracer *t, size_t pair, bool *are_equal, tp_error *err)
+{
+    const tp_graph_tensor *ours = t->runners[0].graph->tensors.items,
+                          *theirs = t->runners[1].graph->tensors.items;
+    const tp_graph_tensor *a = &ours[t->watched[0].items[pair]], *b = &theirs[t->watched[1].items[pair]];
+    *are_equal = a->is_plain && b->is_plain && !t->is_narrowed[pair] &&
+                 strcmp(a->operation, b->operation) == 0 && a->sources.count == b->sources.count &&
+                 a->constants.count == b->constants.count;
+    for (size_t i = 0; *are_equal && i < a->sources.count; i++)
+        *are_equal = strcmp(ours[a->sources.items[i]].name, theirs[b->sources.items[i]].name) == 0;
+    for (size_t i = 0; *are_equal && i < a->constants.count; i++)
+        TP_TRY(compare_constants(a->constants.items[i], b->constants.items[i], are_equal, err));
+    return 0;
+}
+
 /* A tensor that was not measured hands the error of its sources on. */
 static int list_nodes(tp_arena *arena, const tracer *t, double *snr_db, tp_evaluated_model *figures,
                       tp_error *err)
@@ -85,6 +120,7 @@ static int list_nodes(tp_arena *arena, const tracer *t, double *snr_db, tp_evalu
         tp_evaluated_node node = {tp_arena_strdup(arena, tensor->node),
                                   tp_arena_strdup(arena, tensor->operation), .snr_db = tp_snr_db(sums),
                                   .input_snr_db = snr_db[i]};
+        TP_TRY(compare_nodes(t, next - 1, &node.is_unchanged, err));
         TP_TRY(node.name && node.operation ? TP_PUSH(arena, &nodes, err, node) : tp_fail_memory(err));
         snr_db[i] = node.snr_db;
     }
@@ -97,7 +133,9 @@ static int run(tp_arena *scratch, const tp_run_graph *const graphs[2], const tp_
                const tp_context *context, tracer *t, tp_error *err)
 {
     TP_TRY(pair_tensors(scratch, graphs[0], graphs[1], t, err));
-    if (!(t->meters = TP_NEW_ARRAY(scratch, tp_meter, t->watched[0].count + 1)))
+    t->meters = TP_NEW_ARRAY(scratch, tp_meter, t->watched[0].count + 1);
+    t->is_narrowed = TP_NEW_ARRAY(scratch, _Atomic bool, t->watched[0].count + 1);
+    if (!t->meters || !t->is_narrowed)
         return tp_fail_memory(err);
     for (size_t side = 0; side < 2; side++) {
         tp_graph_request request = {.watched = t->watched[side].items,

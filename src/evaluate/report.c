@@ -19,6 +19,7 @@ static void put_node(tp_json_writer *json, const tp_evaluated_node *node)
     tp_json_put_text(tp_json_put_key(json, "operation"), node->operation);
     put_figure(json, "snr_db", node->snr_db);
     put_figure(json, "input_snr_db", node->input_snr_db);
+    tp_json_put_bool(tp_json_put_key(json, "unchanged"), node->is_unchanged);
     tp_json_put_bool(tp_json_put_key(json, "broken"), node->snr_db == -INFINITY);
     tp_json_put_bool(tp_json_put_key(json, "input_broken"), node->input_snr_db == -INFINITY);
     tp_json_end_object(json);

@@ -10,6 +10,9 @@ typedef struct tp_graph_tensor {
     const char *node;
     const char *operation;
     TP_VECTOR(size_t) sources; /* the earlier tensors that its node reads */
+    /* Its node does not round, and reads nothing but the sources and these. False where that is not known. */
+    bool is_plain;
+    TP_VECTOR(const tp_tensor *) constants;
 } tp_graph_tensor;
 
 /* What a session is for. `= {0}` gives the outputs alone. */

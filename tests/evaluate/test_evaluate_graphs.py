@@ -141,6 +141,7 @@ def test_the_error_is_traced_to_its_node(tmp_path):
         "pooled",
         "scores",
     ]
+    assert [item["name"] for item in candidate["nodes"] if not item["unchanged"]] == ["scores"]
     (inexact,) = [item for item in candidate["nodes"] if item["snr_db"] is not None]
     assert (inexact["operation"], inexact["input_snr_db"]) == ("MatMul", None)
     assert inexact["snr_db"] == pytest.approx(candidate["outputs"][1]["snr_db"])

@@ -134,5 +134,6 @@ drawFrame();
 byId("measure").textContent = `${kind.measure} against size`;
 byId("meaning").textContent = kind.meaning;
 byId("divergence").append(drawPlot());
+byId("divergence").hidden = candidates.length === 1 && Boolean(candidates[0].nodes);
 drawModels();
 byId("nodes").append(...candidates.filter((model) => model.nodes).map(drawNodes));

@@ -8,7 +8,9 @@ const noiseShare = (snr) => 10 ** (-snr / 10);
 
 function readNode(node, place) {
   const snr = decibels(node.snr_db, node.broken), before = decibels(node.input_snr_db, node.input_broken);
-  const added = before === -Infinity ? 0 : noiseShare(snr) - noiseShare(before);
+  // A node that is as it was only magnifies an error that entered earlier, unless it breaks on it.
+  const isPassive = before === -Infinity || (node.unchanged && !node.broken);
+  const added = isPassive ? 0 : noiseShare(snr) - noiseShare(before);
   return { place, name: printable(node.name), operation: printable(node.operation), snr, before, added };
 }
 
@@ -55,7 +57,7 @@ function drawNodes(model) {
   const empty = nodes.length ? "No node adds any error." : "The two graphs have no value under the same name.";
   return html("section", { class: "card nodes" },
     html("div", { class: "heading" }, html("h2", {}, "Where the error enters ", html("bdi", {}, printable(model.path))),
-      hint("Each node's SNR holds the error of all before it. The numbered ones add the most")),
+      hint("Each node's SNR holds the error of all before it. Of the nodes that changed, the numbered ones add the most")),
     model.problem ? html("p", { class: "problem" }, printable(model.problem)) : [],
     culprits.length ? [drawCourse(nodes, culprits), listCulprits(culprits)] : html("p", { class: "empty" }, empty));
 }

@@ -56,18 +56,25 @@ static int add_node(tp_arena *arena, onnx_graph *g, value_notes *notes, const tp
                     tp_error *err)
 {
     tp_graph_tensor tensor = {.node = tp_onnx_label(node), .operation = tp_onnx_operator(node->proto)};
-    bool varies = node->body != NULL;
+    bool varies = node->body != NULL, is_plain = !varies;
     for (size_t i = 0; i < node->inputs.count; i++) {
-        const value_notes *input = node->inputs.items[i] ? &notes[node->inputs.items[i]->index] : NULL;
-        varies |= input && input->varies;
-        if (input && input->tensor)
+        const tp_onnx_value *value = node->inputs.items[i];
+        if (!value)
+            continue;
+        const value_notes *input = &notes[value->index];
+        varies |= input->varies;
+        is_plain &= input->varies || value->weight;
+        if (input->tensor)
             TP_TRY(TP_PUSH(arena, &tensor.sources, err, input->tensor - 1));
+        if (value->weight)
+            TP_TRY(TP_PUSH(arena, &tensor.constants, err, tp_onnx_values(value->weight->tensor)));
     }
     for (size_t i = 0; varies && i < node->outputs.count; i++) {
         const tp_onnx_value *output = node->outputs.items[i];
         if (!output || !output->uses)
             continue;
         tensor.name = output->name;
+        tensor.is_plain = is_plain && name_as_read(notes, output) == output->name;
         TP_TRY(TP_PUSH(arena, &g->graph.tensors, err, tensor));
         TP_TRY(TP_PUSH(arena, &g->fetched, err, name_as_read(notes, output)));
         notes[output->index].tensor = g->graph.tensors.count;

@@ -118,6 +118,12 @@ def onnx_files():
     np.save("vectors.npy", W[:, None])
 
 
+def onnx_candidates():
+    onnx_files()
+    run("quantize", "model.onnx", "int8")
+    np.save("samples.npy", W)
+
+
 def ggml_files():
     for folder, parts in (("models/7B", 1), ("models/13B", 2), ("weights/65B", 2)):
         legacy_ggml.write(Path(folder), legacy_ggml.tensors(), parts=parts)
@@ -145,7 +151,7 @@ STAND_INS = {
     "calibrate": [gguf_files, texts],
     "convert": [checkpoints],
     "edge": [edge_files],
-    "evaluate": [candidates, texts],
+    "evaluate": [candidates, texts, onnx_candidates],
     "gguf": [gguf_files],
     "gguf-to-hf": [ggufs_of_a_folder],
     "lora": [lambda: base_and_adapter("BASE", "ADAPTER")],
