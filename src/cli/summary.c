@@ -233,7 +233,8 @@ static int print_measured(const summary *s, tp_error *err)
     }
     if (measured->problem)
         cli_print("  %s", measured->problem);
-    cli_print("  SNR of the outputs, on %s of the samples:", cli_count_text(measured->sample_count).text);
+    cli_print("  SNR of the outputs, on %s sample%s:", cli_count_text(measured->sample_count).text,
+              tp_plural(measured->sample_count));
     return cli_print_table(&table, err);
 }
 

@@ -298,6 +298,9 @@ int tp_onnx_plan_fp16(tp_onnx_job *job, tp_error *err)
                    .is_fragile_node = TP_NEW_ARRAY(job->arena, bool, flow->nodes.count),
                    .is_half_node = TP_NEW_ARRAY(job->arena, bool, flow->nodes.count),
                    .err = err};
+    if (job->peaks &&
+        !(c.peaks = tp_arena_copy(job->arena, job->peaks, flow->values.count * sizeof *c.peaks)))
+        return tp_fail_memory(err);
     TP_TRY(c.needs && c.lineages && c.is_fragile_node && c.is_half_node ? trace_constants(&c)
                                                                         : tp_fail_memory(err));
     trace_nodes(&c);

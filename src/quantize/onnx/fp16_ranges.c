@@ -20,10 +20,6 @@ enum {
     HOLDS_MASK = 16, /* so large that it may stand for infinity */
 };
 
-enum {
-    MOST_DIVISORS = 1 << 16 /* a larger constant is a layer's weight, whose least values do not count */
-};
-
 #define DISCARD_MASKS                                                                                        \
     TP_FP16_TESTS                                                                                            \
     " Attention Exp GlobalMaxPool Hardmax MaxPool ReduceMax ReduceMin Relu Shape Sigmoid Size Softmax Tanh " \
@@ -62,7 +58,7 @@ static int scan_tile(void *job, const tp_tile *tile, tp_worker *worker, tp_error
     const float *values = data;
     float largest = tp_kernels_get()->max_magnitude(values, tile->count);
     unsigned holds = classify(largest);
-    bool tells_enough = largest <= TP_FP16_LARGEST && tensor->count > MOST_DIVISORS;
+    bool tells_enough = largest <= TP_FP16_LARGEST && scan->ranges.items[tile->item]->is_matrix;
     for (size_t i = 0; !tells_enough && i < tile->count; i++)
         holds |= classify(fabsf(values[i]));
     scan->ranges.items[tile->item]->holds |= holds;
@@ -83,6 +79,12 @@ static int scan_constants(const tp_dataflow *flow, const tp_context *context, tp
                           tp_error *err)
 {
     constant_scan scan = {0};
+    for (size_t i = 0; i < flow->nodes.count; i++) {
+        const tp_onnx_node *node = flow->nodes.items[i];
+        for (size_t k = 0; k < 2 && tp_onnx_is(node, TP_FP16_PRODUCTS " Gather "); k++)
+            if (tp_onnx_input(node, k) && node->inputs.items[k]->weight)
+                ranges[node->inputs.items[k]->weight->index].is_matrix = true;
+    }
     for (size_t i = 0; i < flow->values.count; i++) {
         const tp_tensor *values = constant_of(flow->values.items[i]);
         if (!values || values->type != TP_TYPE_F32 || !flow->values.items[i]->uses)

@@ -6,13 +6,14 @@
 
 typedef struct tp_fp16_range {
     _Atomic unsigned holds; /* of a constant, or of one that was only moved: which magnitudes */
+    bool is_matrix;         /* a layer's weight or a table, whose least values do not count */
     bool is_large;          /* it may pass 65504 */
     bool holds_mask;        /* it does pass that, but only to be discarded */
     bool is_delicate;       /* its values next to zero count, as in a logarithm */
     bool stays_wide;        /* itself, but not what follows from it: it was out of range on the samples */
 } tp_fp16_range;
 
-/* Reads every float32 constant, and follows the graph both ways. `peaks` is as in fp16_peaks.h, or NULL.
+/* Reads every float32 constant, and follows the graph both ways. `peaks` is as in job.h, or NULL.
  * Gives an item for each value. */
 int tp_fp16_ranges_find(const tp_dataflow *flow, const tp_fp16_lineage *lineages, const float *peaks,
                         const tp_context *context, tp_fp16_range **ranges, tp_error *err);

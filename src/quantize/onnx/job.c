@@ -156,6 +156,8 @@ static int learn_from_samples(tp_onnx_job *job, tp_error *err)
     } else if (job->method == TP_ONNX_FOUR_BITS) {
         TP_TRY(tp_onnx_round_with_feedback(job, err));
     }
+    if (job->method == TP_ONNX_FP16)
+        TP_TRY(tp_onnx_measure_peaks(job, err));
     return tp_onnx_choose_floats(job, err);
 }
 

@@ -44,8 +44,9 @@ typedef struct tp_onnx_job {
     tp_reference *reference;
     struct tp_onnx_layers *layers; /* of static int8 */
     tp_weight_packs *rounded;      /* of int4: for each value, what error feedback made of it */
-    bool *is_sensitive;            /* for each node: it stays float for the sake of the outputs; or NULL */
-    tp_names float_nodes;          /* their names */
+    const float *peaks; /* of fp16: for each value, its largest finite magnitude; 0 if it was not measured */
+    bool *is_sensitive; /* for each node: it stays float for the sake of the outputs; or NULL */
+    tp_names float_nodes; /* their names */
     tp_measured_outputs measured;
 } tp_onnx_job;
 
@@ -68,6 +69,7 @@ int tp_onnx_find_layers(tp_onnx_job *job, tp_error *err);
 int tp_onnx_measure_layers(tp_onnx_job *job, tp_error *err);
 int tp_onnx_encode_layers(tp_onnx_job *job, tp_error *err);
 int tp_onnx_round_with_feedback(tp_onnx_job *job, tp_error *err);
+int tp_onnx_measure_peaks(tp_onnx_job *job, tp_error *err);
 int tp_onnx_choose_floats(tp_onnx_job *job, tp_error *err);
 
 /* Runs the float model. The observer gets these values of its main graph, one sample after another. */

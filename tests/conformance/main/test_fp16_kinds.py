@@ -179,6 +179,32 @@ def test_without_samples(tmp_path, kind):
     assert_safe(source, tmp_path / "out.onnx", feeds)
 
 
+@pytest.mark.parametrize("size", [3e4, 1e-7])
+def test_samples_show_what_the_graph_does_not(tmp_path, size):
+    """Nothing but their values is out of range, and the search for 20 dB would not mend the small ones."""
+    nodes = [node("Relu", ["h"], ["r"]), node("LayerNormalization", ["r", "gains"], ["z"], epsilon=1e-30)]
+    source, feeds = between_layers(
+        tmp_path / "m.onnx", nodes, {"gains": random(WIDTH)}, random(8, WIDTH) * F(size * 9)
+    )
+    out, samples = tmp_path / "out.onnx", tmp_path / "x.npy"
+    run("quantize", source, out, "fp16", "--no-sync")
+    assert not evaluate(source, out, feeds, "--min-snr", 45, status=1)["passed"]
+    np.save(samples, feeds["x"][None])
+    assert_safe(source, out, feeds, "--input_data", samples)
+    (result,) = json.loads(run("quantize", source, out, "fp16", "--input_data", samples, "--json").stdout)[
+        "outputs"
+    ]
+    assert result["float_nodes"] == []
+    assert result["snr_db"] == pytest.approx(evaluate(source, out, feeds)["snr_db"], abs=0.01)
+
+
+def test_min_snr_keeps_the_nodes_in_which_digits_cancel(tmp_path):
+    nodes = [node("Add", ["h", "offset"], ["sum"]), node("Sub", ["sum", "offset"], ["z"])]
+    source, feeds = between_layers(tmp_path / "m.onnx", nodes, {"offset": np.full(WIDTH, 500, F)})
+    np.save(tmp_path / "x.npy", feeds["x"][None])
+    assert_safe(source, tmp_path / "out.onnx", feeds, "--input_data", tmp_path / "x.npy", "--min-snr", 45)
+
+
 def test_a_vocoder_keeps_its_phase(tmp_path):
     """Its pitch is summed into a phase, and the angle of a faint spectrum is read from a quotient."""
     nodes = [
@@ -225,6 +251,8 @@ def normalized_layer(path, operator, gains, size=1.0, epsilon=1e-5):
 @pytest.mark.parametrize(("gains", "epsilon"), [([1e4], 1e-5), ([1e7, 1, 30], 1e-5), ([1e-7, 1], 1e-20)])
 def test_variances_out_of_range_are_folded(tmp_path, operator, gains, epsilon):
     source, feeds = normalized_layer(tmp_path / "m.onnx", operator, gains, epsilon=epsilon)
+    np.save(tmp_path / "x.npy", feeds["x"][None])
+    assert_safe(source, tmp_path / "out.onnx", feeds, "--input_data", tmp_path / "x.npy")
     assert_safe(source, tmp_path / "out.onnx", feeds)
     assert {item.data_type for item in onnx.load(tmp_path / "out.onnx").graph.initializer} == {
         TensorProto.FLOAT16

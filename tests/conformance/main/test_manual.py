@@ -178,6 +178,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for program, *words in map(shlex.split, examples(page)):
         if program == "llama-imatrix":  # the whole text would take minutes
             llamacpp.imatrix(Path(words[1]), Path(words[-1]), chunks=1, context=32)
+        elif "--input_data" in words:
+            run(*words)
         elif words[0] in ("calibrate", "evaluate", "release") or "--calibrate" in words:
             run(*words, "--tokens", 1024 if "--text" in words else 512)
         else:
