@@ -6,6 +6,7 @@
 #include "codec/pbtxt.h"
 #include "codec/pickle.h"
 #include "codec/zip.h"
+#include "format/hdf5/keras/keras.h"
 #include "format/onnx/schema.h"
 #include "format/savedmodel/schema.h"
 #include "format/tflite/schema.h"
@@ -102,6 +103,39 @@ static void check_text(tp_arena *arena, const tp_source *source)
         fuzz_require(tp_utf8_valid(tp_string_of(line)), "loaded text is UTF-8");
 }
 
+/* libhdf5 is not fuzzed, so one JSON stands for Keras's config and its index, whose layers get two variables.
+ */
+static void check_keras(tp_arena *arena, tp_string text)
+{
+    const tp_json *root;
+    tp_hdf5_index index = {0};
+    tp_names shards = {0};
+    tp_open_options options = {.with_optimizer = text.size & 1, .keras_paths = text.size % 5 == 0};
+    tp_read_request request = {.options = &options, .context = &fuzz_context};
+    if (tp_json_parse(arena, tp_arena_copy(arena, text.data, text.size), text.size, &root, &err) < 0 ||
+        tp_model_new(arena, &request.model, &err) < 0)
+        return;
+    request.model->location = "input";
+    bool has_layers = tp_keras_list_shards(arena, root, &shards, &err) == 0;
+    const tp_json *layers = has_layers ? tp_json_get(root, "weight_map") : NULL;
+    for (size_t i = 0; i < tp_json_count(layers); i++) {
+        const char *group = tp_json_key(layers, i).data, *name = tp_json_text(tp_json_at(layers, i));
+        group += *group == '/';
+        (void)TP_PUSH(arena, &index.groups, &err, group);
+        if (name)
+            (void)tp_metadata_set_text(&request.model->metadata, tp_arena_printf(arena, "%s@name", group),
+                                       name, &err);
+        for (unsigned k = 0; k < 2; k++) {
+            const tp_tensor *tensor;
+            if (tp_tensor_unreadable(
+                    arena, tp_arena_printf(arena, "%s/%u", group, k), i % 3 ? TP_TYPE_F32 : TP_TYPE_I8,
+                    &(tp_shape){(unsigned)(i + 2 - k) % 3, {2, 2}}, "none", &tensor, &err) == 0)
+                (void)tp_model_add(request.model, tensor, &err);
+        }
+    }
+    (void)tp_keras_name_tensors(&request, &index, root, &err);
+}
+
 void fuzz_codecs(tp_string input)
 {
     static uint8_t room[MOST_EXPANDED];
@@ -110,6 +144,7 @@ void fuzz_codecs(tp_string input)
     const tp_source *source = tp_source_of_memory(&arena, "input", input.data, input.size);
     check_rewriting(&arena, input, rewrite_json);
     check_rewriting(&arena, input, rewrite_pbtxt);
+    check_keras(&arena, input);
     check_text(&arena, source);
     check_protobuf(&arena, source);
     check_flatbuffer(&arena, source);

@@ -9,8 +9,10 @@ typedef struct tp_model tp_model;
 typedef struct tp_tensor tp_tensor;
 
 typedef struct tp_open_options {
-    const char *key; /* where the weights are in a training checkpoint, such as "state_dict" */
-    bool index_only; /* values will hardly be read, so of an hf: model only the headers are fetched */
+    const char *key;     /* where the weights are in a training checkpoint, such as "state_dict" */
+    bool index_only;     /* values will hardly be read, so of an hf: model only the headers are fetched */
+    bool with_optimizer; /* a Keras file gives its optimizer's state too */
+    bool keras_paths; /* its tensors keep the paths that Keras loads them from, and not their layers' names */
 } tp_open_options;
 
 /* Reads the index alone. `location` is a file, a folder or "hf:OWNER/NAME[@REVISION][/FILE]". Here and

@@ -48,7 +48,12 @@ class tp_setting(Structure):
 
 
 class tp_open_options(Structure):
-    _fields_ = (("key", c_char_p), ("index_only", c_bool))
+    _fields_ = (
+        ("key", c_char_p),
+        ("index_only", c_bool),
+        ("with_optimizer", c_bool),
+        ("keras_paths", c_bool),
+    )
 
 
 class tp_save_options(Structure):

@@ -19,7 +19,9 @@ extern const tp_job tp_job_convert;
 /* clang-format off */
 #define TP_KEY_OPTION(call) \
     {"key", TP_OPTION_TEXT, .field = TP_MEMBER(call, open.key), "KEY", \
-     "where the weights are in a training checkpoint"}
+     "where the weights are in a training checkpoint"}, \
+    {"with-optimizer", TP_OPTION_FLAG, .field = TP_MEMBER(call, open.with_optimizer), NULL, \
+     "take the optimizer's state of a Keras file too"}
 #define TP_LORA_OPTIONS(call, only) \
     {"lora", TP_OPTION_LIST, .field = TP_MEMBER(call, options.loras), "ADAPTER", \
      "merge this PEFT adapter on the way; repeatable", .targets = (only), .is_common = true}, \

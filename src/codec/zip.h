@@ -45,6 +45,9 @@ const tp_zip_member *tp_zip_find(const tp_zip *zip, const char *name);
  */
 int tp_zip_open_member(tp_zip *zip, const tp_zip_member *member, const tp_source **source, tp_error *err);
 
+/* Where a member's bytes start in the archive. */
+int tp_zip_find_data(const tp_source *source, const tp_zip_member *member, uint64_t *offset, tp_error *err);
+
 /* The records carry no date and no owner, so equal members give equal archives. */
 #define TP_ZIP_MAX_NAME_BYTES 65535
 

@@ -132,7 +132,7 @@ const tp_zip_member *tp_zip_find(const tp_zip *zip, const char *name)
 }
 
 /* The local header's own name and extra fields decide where the data starts. Its sizes are often zero. */
-static int find_data(const tp_source *source, const tp_zip_member *member, uint64_t *offset, tp_error *err)
+int tp_zip_find_data(const tp_source *source, const tp_zip_member *member, uint64_t *offset, tp_error *err)
 {
     char record[ZIP_LOCAL_BYTES];
     TP_TRY(tp_source_read(source, member->header_offset, record, sizeof record, err));
@@ -154,7 +154,7 @@ int tp_zip_open_member(tp_zip *zip, const tp_zip_member *member, const tp_source
                  : member->size != member->compressed_size)
         return fail_damaged(zip->source, "the two sizes of a member disagree", err);
     uint64_t offset;
-    TP_TRY(find_data(zip->source, member, &offset, err));
+    TP_TRY(tp_zip_find_data(zip->source, member, &offset, err));
     if (deflated)
         return tp_zip_open_deflated(zip, member, offset, source, err);
 

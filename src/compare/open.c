@@ -49,7 +49,7 @@ static int make_real(tp_compare_job *job, size_t side, tp_error *err)
 static int load_both(tp_compare_job *job, const char *const locations[2], tp_error *err)
 {
     const tp_open_options *open = job->options->open;
-    bool may_lack_key = open && open->key;
+    bool may_lack_key = open && (open->key || open->with_optimizer);
     for (size_t side = 0; side < 2; side++) {
         tp_model **model = &job->stored[side];
         tp_error ignored;

@@ -287,7 +287,9 @@ static int convert(conversion *c, const char *source, const char *destination, t
                        c->to.format->name);
     bool is_sharded = c->to.format->allows_parts && options->save && options->save->max_shard_size;
     TP_TRY(tp_parts_check(c->context, is_sharded, err));
-    TP_TRY(tp_model_load(&c->arena, source, options->open, c->context, &c->source.stored, err));
+    tp_open_options open = options->open ? *options->open : (tp_open_options){0};
+    open.keras_paths |= tp_ends_with_nocase(destination, ".weights.h5"); /* for Keras to load */
+    TP_TRY(tp_model_load(&c->arena, source, &open, c->context, &c->source.stored, err));
     TP_TRY(drop_access_tokens(c, err));
     TP_TRY(describe_result(c, err));
     do

@@ -21,7 +21,7 @@ enum {
 
 static bool is_index(const char *name)
 {
-    return tp_ends_with_nocase(name, TP_INDEX_SUFFIX);
+    return tp_ends_with_nocase(name, TP_INDEX_SUFFIX) || tp_ends_with_nocase(name, ".weights.json");
 }
 
 static bool is_weights_or_index(const char *name)

@@ -91,6 +91,21 @@ static int reach_hub(const tp_read_request *request, tp_error *err)
                        err);
 }
 
+/* Keras's files are HDF5 too. */
+static int check_choice(const tp_model *model, const tp_open_options *options, tp_error *err)
+{
+    const char *format = tp_model_format(model);
+    bool is_hdf5 = strcmp(format, "hdf5") == 0 || strcmp(format, "keras") == 0;
+    if (options->key && strcmp(format, "torch") != 0 && !(is_hdf5 && strcmp(options->key, ".") == 0))
+        return tp_fail_input(err, "%s: --key picks the weights in a torch checkpoint, but this is %s%s",
+                             model->location, format, is_hdf5 ? ", which takes only --key ." : "");
+    if (options->with_optimizer && !is_hdf5)
+        return tp_fail_input(err, "%s: --with-optimizer is for Keras files, but this is %s%s",
+                             model->location, format,
+                             strcmp(format, "torch") == 0 ? "; --key . takes all of its tensors" : "");
+    return 0;
+}
+
 static int read_model(tp_model *model, const char *location, const tp_open_options *options,
                       const tp_context *context, tp_error *err)
 {
@@ -113,10 +128,7 @@ static int read_model(tp_model *model, const char *location, const tp_open_optio
     if (!model->folder)
         return tp_fail_memory(err);
     TP_TRY(is_folder ? read_folder(&request, err) : read_file_or_index(&request, model->path, err));
-    if (request.options->key && strcmp(tp_model_format(model), "torch") != 0)
-        return tp_fail_input(err, "%s: --key picks the weights in a torch checkpoint, but this is %s",
-                             location, tp_model_format(model));
-    return 0;
+    return check_choice(model, request.options, err);
 }
 
 int tp_model_load(tp_arena *arena, const char *location, const tp_open_options *options,

@@ -6,14 +6,26 @@
 #include "base/path.h"
 
 extern const tp_format tp_format_ggml, tp_format_ggmf, tp_format_ggjt, tp_format_gguf, tp_format_hdf5,
-    tp_format_mindspore, tp_format_npy, tp_format_npz, tp_format_onnx, tp_format_safetensors,
+    tp_format_keras, tp_format_mindspore, tp_format_npy, tp_format_npz, tp_format_onnx, tp_format_safetensors,
     tp_format_tf_checkpoint, tp_format_savedmodel, tp_format_circle, tp_format_tflite, tp_format_torch;
 
-const tp_format *const tp_formats[] = {
-    &tp_format_ggml,   &tp_format_ggmf,        &tp_format_ggjt,          &tp_format_gguf,
-    &tp_format_hdf5,   &tp_format_mindspore,   &tp_format_npy,           &tp_format_npz,
-    &tp_format_onnx,   &tp_format_safetensors, &tp_format_tf_checkpoint, &tp_format_savedmodel,
-    &tp_format_circle, &tp_format_tflite,      &tp_format_torch,         NULL};
+const tp_format *const tp_formats[] = {&tp_format_ggml,
+                                       &tp_format_ggmf,
+                                       &tp_format_ggjt,
+                                       &tp_format_gguf,
+                                       &tp_format_hdf5,
+                                       &tp_format_keras,
+                                       &tp_format_mindspore,
+                                       &tp_format_npy,
+                                       &tp_format_npz,
+                                       &tp_format_onnx,
+                                       &tp_format_safetensors,
+                                       &tp_format_tf_checkpoint,
+                                       &tp_format_savedmodel,
+                                       &tp_format_circle,
+                                       &tp_format_tflite,
+                                       &tp_format_torch,
+                                       NULL};
 
 static bool has_extension(const tp_format *format, const char *extension)
 {

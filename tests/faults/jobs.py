@@ -9,6 +9,7 @@ import numpy as np
 
 from support import (
     hf_folder,
+    keras_file,
     legacy_ggml,
     llama_variants,
     onnx_file,
@@ -109,6 +110,10 @@ def saved_model():
     savedmodel_file.recommender(Path("saved"), shards=2)
 
 
+def keras_archive():
+    keras_file.write_archive(Path())
+
+
 def keras_export():
     savedmodel_file.keras_like(Path("saved"), shards=2)
 
@@ -131,6 +136,7 @@ JOBS = {
     "mindspore to npz": Job([checkpoint], "convert m.ckpt out.npz"),
     "npz to hdf5": Job([checkpoint], "convert m.npz out.h5"),
     "hdf5 to safetensors": Job([checkpoint], "convert m.h5 out.safetensors"),
+    "keras": Job([keras_archive], "convert m.keras out.safetensors"),
     "compare": Job([checkpoint], "compare shards m.pt --html page.html --atol 1", goes_on=True),
     "verify": Job([edge, golden], "verify --input_h5 dump.h5 --expect_dir golden --mode fake_quantization "
                   "--junit junit.xml", reports="./junit.xml"),

@@ -15,7 +15,7 @@ BY_NAME = {
     "ggml": r"^ggml-model.*\.bin$",
     "torch": r"\.pth?$|^pytorch_model.*\.bin$",
     "mindspore": r"\.ckpt$",
-    "numpy": r"\.np[yz]$",
+    "numpy": r"\.(np[yz]|keras)$",
     "onnx": r"\.onnx$",
     "circle": r"\.(circle|tflite)$",
     "imatrix": r"imatrix|\.dat$",

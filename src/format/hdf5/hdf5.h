@@ -6,15 +6,15 @@
 #ifndef TP_FORMAT_HDF5_HDF5_H
 #define TP_FORMAT_HDF5_HDF5_H
 
-#include "format/format.h"
+#include "format/hdf5/datasets.h"
 
-extern const tp_format tp_format_hdf5;
+extern const tp_format tp_format_hdf5, tp_format_keras;
 
-/* What the tensors do not tell. It is the `native` of a model that was read. */
-typedef struct tp_hdf5_index {
-    tp_names groups;   /* the path of every group but the root, empty ones too */
-    tp_map big_endian; /* the names of the tensors that are stored so */
-} tp_hdf5_index;
+/* Whether the model came from an HDF5 file, and so has attributes and perhaps a tp_hdf5_index. */
+static inline bool tp_is_from_hdf5(const tp_model *model)
+{
+    return model->format == &tp_format_hdf5 || model->format == &tp_format_keras;
+}
 
 /* tp_model_load() for a file that has to be HDF5. `index` may be NULL. */
 int tp_hdf5_load(tp_arena *arena, const char *path, const tp_context *context, tp_model **model,

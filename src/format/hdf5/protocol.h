@@ -28,6 +28,9 @@ typedef enum tp_hdf5_kind {
 
 #define TP_HDF5_NO_OFFSET UINT64_MAX
 
+/* The member of a .keras zip that is an HDF5 file. */
+#define TP_KERAS_WEIGHTS "model.weights.h5"
+
 /* Followed by the name and the payload. */
 typedef struct tp_hdf5_record {
     uint64_t kind;
@@ -42,7 +45,7 @@ typedef struct tp_hdf5_record {
     uint64_t dims[TP_MAX_RANK];
 } tp_hdf5_record;
 
-/* `job` is "read" or "write". */
+/* `job` is "read", "write", or "read-keras" for that member. */
 int tp_hdf5_start(tp_arena *arena, const char *job, const char *path, tp_helper **helper, tp_error *err);
 
 /* Either side. `name` may be NULL. Losing the other side is reported as a damaged file. */

@@ -117,7 +117,7 @@ static int stream_into_layout(tp_writer *writer, file_plan *plan, tp_output *out
                 tp_stream_add(&writer->stream, (tp_stream_entry){tensor, output, record.offset, NULL}, err));
     }
     /* Another format's metadata describes that format's file, and stays behind. */
-    bool with_metadata = !model->format || model->format == &tp_format_hdf5;
+    bool with_metadata = !model->format || tp_is_from_hdf5(model);
     for (size_t i = 0; with_metadata && i < model->metadata.items.count; i++) {
         int status = make_attribute(plan, &model->metadata.items.items[i], err);
         TP_TRY(tp_error_at(err, status, "attribute '%s'", model->metadata.items.items[i].key));

@@ -39,8 +39,10 @@ static const struct {
     {"*.tflite", "tflite", false},
     {"*.circle", "circle", false},
     {"*.npz", "npz", false},
+    {"*.weights.json", "h5", false},
     {"*.h5", "h5", false},
     {"*.bin", "bin", false},
+    {"*.keras", "keras", false},
 };
 
 /* Named like weights, but not a model. */
@@ -138,12 +140,17 @@ static int want_named_files(hub_repository *repository, const hub_file *file, co
         TP_TRY(want_beside(repository, file, names.items[i]));
 
     const tp_json *index = NULL;
-    if (tp_ends_with(path, ".index.json"))
+    if (tp_ends_with(path, ".index.json") || tp_ends_with(path, ".weights.json"))
         TP_TRY(tp_json_load(repository->arena, path, &index, repository->err));
     const tp_json *shards = tp_json_get(index, "weight_map");
     for (size_t i = 0; i < tp_json_count(shards); i++) {
-        const char *name = tp_json_text(tp_json_at(shards, i));
-        TP_TRY(name ? want_beside(repository, file, name) : 0);
+        const tp_json *shard_list =
+            tp_json_at(shards, i); /* Keras has a list for a layer that is cut in two */
+        bool is_list = tp_json_is(shard_list, TP_JSON_ARRAY);
+        for (size_t k = 0; k < (is_list ? tp_json_count(shard_list) : 1); k++) {
+            const char *name = tp_json_text(is_list ? tp_json_at(shard_list, k) : shard_list);
+            TP_TRY(name ? want_beside(repository, file, name) : 0);
+        }
     }
     return 0;
 }

@@ -129,7 +129,8 @@ static int start(hub_repository *repository)
 static int leave_on_server(hub_repository *repository, const hub_file *file, const char *path)
 {
     tp_error *err = repository->err;
-    if (tp_same_name(tp_path_extension(path), "h5") || tp_same_name(tp_path_extension(path), "hdf5"))
+    if (tp_same_name(tp_path_extension(path), "h5") || tp_same_name(tp_path_extension(path), "hdf5") ||
+        tp_same_name(tp_path_extension(path), "keras"))
         return tp_fail(err, TP_ERR_UNSUPPORTED,
                        "%s: HDF5 cannot be read by ranges; leave out --stream to download it", file->path);
     bool is_first = !repository->remote;

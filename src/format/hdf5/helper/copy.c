@@ -1,13 +1,10 @@
 #include "format/hdf5/helper/copy.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/checked.h"
-
-#define NO_ROOM "cannot write a temporary copy of its chunks; set TMPDIR to a folder with room"
 
 enum {
     BOX_BYTES = 32 << 20,
@@ -16,7 +13,7 @@ enum {
 
 static int check_written(int64_t result, tp_error *err)
 {
-    return tp_h5_check(result, NO_ROOM, err) < 0 ? (err->status = TP_ERR_IO) : 0;
+    return tp_h5_check(result, TP_H5_NO_ROOM, err) < 0 ? (err->status = TP_ERR_IO) : 0;
 }
 
 int tp_h5_move_box(hid_t dataset, tp_type type, const tp_h5_box *box, void *values, bool writes,
@@ -35,14 +32,19 @@ int tp_h5_move_box(hid_t dataset, tp_type type, const tp_h5_box *box, void *valu
 }
 
 /* /tmp is often in memory. */
-static int open_temporary(hid_t *file, tp_error *err)
+int tp_h5_make_temporary(char path[PATH_MAX], int *descriptor, tp_error *err)
 {
     const char *folder = getenv("TMPDIR");
+    (void)snprintf(path, PATH_MAX, "%s/tensorpress-XXXXXX", folder && *folder ? folder : "/var/tmp");
+    *descriptor = mkstemp(path);
+    return *descriptor < 0 ? tp_fail_errno(err, TP_H5_NO_ROOM) : 0;
+}
+
+static int open_temporary(hid_t *file, tp_error *err)
+{
     char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s/tensorpress-XXXXXX", folder && *folder ? folder : "/var/tmp");
-    int descriptor = mkstemp(path);
-    if (descriptor < 0)
-        return tp_fail_errno(err, NO_ROOM);
+    int descriptor;
+    TP_TRY(tp_h5_make_temporary(path, &descriptor, err));
     close(descriptor);
     hid_t access = tp_h5_start();
     H5Pset_sieve_buf_size(access, SIEVE_BYTES);

@@ -2,7 +2,14 @@
 #ifndef TP_FORMAT_HDF5_HELPER_COPY_H
 #define TP_FORMAT_HDF5_HELPER_COPY_H
 
+#include <limits.h>
+
 #include "format/hdf5/helper/library.h"
+
+#define TP_H5_NO_ROOM "cannot write a temporary copy of its values; set TMPDIR to a folder with room"
+
+/* A new file in $TMPDIR, for the caller to unlink. */
+int tp_h5_make_temporary(char path[PATH_MAX], int *descriptor, tp_error *err);
 
 typedef struct tp_h5_dataset {
     hid_t id;

@@ -137,6 +137,28 @@ static void describe_storage(hid_t dataset, hid_t stored, hid_t creation, tp_hdf
     }
 }
 
+/* Keras stores it as two opaque bytes, in one piece, and says what they are in an attribute. */
+static bool is_keras_bfloat16(hid_t dataset, hid_t stored)
+{
+    if (H5Tget_class(stored) != H5T_OPAQUE || H5Tget_size(stored) != 2 ||
+        H5Dget_offset(dataset) == HADDR_UNDEF || H5Aexists(dataset, "dtype") <= 0)
+        return false;
+    hid_t attribute = H5Aopen(dataset, "dtype", H5P_DEFAULT), type = H5Aget_type(attribute),
+          space = H5Aget_space(attribute);
+    tp_arena arena = {0};
+    tp_buffer text = {0};
+    tp_error ignored;
+    bool says_so = H5Tget_class(type) == H5T_STRING && H5Sget_simple_extent_npoints(space) == 1 &&
+                   read_strings(attribute, type, 1, &arena, &text, &ignored) == 0 && !text.failed &&
+                   strcmp(text.data, "bfloat16") == 0;
+    tp_buffer_free(&text);
+    tp_arena_free(&arena);
+    H5Sclose(space);
+    H5Tclose(type);
+    H5Aclose(attribute);
+    return says_so;
+}
+
 static int send_dataset(const walk *w, hid_t dataset)
 {
     hid_t stored = H5Dget_type(dataset), space = H5Dget_space(dataset),
@@ -146,7 +168,8 @@ static int send_dataset(const walk *w, hid_t dataset)
     TP_TRY(tp_h5_check(stored < 0 || creation < 0 ? -1 : rank, DAMAGED, w->err));
     if (rank > TP_MAX_RANK)
         return tp_fail_input(w->err, "%d dimensions are over the limit of %d", rank, TP_MAX_RANK);
-    tp_type type = tp_h5_classify(stored);
+    bool is_opaque = is_keras_bfloat16(dataset, stored);
+    tp_type type = is_opaque ? TP_TYPE_BF16 : tp_h5_classify(stored);
     tp_hdf5_record record = {.kind = TP_HDF5_DATASET,
                              .type = type ? type : TP_TYPE_STRING,
                              .offset = TP_HDF5_NO_OFFSET,
@@ -156,7 +179,9 @@ static int send_dataset(const walk *w, hid_t dataset)
     if (H5Sget_simple_extent_type(space) == H5S_NULL)
         record.rank = 1; /* no values at all: the shape [0] */
     tp_label problem = find_problem(type, creation);
-    if (!*problem.text)
+    if (is_opaque)
+        record.offset = H5Dget_offset(dataset);
+    else if (!*problem.text)
         describe_storage(dataset, stored, creation, &record);
     H5Pclose(creation);
     H5Sclose(space);

@@ -9,8 +9,11 @@
 #include "tensor/model.h"
 
 /* The two jobs. */
-int tp_h5_serve(const char *path, tp_error *err);
+int tp_h5_serve(const char *path, bool is_archive, tp_error *err);
 int tp_h5_lay_out(const char *path, tp_error *err);
+
+/* The weights inside a .keras file. `*file` is as from H5Fopen. */
+int tp_h5_open_in_archive(const char *path, hid_t *file, tp_error *err);
 
 /* The program is ended if it now computes for much longer than `bytes` of data can need. */
 void tp_h5_expect_progress(uint64_t bytes);

@@ -1,4 +1,4 @@
-/* tensorpress-hdf5 read|write FILE, as started by the library. */
+/* tensorpress-hdf5 read|read-keras|write FILE, as started by the library. */
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/time.h>
@@ -29,7 +29,8 @@ int main(int count, char **words)
     tp_h5_expect_progress(0);
     tp_error err;
     bool writes = strcmp(words[1], "write") == 0;
-    int status = writes ? tp_h5_lay_out(words[2], &err) : tp_h5_serve(words[2], &err);
+    int status = writes ? tp_h5_lay_out(words[2], &err)
+                        : tp_h5_serve(words[2], strcmp(words[1], "read-keras") == 0, &err);
     if (status < 0 && writes)
         err.status = TP_ERR_IO;
     return status < 0 && tp_h5_send_error(&err) < 0;

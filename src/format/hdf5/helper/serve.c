@@ -164,9 +164,10 @@ static int answer_request(server *s, tp_arena *arena, tp_error *err)
     return tp_hdf5_send(TP_HELPER_SOCKET, request, NULL, (tp_string){s->values.data, s->values.size}, err);
 }
 
-int tp_h5_serve(const char *path, tp_error *err)
+int tp_h5_serve(const char *path, bool is_archive, tp_error *err)
 {
-    server s = {.file = H5Fopen(path, H5F_ACC_RDONLY, tp_h5_start())};
+    server s = {.file = is_archive ? H5I_INVALID_HID : H5Fopen(path, H5F_ACC_RDONLY, tp_h5_start())};
+    TP_TRY(is_archive ? tp_h5_open_in_archive(path, &s.file, err) : 0);
     TP_TRY(tp_h5_check(s.file, "the HDF5 file is truncated or damaged", err));
     tp_h5_register_lzf();
     s.access = H5Pcreate(H5P_DATASET_ACCESS);
