@@ -4,6 +4,7 @@
 #include "format/format.h"
 #include "model/fp8.h"
 #include "model/packed/packed.h"
+#include "model/packed/restore.h"
 
 #define USE_THE_ORIGINAL "start from the original F16 or BF16 checkpoint"
 
@@ -69,10 +70,9 @@ static int apply_scales(tp_checkpoint *checkpoint, tp_error *err)
 
 static int unpack(tp_checkpoint *checkpoint, tp_error *err)
 {
-    TP_TRY(tp_checkpoint_read_config(checkpoint, err));
     TP_TRY(check_method(checkpoint, err));
     tp_unpacking unpacking = {checkpoint->config, checkpoint->keeps_codes, false};
-    TP_TRY(tp_model_unpack(checkpoint->arena, checkpoint->stored, &unpacking, &checkpoint->values, err));
+    TP_TRY(tp_model_unpack(checkpoint->arena, checkpoint->values, &unpacking, &checkpoint->values, err));
     checkpoint->changes.dequantized = true;
     checkpoint->requantizes |= unpacking.has_decoded;
     return 0;
@@ -83,9 +83,18 @@ int tp_checkpoint_read_values(tp_checkpoint *checkpoint, tp_error *err)
 {
     checkpoint->values = checkpoint->stored;
     bool is_graph = checkpoint->stored->format && checkpoint->stored->format->dequantize;
-    if (!is_graph && tp_packed_layout(checkpoint->stored))
+    bool is_packed = !is_graph && tp_packed_layout(checkpoint->stored);
+    if (!is_packed && (is_graph || !tp_model_has_fp8(checkpoint->stored)))
+        return apply_scales(checkpoint, err);
+    TP_TRY(tp_checkpoint_read_config(checkpoint, err));
+    const tp_restoration restoration = {checkpoint->arena,   checkpoint->config,
+                                        checkpoint->stored,  checkpoint->keeps_codes,
+                                        &checkpoint->values, &checkpoint->requantizes};
+    TP_TRY(tp_turn_conv1d_codes(&restoration, err));
+    if (is_packed)
         TP_TRY(unpack(checkpoint, err));
-    return apply_scales(checkpoint, err);
+    TP_TRY(apply_scales(checkpoint, err));
+    return tp_restore_original_layout(&restoration, err);
 }
 
 int tp_checkpoint_require_values(tp_checkpoint *checkpoint, tp_error *err)

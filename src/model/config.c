@@ -26,10 +26,14 @@ static bool is_private(const char *key, const tp_json *value)
     return names_place && (text[0] == '/' || (text[0] && tp_starts_with(text + 1, ":\\")));
 }
 
+/* Names the file that transformers is to load. It refuses, and quotes, a text that is no such name. Servers
+ * and other loaders do not read it. */
+#define WEIGHTS_KEY "transformers_weights"
+
 static bool describes_quantization(tp_string key)
 {
     return tp_string_is(key, "quantization_config") || tp_string_is(key, "compression_config") ||
-           tp_string_is(key, "quantization");
+           tp_string_is(key, "quantization") || tp_string_is(key, WEIGHTS_KEY);
 }
 
 /* transformers casts to the config's type as it loads, also in each nested config. Returns whether anything
@@ -65,6 +69,8 @@ static bool put_config(tp_json_writer *json, const tp_json *config, tp_config_ch
     }
     if (changes.untied) /* most model types tie by default */
         tp_json_put_bool(tp_json_put_key(json, "tie_word_embeddings"), false);
+    if (changes.stops_transformers)
+        tp_json_put_text(tp_json_put_key(json, WEIGHTS_KEY), changes.stops_transformers);
     for (size_t i = 0; i < tp_json_count(changes.added); i++)
         tp_json_put_value(tp_json_put_string_key(json, tp_json_key(changes.added, i)),
                           tp_json_at(changes.added, i));

@@ -173,14 +173,19 @@ static int apply(tp_arena *arena, tp_arena *scratch, tp_model *source, tp_model 
     return 0;
 }
 
+bool tp_model_has_fp8(const tp_model *model)
+{
+    for (size_t i = 0; i < model->tensors.count; i++)
+        if (is_fp8(model->tensors.items[i]->type))
+            return true;
+    return false;
+}
+
 int tp_model_apply_fp8_scales(tp_arena *arena, tp_model *source, tp_model **scaled, tp_error *err)
 {
-    bool has_fp8 = false;
-    for (size_t i = 0; i < source->tensors.count; i++)
-        has_fp8 |= is_fp8(source->tensors.items[i]->type);
     *scaled = source;
     tp_arena scratch = {0};
-    int status = has_fp8 ? apply(arena, &scratch, source, scaled, err) : 0;
+    int status = tp_model_has_fp8(source) ? apply(arena, &scratch, source, scaled, err) : 0;
     tp_arena_free(&scratch);
     return status;
 }

@@ -4,6 +4,8 @@
 
 #include "tensor/model.h"
 
+bool tp_model_has_fp8(const tp_model *model);
+
 /* A lazy model in which each 8-bit float X.weight is multiplied by its X.weight_scale, or the like,
  * giving F32. A scale covers the tensor, a row or a block, whose size is in config.json or else follows from
  * the shapes. The scales, those for activations too, are left out. Gives `source` itself if it has none. */

@@ -89,6 +89,8 @@ def test_tiles_may_cut_rows_and_words(tmp_path, settings):
     ("settings", "holder"),
     [
         ({"sym": True}, "Q4_0"),
+        ({"sym": True, "dynamic": {"-:.*router": {}}}, "Q4_0"),
+        ({"sym": True, "dynamic": {"+:.*down_proj": {"sym": False}}}, "Q5_0"),
         ({"bits": 3}, "Q4_0"),
         ({"quant_method": "awq"}, "Q5_0"),
         ({"bits": 8, "sym": True}, "Q8_0"),
@@ -182,4 +184,42 @@ def test_scaled_activations_are_refused(folder, tmp_path):
     add_tensors(folder, {"model.layers.0.mlp.act.scales": np.full(96, 2, "f2")})
     assert_fails(
         "convert", folder, f"{tmp_path}/out/", "--dtype", "f16", says="act.scales", untouched=tmp_path
+    )
+
+
+def comfy_note(text):
+    return np.frombuffer(f'{{"format": "{text}"}}'.encode(), "u1")
+
+
+TWOS = safetensors_file.Raw("F8_E4M3", np.full((2, 16), 0x40, "u1"))
+THREE = np.array(3, "f4")
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {
+            "a.scale_weight": THREE,
+            "a.scale_input": THREE,
+            "scaled_fp8": safetensors_file.Raw("F8_E4M3", np.zeros(2, "u1")),
+        },
+        {"a.weight_scale": THREE, "a.input_scale": THREE, "a.comfy_quant": comfy_note("float8_e4m3fn")},
+    ],
+)
+def test_fp8_in_both_of_comfyuis_layouts(tmp_path, parts):
+    source = safetensors_file.write(tmp_path / "in.safetensors", {"a.weight": TWOS} | parts)
+    run("convert", source, tmp_path / "out.safetensors", "--dtype", "f32")
+    np.testing.assert_equal(
+        safetensors_file.read(tmp_path / "out.safetensors"), {"a.weight": np.full((2, 16), 6)}
+    )
+    run("compare", source, tmp_path / "out.safetensors")
+
+
+def test_comfyuis_nvfp4_is_refused(tmp_path):
+    parts = {"a.weight": np.zeros((2, 128), "u1"), "a.weight_scale": TWOS, "a.weight_scale_2": THREE}
+    source = safetensors_file.write(
+        tmp_path / "in.safetensors", parts | {"a.comfy_quant": comfy_note("nvfp4")}
+    )
+    assert_fails(
+        "convert", source, tmp_path / "out.safetensors", "--dtype", "f32", says="NVFP4", untouched=tmp_path
     )

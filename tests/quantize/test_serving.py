@@ -249,7 +249,6 @@ def test_experts_in_one_tensor_are_split_either_way_round(tmp_path, is_transpose
     [
         ({"gate_up_proj": (2, 64, 64)}, CT, "needs a tensor model.layers.0.mlp.experts.down_proj"),
         ({"gate_up_proj": (2, 64, 64), "down_proj": (3, 64, 32)}, CT, "does not go with"),
-        ({"gate_up_proj": (2, 64, 64), "down_proj": (2, 64, 32)}, "gptq", "how loaders of gptq name them"),
     ],
 )
 def test_experts_in_one_tensor_that_are_refused(tmp_path, shapes, layout, says):
@@ -264,6 +263,7 @@ def test_experts_in_mxfp4_need_consent(tmp_path):
         blocks = stored[f"{name}_blocks"] = random.integers(0, 256, (2, rows, 2, 16), np.uint8)
         stored[f"{name}_scales"] = np.full((2, rows, 2), 127, np.uint8)
         exact[name] = E2M1[np.stack([blocks & 15, blocks >> 4], -1)].reshape(2, rows, 64)
+    stored["o_proj.weight"] = np.ones((64, 64), "f4")
     write_mixture(tmp_path / "m", "gpt_oss", stored, quantization_config={"quant_method": "mxfp4"})
     job = "quantize", tmp_path / "m", tmp_path / "q", "W8A16", "--to", "mlx"
     assert_fails(*job, says="--allow-requantize", untouched=tmp_path)
@@ -274,6 +274,89 @@ def test_experts_in_mxfp4_need_consent(tmp_path):
     )
     for word, values in ("up", exact["gate_up_proj"][:, 1::2]), ("down", exact["down_proj"]):
         assert distance(decoded[f"model.layers.0.mlp.experts.{word}_proj.weight"], values) < 0.01
+    run(*job[:2], tmp_path / "floats", "W8A16", "--allow-requantize")
+    stored = safetensors_file.read(tmp_path / "floats")
+    for name, values in exact.items():
+        assert np.array_equal(stored[f"model.layers.0.mlp.experts.{name}"], values.swapaxes(1, 2))
+
+
+def test_experts_in_mxfp4_of_an_unknown_model_are_refused(tmp_path):
+    stored = {
+        "down_proj_blocks": np.zeros((2, 64, 2, 16), "u1"),
+        "down_proj_scales": np.zeros((2, 64, 2), "u1"),
+    }
+    write_mixture(tmp_path / "m", "unheard_of", stored, quantization_config={"quant_method": "mxfp4"})
+    job = "quantize", tmp_path / "m", tmp_path / "q", "W8A16", "--allow-requantize"
+    assert_fails(*job, says="all experts in one tensor", untouched=tmp_path)
+
+
+def write_fused(folder, model_type):
+    """Two blocks of experts, and a layer beside them."""
+    random, tensors = np.random.default_rng(0), {}
+    shapes = {"mlp.experts.gate_up_proj": (2, 128, 64), "mlp.experts.down_proj": (2, 64, 64)}
+    for i in 1, 10:
+        for name, shape in (shapes | {"self_attn.o_proj.weight": (64, 64)}).items():
+            tensors[f"model.layers.{i}.{name}"] = random.standard_normal(shape, "f4")
+    hf_folder.write_json(folder / "config.json", {"model_type": model_type, "text_config": {}})
+    hf_folder.write_weights(folder, tensors)
+    return tensors
+
+
+@pytest.mark.parametrize("model_type", ["gpt_oss", "unheard_of"])
+@pytest.mark.parametrize("layout", [CT, "gptq", "awq"])
+def test_experts_that_no_server_takes_quantized_stay_as_they_are(tmp_path, model_type, layout):
+    tensors = write_fused(tmp_path / "m", model_type)
+    assert (
+        "the experts stay float"
+        in run("quantize", tmp_path / "m", tmp_path / "q", "W4A16", "--to", layout).stderr
+    )
+    stored, settings = safetensors_file.read(tmp_path / "q"), settings_of(tmp_path / "q")
+    assert all(np.array_equal(stored[name], tensors[name]) for name in tensors if "experts" in name)
+    assert len(decode(tmp_path / "q")) == 2
+    assert "transformers_weights" not in (tmp_path / "q/config.json").read_text()
+    for module in "model.layers.1.mlp.experts", "model.layers.10.mlp.experts":  # as vLLM looks them up
+        if layout == CT:
+            assert is_ignored(tmp_path / "q", f"{module}.0.gate_proj")
+        elif layout == "gptq":
+            assert any(re.match(key[2:], module) for key in settings["dynamic"])
+        else:
+            assert module in settings["modules_to_not_convert"]
+
+
+def test_one_excluded_expert_leaves_its_block_as_it_is(tmp_path):
+    tensors = write_fused(tmp_path / "m", "gemma4_text")
+    quantize(tmp_path / "m", tmp_path / "q", CT, "W4A16", "--exclude", r"layers\.1\..*experts\.1\.up_proj")
+    stored = safetensors_file.read(tmp_path / "q")
+    assert all(np.array_equal(stored[name], tensors[name]) for name in tensors if ".1.mlp" in name)
+    assert sum(".experts." in name for name in decode(tmp_path / "q")) == 6
+    assert is_ignored(tmp_path / "q", "model.layers.1.mlp.experts.0.down_proj")
+    assert not is_ignored(tmp_path / "q", "model.layers.10.mlp.experts.0.down_proj")
+
+
+@pytest.mark.parametrize(
+    ("model_type", "layout", "stops"),
+    [("gemma4", CT, True), ("llama4", CT, False), ("qwen3_moe", CT, False), ("qwen3_moe", "gptq", True),
+     ("llama4", "awq", True), ("qwen3_moe", "mlx", False)],
+)  # fmt: skip
+def test_transformers_is_stopped_where_it_would_load_random_weights(tmp_path, model_type, layout, stops):
+    write_fused(tmp_path / "m", model_type)
+    quantize(tmp_path / "m", tmp_path / "q", layout, "W4A16", "--strict")
+    config = json.loads((tmp_path / "q/config.json").read_text())
+    assert ("transformers_weights" in config) == ("transformers_weights" in config["text_config"]) == stops
+    quantize(tmp_path / "m", tmp_path / "insisted", layout, "W4A16", "--allow-mismatch")
+    run("convert", tmp_path / "q", f"{tmp_path}/floats/", "--dtype", "f32")
+    for name in "insisted", "floats":
+        assert "transformers_weights" not in (tmp_path / name / "config.json").read_text()
+
+
+def test_experts_that_cannot_be_joined_again_are_refused(tmp_path):
+    write_fused(tmp_path / "m", "gemma4_text")
+    quantize(tmp_path / "m", tmp_path / "q", CT, "W4A16")
+    stored = safetensors_file.read(tmp_path / "q")
+    (tmp_path / "q/model.safetensors").unlink()  # which is mapped
+    hf_folder.write_weights(tmp_path / "q", {k: v for k, v in stored.items() if "experts.1.up_proj" not in k})
+    job = "convert", tmp_path / "q", f"{tmp_path}/floats/", "--dtype", "f32"
+    assert_fails(*job, says="do not go together", untouched=tmp_path)
 
 
 def test_gptq_lists_its_layers_if_a_linear_one_in_a_block_stays_float(tmp_path):
@@ -296,11 +379,15 @@ def put(name, array):
         (put("odd_proj.weight", np.ones((12, 64))), "W4A16 --to awq", ["12 outputs"]),
         (put("odd_proj.weight", np.full((8, 64), np.inf)), "NVFP4A16", ["odd_proj", "NaN or infinity"]),
         (put("odd_proj.weight", np.full((8, 64), 1e9)), "W4A16 --to gptq", ["odd_proj", "too large"]),
-        (put("mlp.experts.gate_up_proj", np.ones((2, 64, 64))), "W4A16", ["all experts in one tensor"]),
+        (
+            put("mlp.experts.gate_up_proj", np.ones((2, 64, 64))),
+            "W4A16 --to mlx",
+            ["all experts in one tensor"],
+        ),
         ({"model_type": "qwen3_moe"}, "NVFP4A16", ["garbage", "--allow-mismatch"]),
         ({"model_type": "qwen3_moe"}, "W4A16 --exclude experts.1", ["random weights", "--allow-mismatch"]),
         ({"model_type": "qwen3_next"}, "W4A16 --to mlx", ["qwen3_next", "--allow-mismatch"]),
-        ({"model_type": "gpt2"}, "W4A16", ["Conv1D", "--to gptq or mlx"]),
+        ({"model_type": "openai-gpt"}, "W4A16", ["Conv1D", "--to gptq"]),
         ({"model_type": "gpt2"}, "W4A16 --to mlx", ["output layer of its own"]),
         (put("mlp.switch_mlp.up_proj.weight", np.ones((2, 64, 64))), "W4A16", ["all experts in one tensor"]),
         ({}, "W4A16 --exclude proj", ["no linear layer"]),

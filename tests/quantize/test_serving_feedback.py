@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from support import assert_fails, hf_folder, run, statistics_file
+from support import assert_fails, hf_folder, run, safetensors_file, statistics_file
 from support.program import contents
-from support.serving_folder import decode, quantize, unstacked, write_model
+from support.serving_folder import E2M1, VOCABULARY, decode, quantize, unstacked, write_model
 
 CT = "compressed-tensors"
 GGUF_NAMES = {"q": "attn_q", "k": "attn_k", "v": "attn_v", "o": "attn_output"}
@@ -142,32 +142,109 @@ def test_calibrate_is_both_steps_in_one(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "one", "s.gguf", "t.txt", "two"]
 
 
-@pytest.mark.parametrize("layout", [CT, "mlx"])
-def test_the_layers_beside_experts_in_one_tensor_get_their_statistics(tmp_path, layout):
-    def as_granite(arrays):
-        for name in [name for name in arrays if re.search(r"mlp\.|[qk]_norm", name)]:
-            del arrays[name]
-        shapes = {"input_linear": (4, 256, 128), "output_linear": (4, 128, 128), "router.layer": (4, 128)}
-        for name, shape in shapes.items():
-            arrays[f"model.layers.0.block_sparse_moe.{name}.weight"] = np.ones(shape)
-
-    factors = ("attention_multiplier", "embedding_multiplier", "residual_multiplier", "logits_scaling")
-    weights, covariances = prepare(
-        tmp_path,
-        model_type="granitemoe",
-        change=as_granite,
-        num_local_experts=4,
-        **dict.fromkeys(factors, 1.0),
-    )
-    job = "W4A16", "--to", layout, "--allow-mismatch"
-    run("quantize", tmp_path / "m", tmp_path / "plain", *job)
-    result = run("quantize", tmp_path / "m", tmp_path / "q", *job, "--imatrix", tmp_path / "s.gguf")
-    assert "gate_proj and its like are rounded without statistics" in result.stderr
-    plain, rounded = decode(tmp_path / "plain"), decode(tmp_path / "q")
-    for role in GGUF_NAMES:
-        name = f"model.layers.0.self_attn.{role}_proj.weight"
-        before, after = (
-            output_noise(found[name] - weights[name], covariance_of(name, covariances))
-            for found in (plain, rounded)
+def assert_gains(folder, layout, roles):
+    """`roles` has the GGUF's name for each of the source's, and the axis of its inputs."""
+    covariances = statistics_file.covariances_for(hf_folder.to_gguf(folder / "m")[0])
+    statistics_file.write(folder / "s.gguf", covariances)
+    found = []
+    for name, flags in ("plain", ()), ("q", ("--imatrix", folder / "s.gguf")):
+        report = quantize(folder / "m", folder / name, layout, "W4A16", "--allow-requantize", *flags)
+        assert not any("feedback" in (tensor["note"] or "") for tensor in report.values())
+        run("convert", folder / name, folder / f"{name}.safetensors", "--dtype", "f32", "--no-sync")
+        found.append(safetensors_file.read(folder / f"{name}.safetensors"))
+    for name, (exact, theirs, axis) in roles.items():
+        plain, rounded = (
+            np.moveaxis(weights[name] - exact, axis, -1).reshape(
+                len(covariances[theirs]), -1, exact.shape[axis]
+            )
+            for weights in found
         )
-        assert after < 0.8 * before
+        for before, after, covariance in zip(plain, rounded, covariances[theirs], strict=True):
+            assert output_noise(after, covariance) < 0.6 * output_noise(before, covariance), name
+
+
+def write_mixture(folder, model_type, tensors, **config):
+    """A decoder with these in place of its experts."""
+    write_model(
+        folder, model_type, width=128, ff=96, num_local_experts=3, num_experts=3,
+        num_experts_per_tok=2, **config,
+    )  # fmt: skip
+    stored = {k: v for k, v in safetensors_file.read(folder).items() if not re.search(r"mlp\.|[qk]_norm", k)}
+    (folder / "model.safetensors").unlink()  # which is mapped
+    hf_folder.write_weights(
+        folder, stored | {f"model.layers.{i}.{k}": v for i in (0, 1) for k, v in tensors.items()}
+    )
+
+
+def random_floats(shapes):
+    random = np.random.default_rng(0)
+    return {name: random.standard_normal(shape, "f4") for name, shape in shapes.items()}
+
+
+@pytest.mark.parametrize("layout", [CT, "mlx"])
+def test_experts_in_one_tensor_each_get_their_own_covariance(tmp_path, layout):
+    up, down, router = (
+        f"block_sparse_moe.{x}.weight" for x in ("input_linear", "output_linear", "router.layer")
+    )
+    tensors = random_floats({up: (3, 192, 128), down: (3, 128, 96), router: (3, 128)})
+    factors = ("attention_multiplier", "embedding_multiplier", "residual_multiplier", "logits_scaling")
+    write_mixture(tmp_path / "m", "granitemoe", tensors, **dict.fromkeys(factors, 1.0))
+    roles = {
+        f"model.layers.0.{name}": (tensors[name], f"blk.0.ffn_{role}_exps.weight", 2)
+        for name, role in [(up, "up"), (down, "down")]
+    }
+    assert_gains(tmp_path, layout, roles)
+
+
+@pytest.mark.parametrize("is_mxfp4", [False, True])
+def test_experts_that_are_transposed_or_in_mxfp4_do_too(tmp_path, is_mxfp4):
+    shapes = {
+        "self_attn.sinks": 4, "self_attn.q_proj.bias": 128, "self_attn.k_proj.bias": 64,
+        "self_attn.v_proj.bias": 64, "self_attn.o_proj.bias": 128, "mlp.router.weight": (3, 128),
+        "mlp.router.bias": 3, "mlp.experts.gate_up_proj_bias": (3, 192), "mlp.experts.down_proj_bias": (3, 128),
+    }  # fmt: skip
+    tensors, roles, random = random_floats(shapes), {}, np.random.default_rng(0)
+    for word, role, outputs, inputs in ("gate_up", "up", 192, 128), ("down", "down", 128, 96):
+        name, blocks = (
+            f"mlp.experts.{word}_proj",
+            random.integers(0, 256, (3, outputs, inputs // 32, 16), "u1"),
+        )
+        exact = (
+            E2M1[np.stack([blocks & 15, blocks >> 4], -1)].reshape(3, outputs, inputs).swapaxes(1, 2).copy()
+        )
+        packed = {f"{name}_blocks": blocks, f"{name}_scales": np.full(blocks.shape[:-1], 127, "u1")}
+        tensors |= packed if is_mxfp4 else {name: exact}
+        roles[f"model.layers.0.{name}"] = exact, f"blk.0.ffn_{role}_exps.weight", 1
+    config = {"quantization_config": {"quant_method": "mxfp4"}} if is_mxfp4 else {}
+    write_mixture(
+        tmp_path / "m",
+        "gpt_oss",
+        tensors,
+        rope_parameters={"rope_type": "default"},
+        **config,
+    )
+    assert_gains(tmp_path, "mlx", roles)
+
+
+@pytest.mark.parametrize("layout", [CT, "gptq", "mlx"])
+def test_conv1d_layers_get_the_covariance_of_their_rows(tmp_path, layout):
+    layers = {
+        "attn.c_attn": ("attn_qkv", 128, 384), "attn.c_proj": ("attn_output", 128, 128),
+        "mlp.c_fc": ("ffn_up", 128, 192), "mlp.c_proj": ("ffn_down", 192, 128),
+    }  # fmt: skip
+    shapes = {"wte.weight": (VOCABULARY, 128), "wpe.weight": (16, 128)}
+    shapes |= {
+        f"{norm}.{part}": 128 for norm in ("ln_f", "h.0.ln_1", "h.0.ln_2") for part in ("weight", "bias")
+    }
+    for name, (_, inputs, outputs) in layers.items():
+        shapes |= {f"h.0.{name}.weight": (inputs, outputs), f"h.0.{name}.bias": outputs}
+    tensors = random_floats(shapes)
+    sizes = {"n_embd": 128, "n_inner": 192, "n_layer": 1, "n_head": 4, "n_positions": 16}
+    hf_folder.write_json(tmp_path / "m/config.json", {"model_type": "gpt2", "vocab_size": VOCABULARY} | sizes)
+    hf_folder.write_tokenizer(tmp_path / "m")
+    hf_folder.write_weights(tmp_path / "m", tensors)
+    roles = {
+        f"transformer.h.0.{name}.weight": (tensors[f"h.0.{name}.weight"], f"blk.0.{role}.weight", 0)
+        for name, (role, _, _) in layers.items()
+    }
+    assert_gains(tmp_path, layout, roles)

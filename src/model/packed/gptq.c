@@ -66,6 +66,16 @@ static int unpack_gptq(tp_packed_layer *layer, const tp_tensor *qweight, const t
     return tp_packed_find(layer, ".g_idx", &layer->groups);
 }
 
+/* Of all layers: `dynamic` gives some other settings. */
+static bool is_symmetric(const tp_json *settings)
+{
+    const tp_json *dynamic = tp_json_get(settings, "dynamic");
+    for (size_t i = 0; i < tp_json_count(dynamic); i++)
+        if (!tp_json_bool(tp_json_get(tp_json_at(dynamic, i), "sym"), true))
+            return false;
+    return tp_json_bool(tp_json_get(settings, "sym"), false);
+}
+
 int tp_read_gptq_or_awq(tp_packed_layer *layer, const tp_tensor *qweight)
 {
     static const uint8_t awq_places[] = {0, 4, 1, 5, 2, 6, 3, 7};
@@ -91,9 +101,7 @@ int tp_read_gptq_or_awq(tp_packed_layer *layer, const tp_tensor *qweight)
         TP_TRY(unpack_gptq(layer, qweight, qzeros, (unsigned)bits));
     }
     TP_TRY(tp_tensor_permute(layer->arena, scales, NULL, &layer->scaled.scales, layer->err));
-    bool is_symmetric =
-        tp_json_bool(tp_json_get(layer->settings, "sym"), false) && !tp_json_get(layer->settings, "dynamic");
-    layer->blocks = tp_packed_block_type((unsigned)bits, !is_symmetric);
+    layer->blocks = tp_packed_block_type((unsigned)bits, !is_symmetric(layer->settings));
     (void)tp_json_u64(tp_json_get(layer->settings, "group_size"), &length);
     return tp_packed_group_rows(layer, length);
 }

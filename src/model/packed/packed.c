@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "model/fp8.h"
 #include "model/packed/blocks.h"
+#include "model/packed/families.h"
 #include "tensor/layout.h"
 
 #define STACKED_EXPERTS ".switch_mlp."
@@ -17,6 +18,15 @@ typedef struct layout {
     int (*read)(tp_packed_layer *layer, const tp_tensor *tensor);
 } layout;
 
+static int refuse_fp4_bytes(tp_packed_layer *layer, const tp_tensor *weight)
+{
+    (void)weight;
+    return tp_fail(
+        layer->err, TP_ERR_UNSUPPORTED,
+        "it is already quantized to U8, as ModelOpt, Quark and ComfyUI store NVFP4 and MXFP4, in a "
+        "layout that is not read; start from the original checkpoint");
+}
+
 static const layout layouts[] = {
     {"GPTQ or AWQ", ".qweight", .read = tp_read_gptq_or_awq},
     {"compressed-tensors", ".weight_packed", .read = tp_read_compressed_tensors},
@@ -25,6 +35,7 @@ static const layout layouts[] = {
     {"bitsandbytes", ".weight.quant_state.bitsandbytes__nf4", .read = tp_read_bitsandbytes_4bit},
     {"bitsandbytes", ".weight.quant_state.bitsandbytes__fp4", .read = tp_read_bitsandbytes_4bit},
     {"bitsandbytes", ".SCB", .read = tp_read_bitsandbytes_8bit},
+    {"4-bit floats", ".weight", TP_TYPE_U8, ".weight_scale", refuse_fp4_bytes},
 };
 
 static bool has_partner(const tp_model *model, const tp_tensor *tensor, const layout *kind)
@@ -121,10 +132,10 @@ static const char *expert_name(tp_arena *arena, const char *stacked, const char 
                            part, rest);
 }
 
-static int add_weight(tp_model *real, const tp_tensor *weight, tp_error *err)
+static int add_weight(tp_model *real, const tp_tensor *weight, bool keeps_stacks, tp_error *err)
 {
     const char *mark = strstr(weight->name, STACKED_EXPERTS);
-    if (!mark || weight->shape.rank != 3)
+    if (!mark || keeps_stacks || weight->shape.rank != 3)
         return tp_model_add(real, weight, err);
     tp_shape shape = {2, {weight->shape.dims[1], weight->shape.dims[2]}};
     uint64_t count = shape.dims[0] * shape.dims[1];
@@ -171,19 +182,21 @@ static int drop_made_up_bias(const tp_packed_layer *layer, const tp_json *config
 
 /* A tensor that is no part of a packed layer. AutoAWQ divides some activations by scales of their own, and
  * the next layer's weights make up for that. */
-static int add_other(tp_model *real, const tp_tensor *tensor, tp_error *err)
+static int add_other(tp_model *real, const tp_tensor *tensor, bool keeps_stacks, tp_error *err)
 {
     if (tp_ends_with(tensor->name, ".act.scales") || tp_ends_with(tensor->name, ".gelu_impl.scales"))
         return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
                               "AWQ scales an activation here, which the plain architecture does not; start "
                               "from the original checkpoint");
-    return tp_is_runtime_scale(tensor->name) ? 0 : add_weight(real, tensor, err);
+    return tp_is_runtime_scale(tensor->name) ? 0 : add_weight(real, tensor, keeps_stacks, err);
 }
 
 int tp_model_unpack(tp_arena *arena, const tp_model *packed, tp_unpacking *unpacking, tp_model **real,
                     tp_error *err)
 {
     const tp_tensor **weights = TP_NEW_ARRAY(arena, const tp_tensor *, packed->tensors.count);
+    const tp_mixture *mixture = tp_mixture_of(tp_json_string(tp_json_get(unpacking->config, "model_type")));
+    const bool keeps_stacks = mixture && !mixture->is_published_apart; /* restore.c joins those */
     tp_map used = {0};
     bool all_have_biases = count_ending_in(packed, ".bias") == count_ending_in(packed, ".qweight");
     TP_TRY(weights ? tp_model_derive(arena, packed, real, err) : tp_fail_memory(err));
@@ -204,9 +217,9 @@ int tp_model_unpack(tp_arena *arena, const tp_model *packed, tp_unpacking *unpac
     for (size_t i = 0; i < packed->tensors.count; i++) {
         const tp_tensor *tensor = packed->tensors.items[i];
         if (weights[i])
-            TP_TRY(add_weight(*real, weights[i], err));
+            TP_TRY(add_weight(*real, weights[i], keeps_stacks, err));
         else if (!tp_map_find(&used, tp_string_of(tensor->name), NULL))
-            TP_TRY(add_other(*real, tensor, err));
+            TP_TRY(add_other(*real, tensor, keeps_stacks, err));
     }
     return tp_metadata_merge(&(*real)->metadata, &packed->metadata, err);
 }

@@ -54,15 +54,15 @@ static const char *lasting_part(const tp_serving_job *job, const char *module)
     return blocks && may_move && !(coder && coder < blocks) ? blocks : NULL;
 }
 
-/* The same as pattern_of(), for one module. */
-static const char *pattern_of_module(describer *d, const char *mark, const char *module)
+/* The same as pattern_of(), for one layer. Of experts in one tensor, servers look up the first by name. */
+static const char *pattern_of_layer(describer *d, const char *mark, const tp_layer *layer)
 {
-    const char *lasting = lasting_part(d->job, module);
+    const char *module = layer->module, *lasting = lasting_part(d->job, module);
     d->pattern.size = 0;
     tp_buffer_printf(&d->pattern, "%s%s", mark, lasting ? ".*" : "");
     for (const char *c = lasting ? lasting : module; *c; c++)
         tp_buffer_printf(&d->pattern, "%s%c", isascii(*c) && ispunct(*c) && *c != '_' ? "\\" : "", *c);
-    tp_buffer_add_text(&d->pattern, "$");
+    tp_buffer_add_text(&d->pattern, layer->holds_experts ? "(\\.|$)" : "$");
     return d->pattern.failed ? "" : d->pattern.data;
 }
 
@@ -104,8 +104,9 @@ static void put_ignored(describer *d)
     for (size_t i = 0; i < job->float_patterns.count; i++)
         tp_json_put_text(&d->json, pattern_of(d, "re:", job->float_patterns.items[i]));
     for (const tp_layer *layer = job->layers.items; layer != TP_END(&job->layers); layer++)
-        if (layer->kind == TP_LAYER_FLOAT && !layer->is_in_tower && lasting_part(job, layer->module))
-            tp_json_put_text(&d->json, pattern_of_module(d, "re:", layer->module));
+        if (layer->kind == TP_LAYER_FLOAT && !layer->is_in_tower &&
+            (layer->holds_experts || lasting_part(job, layer->module)))
+            tp_json_put_text(&d->json, pattern_of_layer(d, "re:", layer));
     tp_json_end_array(&d->json);
 }
 
@@ -129,19 +130,20 @@ static void put_compressed_tensors(describer *d)
     put_ignored(d);
 }
 
-static void put_gptq(describer *d)
+/* Blocks are numbered, and loaders of GPTQ and AWQ quantize nothing outside them. */
+static bool is_float_in_block(const tp_layer *layer)
+{
+    return layer->kind == TP_LAYER_FLOAT && !layer->is_in_tower && strpbrk(layer->module, "0123456789");
+}
+
+/* GPTQModel goes by this alone, in AWQ too. */
+static void put_dynamic(describer *d)
 {
     const tp_serving_job *job = d->job;
-    put_bool(d, "sym", true);
-    put_bool(d, "desc_act", false);
-    put_text(d, "checkpoint_format", "gptq");
-    put_bool(d, "lm_head", false);
-    bool has_float_linear = job->has_exclusions;
     begin_object(d, "dynamic");
     for (const tp_layer *layer = job->layers.items; layer != TP_END(&job->layers); layer++)
-        if (layer->kind == TP_LAYER_FLOAT && !layer->is_in_tower && strpbrk(layer->module, "0123456789")) {
-            has_float_linear |= !tp_ends_with(layer->module, ".gate"); /* which is no Linear there */
-            begin_object(d, pattern_of_module(d, "-:", layer->module));
+        if (is_float_in_block(layer)) {
+            begin_object(d, pattern_of_layer(d, "-:", layer));
             tp_json_end_object(&d->json);
         }
     if (job->has_towers) {
@@ -149,6 +151,20 @@ static void put_gptq(describer *d)
         tp_json_end_object(&d->json);
     }
     tp_json_end_object(&d->json);
+}
+
+static void put_gptq(describer *d)
+{
+    const tp_serving_job *job = d->job;
+    put_bool(d, "sym", true);
+    put_bool(d, "desc_act", false);
+    put_text(d, "checkpoint_format", "gptq");
+    put_bool(d, "lm_head", false);
+    put_dynamic(d);
+    bool has_float_linear = job->has_exclusions;
+    for (const tp_layer *layer = job->layers.items; layer != TP_END(&job->layers); layer++)
+        if (is_float_in_block(layer))
+            has_float_linear |= !tp_ends_with(layer->module, ".gate"); /* which is no Linear there */
     if (!has_float_linear)
         return;
     /* transformers goes by this list alone. */
@@ -163,6 +179,7 @@ static void put_awq(describer *d)
 {
     put_bool(d, "zero_point", true);
     put_text(d, "version", "gemm");
+    put_dynamic(d);
     tp_json_begin_array(tp_json_put_key(&d->json, "modules_to_not_convert"));
     put_modules(d, TP_LAYER_FLOAT);
     tp_json_end_array(&d->json);

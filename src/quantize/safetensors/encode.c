@@ -2,8 +2,8 @@
  * says. */
 #include "base/checked.h"
 #include "kernel/half.h"
-#include "quantize/safetensors/job.h"
 #include "quantize/feedback/rows.h"
+#include "quantize/safetensors/job.h"
 #include "tensor/encoder.h"
 
 enum {
@@ -22,6 +22,7 @@ typedef struct layer_encoder {
     const tp_serving_job *job;
     tp_layer *layer;
     tp_code code;
+    tp_stored_part parts[TP_PART_COUNT];
     uint64_t rows, matrix_rows;
     size_t length, group, band_rows, span_rows, tile_rows;
 } layer_encoder;
@@ -34,7 +35,7 @@ typedef struct extent {
 
 static const tp_stored_part *part_of(const layer_encoder *e, unsigned part)
 {
-    return &e->job->scheme->storage->parts[part];
+    return &e->parts[part];
 }
 
 static tp_type type_of(const layer_encoder *e, unsigned part)
@@ -142,9 +143,7 @@ static int place_part(const layer_encoder *e, const tp_band *band, unsigned part
 
 static const tp_input_statistics *statistics_of(const layer_encoder *e, uint64_t matrix)
 {
-    const tp_layer *layer = e->layer;
-    return e->job->statistics ? &e->job->statistics[layer->matrices ? layer->matrices[matrix] : layer->place]
-                              : NULL;
+    return e->layer->statistics ? &e->layer->statistics[matrix] : NULL;
 }
 
 static int encode_band(const layer_encoder *e, const tile *t, size_t row, size_t rows, const float *values,
@@ -158,7 +157,8 @@ static int encode_band(const layer_encoder *e, const tile *t, size_t row, size_t
                     values,
                     statistics_of(e, (t->first + row) / e->matrix_rows),
                     e->job->feedback.factors,
-                    .meter = &e->layer->meter, .report = &e->layer->rounding};
+                    .meter = &e->layer->meter,
+                    .report = &e->layer->rounding};
     TP_TRY(tp_band_round(&band, worker, err));
     for (unsigned part = 0; part < TP_PART_COUNT && part_of(e, part)->name; part++)
         TP_TRY(place_part(e, &band, part, t, row, worker, err));
@@ -213,7 +213,7 @@ static void choose_tiles(layer_encoder *e)
                        TP_FEEDBACK_ROWS;
     else
         e->band_rows = tp_round_up(tp_divide_up(BAND_VALUES, e->length), TP_STRIP_WIDTH);
-    e->span_rows = job->reads_columns && !has_feedback
+    e->span_rows = e->layer->is_transposed && !has_feedback
                        ? tp_round_up(tp_divide_up(SPAN_VALUES, e->length), e->band_rows)
                        : e->band_rows;
     e->tile_rows =
@@ -297,6 +297,10 @@ int tp_serving_encode(const tp_serving_job *job, tp_layer *layer, tp_model *mode
                          .matrix_rows = tp_layer_outputs(layer),
                          .length = length,
                          .group = job->group == TP_WHOLE_ROW ? length : job->group};
+    memcpy(e->parts, storage->parts, sizeof e->parts);
+    /* Servers transpose a Conv1D's `weight` even if it holds codes, and no other of its tensors. */
+    e->parts[TP_PART_CODES].transposed |=
+        job->has_conv1d && storage->parts[TP_PART_CODES].packing == TP_PACK_NONE;
     choose_tiles(e);
     for (unsigned part = 0; part < TP_PART_COUNT && storage->parts[part].name; part++)
         TP_TRY(add_part(e, part, model, err));

@@ -3,6 +3,7 @@
 #define TP_QUANTIZE_SAFETENSORS_JOB_H
 
 #include "model/checkpoint.h"
+#include "model/packed/families.h"
 #include "quantize/feedback/band.h"
 #include "quantize/gguf/calibrated.h"
 #include "quantize/safetensors/scheme.h"
@@ -21,8 +22,14 @@ typedef struct tp_layer {
     bool is_table; /* an embedding, whose rows are looked up */
     bool is_in_tower;
     const char *note;
-    size_t *matrices; /* of a stack: the place of each among the job's `matrices` */
-    size_t place;     /* or its own */
+    bool holds_experts; /* all of a block, which stay as they are stored; `module` is then theirs */
+
+    /* Where it was cut from */
+    size_t source;      /* among the job's `sources` */
+    uint64_t expert;    /* the first matrix there that it takes rows of */
+    bool is_transposed; /* its inputs are that one's rows */
+
+    tp_input_statistics *statistics; /* for each of its matrices, or NULL */
 
     float unit; /* as in tp_code */
     uint64_t bytes;
@@ -40,27 +47,33 @@ typedef struct tp_serving_job {
     tp_type float_type; /* that the model runs in */
     unsigned group;
 
-    const tp_model *matrices; /* the source's tensors, with a row for each output */
-    bool splits_experts;      /* the source holds all of a block in one tensor */
-    bool keeps_experts_apart; /* transformers loads each as a layer like any other */
-    bool reads_columns;       /* some matrices are transposed views */
+    tp_model *sources;         /* the checkpoint's values, with MXFP4 as a type */
+    const tp_model *matrices;  /* the same with a row for each output, in the first order of `layers` */
+    const tp_mixture *mixture; /* may be NULL */
+    bool has_conv1d;
 
     TP_VECTOR(tp_layer) layers;
     tp_names float_patterns; /* for modules that the checkpoint lacks, or that loaders rename */
-    bool has_exclusions, has_routers;
+    tp_map float_experts;    /* the modules of the layers that hold experts */
+    bool has_exclusions;
     bool has_towers; /* their pattern is then the first */
 
     tp_calibrated calibrated;
     tp_imatrix imatrix;
-    tp_input_statistics *statistics; /* for each of `matrices`, or NULL */
     tp_feedback feedback;
 } tp_serving_job;
 
-/* matrices.c: sets `matrices`. */
+/* matrices.c: sets `matrices`, and lists the layers. */
 int tp_serving_arrange_matrices(tp_serving_job *job, tp_error *err);
 
-/* layers.c: lists the layers, and decides which of them stay float. */
+/* Gives layers that stay float the shapes and names that the source has for them, where loaders want that. */
+int tp_serving_restore_floats(tp_serving_job *job, tp_error *err);
+
+/* layers.c: decides which layers stay float. */
 int tp_serving_choose_layers(tp_serving_job *job, tp_error *err);
+
+/* Has a tensor with all experts of a block stay float, under the name of the servers' module for them. */
+int tp_serving_keep_experts(tp_serving_job *job, tp_layer *layer, tp_error *err);
 
 /* fusion.c: a server joins some layers into one. These have them stay float together, and share a `unit`. */
 int tp_serving_fuse_floats(tp_serving_job *job, tp_error *err);
@@ -75,10 +88,13 @@ const char *tp_expert_of_name(const char *module, uint64_t *expert, const char *
 /* shapes.c: sets `group`, and refuses what a loader could not take. */
 int tp_serving_fit_shapes(tp_serving_job *job, tp_error *err);
 
+/* loaders.c: sees to it that transformers does not load wrong weights. */
+int tp_serving_check_loaders(tp_serving_job *job, tp_error *err);
+
 /* stacks.c: puts the layers of experts together, as MLX has them. */
 int tp_serving_stack_experts(tp_serving_job *job, tp_error *err);
 
-/* statistics.c: sets `statistics` and `feedback`, from --imatrix or by calibrating. */
+/* statistics.c: sets the layers' `statistics` and `feedback`, from --imatrix or by calibrating. */
 int tp_serving_find_statistics(tp_quantize_job *driver, tp_error *err);
 
 /* encode.c: adds a quantized layer's tensors to `model`. */
@@ -104,6 +120,11 @@ static inline tp_checkpoint tp_serving_source(const tp_quantize_job *job)
 static inline uint64_t tp_layer_outputs(const tp_layer *layer)
 {
     return layer->tensor->shape.dims[layer->tensor->shape.rank - 2];
+}
+
+static inline const tp_tensor *tp_layer_source(const tp_serving_job *job, const tp_layer *layer)
+{
+    return job->sources->tensors.items[layer->source];
 }
 
 static inline tp_string tp_serving_model_type(const tp_serving_job *job)

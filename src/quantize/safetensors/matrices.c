@@ -7,33 +7,6 @@
 #include "quantize/safetensors/job.h"
 #include "tensor/layout.h"
 
-/* What transformers makes of a matrix for each expert, in compressed-tensors. */
-typedef enum expert_loading {
-    MISSES, /* and leaves its own experts random */
-    JOINS,
-    KEEPS_APART
-} expert_loading;
-
-typedef struct mixture {
-    const char *model_type;
-    const char *mlx_module; /* that holds the stacks; NULL if mlx-lm has no such model */
-    expert_loading loading;
-    bool is_interleaved; /* gate and up take turns; otherwise each is a half */
-} mixture;
-
-static const mixture mixtures[] = {
-    {"gemma4", "experts.switch_glu", .loading = MISSES},
-    {"gemma4_text", "experts.switch_glu", .loading = MISSES},
-    {"gpt_oss", "experts", .loading = MISSES, .is_interleaved = true},
-    {"granitemoe", "switch_mlp", .loading = MISSES},
-    {"granitemoehybrid", "switch_mlp", .loading = MISSES},
-    {"llama4", "experts", .loading = KEEPS_APART},
-    {"llama4_text", NULL, .loading = KEEPS_APART},
-    {"qwen3_5_moe", "switch_mlp", .loading = JOINS},
-    {"qwen3_5_moe_text", NULL, .loading = JOINS},
-    {"qwen3_vl_moe", "switch_mlp", .loading = MISSES},
-};
-
 /* How the names of a block's tensors end. */
 static const struct {
     const char *gate_up, *down;
@@ -43,62 +16,80 @@ static const struct {
                {"input_linear.weight", "output_linear.weight", false},
                {"experts.gate_up_proj_bias", "experts.down_proj_bias", true}};
 
-/* Their layers are transformers' Conv1D, which is a linear one transposed. */
-static const char *const transposed_models[] = {"gpt2", "gpt-sw3", "openai-gpt", "imagegpt",
-                                                "decision_transformer"};
-
 typedef struct arranger {
     tp_serving_job *job;
-    tp_model *source, *model;
+    tp_model *model;
     const char *model_type;
-    const mixture *mixture;
     bool is_mlx;
+    size_t at; /* the source's tensor that is being arranged */
 } arranger;
 
 /* One projection of all experts, as a view [experts, outputs, inputs], or [experts, outputs] of biases. */
 typedef struct projection {
-    const tp_tensor *source;
+    size_t source;
+    bool is_transposed;
     const char *block;
     uint64_t offset;
     tp_shape shape;
     uint64_t strides[TP_MAX_RANK];
 } projection;
 
+static int add_layer(const arranger *a, tp_layer layer, const char *name, tp_error *err)
+{
+    tp_serving_job *job = a->job;
+    if (!name)
+        return tp_fail_memory(err);
+    if (name != layer.tensor->name)
+        TP_TRY(tp_tensor_rename(job->arena, layer.tensor, name, &layer.tensor, err));
+    TP_TRY(tp_model_add(a->model, layer.tensor, err));
+    return TP_PUSH(job->arena, &job->layers, err, layer);
+}
+
 static int add_as(const arranger *a, const tp_tensor *tensor, const char *name, tp_error *err)
 {
-    TP_TRY(name ? tp_tensor_rename(a->job->arena, tensor, name, &tensor, err) : tp_fail_memory(err));
-    return tp_model_add(a->model, tensor, err);
+    return add_layer(a, (tp_layer){tensor, .source = a->at}, name, err);
+}
+
+static int add_unchanged(const arranger *a, const tp_tensor *tensor, tp_error *err)
+{
+    return add_as(a, tensor, tensor->name, err);
 }
 
 static int add_projection(const arranger *a, const projection *p, const char *word, tp_error *err)
 {
     tp_arena *arena = a->job->arena;
     const char *part = p->shape.rank == 3 ? "weight" : "bias";
-    const tp_tensor *view;
+    tp_layer layer = {.source = p->source, .is_transposed = p->is_transposed};
+    const tp_tensor *source = tp_layer_source(a->job, &layer);
     if (a->is_mlx) {
-        TP_TRY(tp_tensor_view(arena, p->source, p->offset, &p->shape, p->strides, &view, err));
-        return add_as(
-            a, view, tp_arena_printf(arena, "%s%s.%s.%s", p->block, a->mixture->mlx_module, word, part), err);
+        TP_TRY(tp_tensor_view(arena, source, p->offset, &p->shape, p->strides, &layer.tensor, err));
+        return add_layer(
+            a, layer, tp_arena_printf(arena, "%s%s.%s.%s", p->block, a->job->mixture->mlx_module, word, part),
+            err);
     }
     const tp_shape shape = {p->shape.rank - 1, {p->shape.dims[1], p->shape.dims[2]}};
-    for (uint64_t i = 0; i < p->shape.dims[0]; i++) {
-        TP_TRY(tp_check_tensor_count(a->model->tensors.count + p->shape.dims[0] - i, err));
-        TP_TRY(tp_tensor_view(arena, p->source, p->offset + i * p->strides[0], &shape, p->strides + 1, &view,
-                              err));
-        TP_TRY(add_as(a, view, tp_arena_printf(arena, "%sexperts.%" PRIu64 ".%s.%s", p->block, i, word, part),
-                      err));
+    for (; layer.expert < p->shape.dims[0]; layer.expert++) {
+        TP_TRY(tp_check_tensor_count(a->model->tensors.count + p->shape.dims[0] - layer.expert, err));
+        TP_TRY(tp_tensor_view(arena, source, p->offset + layer.expert * p->strides[0], &shape, p->strides + 1,
+                              &layer.tensor, err));
+        TP_TRY(add_layer(
+            a, layer,
+            tp_arena_printf(arena, "%sexperts.%" PRIu64 ".%s.%s", p->block, layer.expert, word, part), err));
     }
     return 0;
 }
 
-static projection whole_of(const tp_tensor *source, const char *block, bool is_transposed)
+static projection whole_of(const arranger *a, const tp_tensor *source, const char *block, bool is_transposed)
 {
-    const uint64_t *dims = source->shape.dims;
-    if (is_transposed)
-        return (projection){
-            source, block, 0, {3, {dims[0], dims[2], dims[1]}}, {dims[1] * dims[2], 1, dims[2]}};
-    projection p = {source, block, .shape = source->shape};
+    projection p = {.is_transposed = is_transposed, .block = block, .shape = source->shape};
+    (void)tp_map_find(&a->job->sources->tensor_index, tp_string_of(source->name), &p.source);
     tp_shape_strides(&source->shape, p.strides);
+    if (is_transposed) {
+        p.shape.dims[1] = source->shape.dims[2];
+        p.shape.dims[2] = source->shape.dims[1];
+        p.strides[2] = p.strides[1];
+        p.strides[1] = 1;
+    }
     return p;
 }
 
@@ -114,16 +105,16 @@ static int split(const arranger *a, const tp_tensor *gate_up, const tp_tensor *d
                  tp_error *err)
 {
     const bool is_transposed = down->shape.rank == 3 && !belong_together(&gate_up->shape, &down->shape);
-    projection first = whole_of(gate_up, block, is_transposed), last = whole_of(down, block, is_transposed);
+    projection first = whole_of(a, gate_up, block, is_transposed),
+               last = whole_of(a, down, block, is_transposed);
     if (!gate_up->count || gate_up->shape.rank != down->shape.rank ||
         !belong_together(&first.shape, &last.shape))
         return tp_tensor_fail(
             gate_up, err, TP_ERR_INPUT, "its shape is %s, which does not go with the %s of %s",
             tp_shape_text(&gate_up->shape).text, tp_shape_text(&down->shape).text, down->name);
-    a->job->reads_columns |= is_transposed;
     first.shape.dims[1] /= 2;
-    const uint64_t up = first.strides[1] * (a->mixture->is_interleaved ? 1 : first.shape.dims[1]);
-    first.strides[1] *= a->mixture->is_interleaved ? 2 : 1;
+    const uint64_t up = first.strides[1] * (a->job->mixture->is_interleaved ? 1 : first.shape.dims[1]);
+    first.strides[1] *= a->job->mixture->is_interleaved ? 2 : 1;
     TP_TRY(add_projection(a, &first, "gate_proj", err));
     first.offset = up;
     TP_TRY(add_projection(a, &first, "up_proj", err));
@@ -137,7 +128,7 @@ static int add_of_dense_granite(const arranger *a, const tp_tensor *tensor, tp_e
     tp_arena *arena = a->job->arena;
     const char *mlp = strstr(tensor->name, "shared_mlp.");
     if (!mlp || tensor->shape.rank != 2)
-        return tp_model_add(a->model, tensor, err);
+        return add_unchanged(a, tensor, err);
     const int block = (int)(mlp - tensor->name);
     if (tp_ends_with(mlp, ".output_linear.weight"))
         return add_as(a, tensor, tp_arena_printf(arena, "%.*smlp.down_proj.weight", block, tensor->name),
@@ -159,8 +150,8 @@ static int add_of_dense_granite(const arranger *a, const tp_tensor *tensor, tp_e
 
 static bool is_dense_granite(const arranger *a)
 {
-    for (size_t i = 0; i < a->source->tensors.count; i++)
-        if (strstr(a->source->tensors.items[i]->name, ".block_sparse_moe."))
+    for (size_t i = 0; i < a->job->sources->tensors.count; i++)
+        if (strstr(a->job->sources->tensors.items[i]->name, ".block_sparse_moe."))
             return false;
     return strcmp(a->model_type, "granitemoehybrid") == 0;
 }
@@ -179,101 +170,123 @@ static int add_of_mixture(const arranger *a, const tp_tensor *tensor, tp_error *
                   : NULL;
         if (!name)
             return tp_fail_memory(err);
-        const tp_tensor *other = tp_model_find(a->source, name);
+        const tp_tensor *other = tp_model_find(a->job->sources, name);
         if (!other || other->shape.rank != tensor->shape.rank)
             return tp_tensor_fail(tensor, err, TP_ERR_INPUT, "needs a tensor %s of as many dimensions", name);
-        a->job->splits_experts = true;
         return is_down ? 0 : split(a, tensor, other, block, err);
     }
-    return tp_model_add(a->model, tensor, err);
+    return add_unchanged(a, tensor, err);
 }
 
-static int check_loading(const arranger *a, tp_error *err)
+/* Floats that stand in for MXFP4 go where, and the way round that, a float checkpoint has them. */
+static int add_of_whole_mixture(const arranger *a, const tp_tensor *tensor, tp_error *err)
 {
-    tp_serving_job *job = a->job;
-    const char *location = job->checkpoint.stored->location;
-    if (!job->splits_experts || a->is_mlx)
-        return 0;
-    job->keeps_experts_apart = a->mixture->loading == KEEPS_APART;
-    if (job->scheme->layout != TP_LAYOUT_COMPRESSED_TENSORS)
-        return tp_mismatch(
-            job->context, err,
-            "%s: holds all experts in one tensor, and we do not know how loaders of %s name them; "
-            "use --to compressed-tensors or mlx, or quantize to GGUF",
-            location, tp_layout_name(job->scheme->layout));
-    if (a->mixture->loading != MISSES)
-        return 0;
-    return tp_mismatch(job->context, err,
-                       "%s: compressed-tensors has a matrix for each expert, but in a %s model transformers "
-                       "puts random weights in their place; use --to mlx, or quantize to GGUF",
-                       location, a->model_type);
+    tp_arena *arena = a->job->arena;
+    if (tensor->type != TP_TYPE_MXFP4 || tensor->shape.rank != 3 || !tp_ends_with(tensor->name, "_blocks"))
+        return add_unchanged(a, tensor, err);
+    TP_TRY(tp_tensor_permute(arena, tensor, (const unsigned[]){0, 2, 1}, &tensor, err));
+    return add_as(a, tensor, tp_arena_copy(arena, tensor->name, strlen(tensor->name) - strlen("_blocks")),
+                  err);
 }
 
-/* mlx-lm transposes the weights of a GPT-2, packed or not, unless their names start with "model.". It then
- * also keeps the masks, for which it has no place. */
-static int add_of_gpt2(const arranger *a, const tp_tensor *tensor, tp_error *err)
+/* The published GPT-2 lacks the prefix that loaders go by, and has masks for which they have no place. mlx-lm
+ * transposes the weights, packed or not, unless their names start with "model.". */
+static int add_of_conv1d_model(const arranger *a, const tp_tensor *tensor, tp_error *err)
 {
     const char *name = tensor->name;
+    tp_layer layer = {tensor, .source = a->at,
+                      .is_transposed = tensor->shape.rank == 2 && tp_names_conv1d_weight(name)};
     if (tp_starts_with(name, "model."))
         return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
                               "is named as mlx-lm has it; start from the original");
-    if (tensor->shape.rank == 2 && strstr(name, ".c_"))
-        TP_TRY(tp_tensor_permute(a->job->arena, tensor, NULL, &tensor, err));
-    if (!a->is_mlx)
-        return tp_model_add(a->model, tensor, err);
+    if (layer.is_transposed)
+        TP_TRY(tp_tensor_permute(a->job->arena, tensor, NULL, &layer.tensor, err));
+    if (strcmp(a->model_type, "gpt2") != 0)
+        return add_layer(a, layer, name, err);
     if (tp_ends_with(name, ".attn.bias") || tp_ends_with(name, ".masked_bias") ||
-        tp_starts_with(name, "lm_head."))
+        (a->is_mlx && tp_starts_with(name, "lm_head.")))
         return 0;
-    name += tp_starts_with(name, "transformer.") ? strlen("transformer.") : 0;
-    return add_as(a, tensor, tp_arena_printf(a->job->arena, "model.%s", name), err);
+    static const char *const of_body[] = {"h.", "wte.", "wpe.", "ln_f."};
+    const char *rest = name + (tp_starts_with(name, "transformer.") ? strlen("transformer.") : 0);
+    if (tp_fits_any(rest, tp_starts_with, TP_WORDS(of_body)))
+        name = tp_arena_printf(a->job->arena, "%s.%s", a->is_mlx ? "model" : "transformer", rest);
+    return add_layer(a, layer, name, err);
 }
 
-static int check_transposed(const arranger *a, tp_error *err)
+/* The servers and mlx-lm have no such model but GPT-2. transformers takes the others in GPTQ alone. */
+static int check_conv1d_model(const arranger *a, tp_error *err)
 {
     const tp_serving_job *job = a->job;
-    const bool is_gpt2 = strcmp(a->model_type, "gpt2") == 0;
-    if (job->checkpoint.changes.dequantized) /* its layers may then be either way round */
+    const char *location = job->checkpoint.stored->location;
+    if (strcmp(a->model_type, "gpt2") != 0 && job->scheme->layout != TP_LAYOUT_GPTQ)
         return tp_fail(err, TP_ERR_UNSUPPORTED,
-                       "%s: is a %s model that is quantized already; start from the original",
-                       job->checkpoint.stored->location, a->model_type);
-    if (is_gpt2 && a->is_mlx && !tp_json_bool(tp_serving_setting(job, "tie_word_embeddings"), true))
+                       "%s: a %s model has Conv1D layers, which no loader of %s takes; use --to gptq",
+                       location, a->model_type, tp_layout_name(job->scheme->layout));
+    if (a->is_mlx && !tp_json_bool(tp_serving_setting(job, "tie_word_embeddings"), true))
         return tp_fail(
             err, TP_ERR_UNSUPPORTED,
             "%s: has an output layer of its own, which mlx-lm's GPT-2 has not; quantize it to GGUF",
-            job->checkpoint.stored->location);
-    if (is_gpt2 && (a->is_mlx || job->scheme->layout == TP_LAYOUT_GPTQ))
-        return 0;
-    return tp_fail(
-        err, TP_ERR_UNSUPPORTED,
-        "%s: a %s model has Conv1D layers, but loaders of %s expect linear ones; %squantize it to GGUF",
-        job->checkpoint.stored->location, a->model_type, tp_layout_name(job->scheme->layout),
-        is_gpt2 ? "use --to gptq or mlx, or " : "");
+            location);
+    return 0;
+}
+
+typedef int adder(const arranger *a, const tp_tensor *tensor, tp_error *err);
+
+static adder *adder_for(const arranger *a)
+{
+    const tp_mixture *mixture = a->job->mixture;
+    if (a->job->has_conv1d)
+        return add_of_conv1d_model;
+    if (!mixture || (a->is_mlx && !mixture->mlx_module))
+        return add_unchanged;
+    if (a->is_mlx)
+        return is_dense_granite(a) ? add_of_dense_granite : add_of_mixture;
+    return mixture->is_served_whole ? add_of_whole_mixture : add_of_mixture;
 }
 
 int tp_serving_arrange_matrices(tp_serving_job *job, tp_error *err)
 {
     const tp_string type = tp_serving_model_type(job);
-    arranger a = {job, job->checkpoint.values, .model_type = type.data,
-                  .is_mlx = job->scheme->layout == TP_LAYOUT_MLX};
-    const bool is_transposed = tp_string_is_among(type, TP_WORDS(transposed_models));
-    if (is_transposed)
-        TP_TRY(check_transposed(&a, err));
-    for (size_t i = 0; i < TP_COUNT_OF(mixtures); i++)
-        if (tp_string_is(type, mixtures[i].model_type) && (!a.is_mlx || mixtures[i].mlx_module))
-            a.mixture = &mixtures[i];
-    job->matrices = a.source;
-    job->reads_columns = is_transposed;
-    if (!is_transposed && !a.mixture)
-        return 0;
+    arranger a = {job, .model_type = type.data, .is_mlx = job->scheme->layout == TP_LAYOUT_MLX};
+    job->sources = job->checkpoint.values;
+    job->mixture = tp_mixture_of(type);
+    job->has_conv1d = tp_has_conv1d_layers(type);
+    if (job->has_conv1d)
+        TP_TRY(check_conv1d_model(&a, err));
     const tp_json *method = tp_json_get(tp_serving_setting(job, "quantization_config"), "quant_method");
     if (tp_same_name(tp_json_string(method).data, "mxfp4"))
-        TP_TRY(tp_model_join_mxfp4(job->arena, a.source, &a.source, err));
-    TP_TRY(tp_model_derive(job->arena, a.source, &a.model, err));
-    int (*add)(const arranger *, const tp_tensor *, tp_error *) = a.mixture ? add_of_mixture : add_of_gpt2;
-    if (a.is_mlx && is_dense_granite(&a))
-        add = add_of_dense_granite;
-    for (size_t i = 0; i < a.source->tensors.count; i++)
-        TP_TRY(add(&a, a.source->tensors.items[i], err));
+        TP_TRY(tp_model_join_mxfp4(job->arena, job->sources, &job->sources, err));
+    TP_TRY(tp_model_derive(job->arena, job->sources, &a.model, err));
     job->matrices = a.model;
-    return a.mixture ? check_loading(&a, err) : 0;
+    for (adder *add = adder_for(&a); a.at < job->sources->tensors.count; a.at++)
+        TP_TRY(add(&a, job->sources->tensors.items[a.at], err));
+    return 0;
+}
+
+/* Of the matrices that were cut from one tensor, the first stands for it again. GPTQModel and auto-round want
+ * experts apart even as floats. */
+int tp_serving_restore_floats(tp_serving_job *job, tp_error *err)
+{
+    if (job->scheme->layout == TP_LAYOUT_MLX)
+        return 0;
+    const bool joins_experts = job->scheme->layout == TP_LAYOUT_COMPRESSED_TENSORS && job->mixture &&
+                               job->mixture->loading != TP_KEEPS_EXPERTS_APART;
+    size_t kept = 0, restored = SIZE_MAX;
+    for (size_t i = 0; i < job->layers.count; i++) {
+        tp_layer layer = job->layers.items[i];
+        const tp_tensor *source = tp_layer_source(job, &layer);
+        const bool is_expert = source->shape.rank > layer.tensor->shape.rank;
+        if (layer.kind == TP_LAYER_FLOAT && is_expert && joins_experts) {
+            if (layer.source == restored)
+                continue;
+            restored = layer.source;
+            layer.tensor = source;
+            TP_TRY(tp_serving_keep_experts(job, &layer, err));
+        } else if (layer.kind == TP_LAYER_FLOAT && job->has_conv1d) {
+            TP_TRY(tp_tensor_rename(job->arena, source, layer.tensor->name, &layer.tensor, err));
+        }
+        job->layers.items[kept++] = layer;
+    }
+    job->layers.count = kept;
+    return 0;
 }

@@ -57,8 +57,9 @@ static int check_not_quantized(const tp_serving_job *job, tp_error *err)
     const tp_checkpoint *checkpoint = &job->checkpoint;
     bool is_quantized = checkpoint->changes.dequantized || checkpoint->requantizes;
     for (const tp_layer *layer = job->layers.items; layer != TP_END(&job->layers); layer++)
-        is_quantized |= layer->kind == TP_LAYER_QUANTIZED && (tp_type_block_bytes(layer->tensor->type) == 1 ||
-                                                              layer->tensor->type == TP_TYPE_MXFP4);
+        is_quantized |=
+            (layer->kind == TP_LAYER_QUANTIZED && tp_type_block_bytes(layer->tensor->type) == 1) ||
+            tp_layer_source(job, layer)->type == TP_TYPE_MXFP4;
     if (!is_quantized || job->options->allow_requantize)
         return 0;
     return tp_fail_input(err,
@@ -91,7 +92,7 @@ static int open_checkpoint(tp_quantize_job *driver, tp_error *err)
 static tp_type type_of(const tp_serving_job *job, const tp_layer *layer)
 {
     const tp_scheme *scheme = job->scheme;
-    if (layer->kind != TP_LAYER_QUANTIZED && layer->tensor->type == TP_TYPE_MXFP4)
+    if (layer->kind != TP_LAYER_QUANTIZED && tp_layer_source(job, layer)->type == TP_TYPE_MXFP4)
         return job->float_type;
     if (layer->kind != TP_LAYER_QUANTIZED) /* a dequantized weight is in F32 */
         return job->checkpoint.changes.dequantized && layer->module && layer->tensor->type == TP_TYPE_F32
@@ -108,9 +109,6 @@ static tp_type type_of(const tp_serving_job *job, const tp_layer *layer)
 static int add_layer(const tp_quantize_job *driver, tp_layer *layer, tp_model *model, tp_error *err)
 {
     const tp_serving_job *job = driver->state;
-    const tp_tensor *stored = tp_model_find(job->checkpoint.values, layer->tensor->name);
-    if (stored && layer->kind == TP_LAYER_FLOAT) /* a Conv1D stays transposed */
-        layer->tensor = stored;
     const tp_tensor *tensor = layer->tensor;
     tp_report_row row = {NULL, tensor->name, tensor->shape, tensor->type, type_of(job, layer), layer->note};
     if (driver->page)
@@ -155,6 +153,8 @@ static int plan(tp_quantize_job *driver, tp_error *err)
     TP_TRY(tp_serving_choose_layers(job, err));
     TP_TRY(check_not_quantized(job, err));
     TP_TRY(tp_serving_fit_shapes(job, err));
+    TP_TRY(tp_serving_restore_floats(job, err));
+    TP_TRY(tp_serving_check_loaders(job, err));
     if (job->options->calibrate || job->options->imatrix)
         TP_TRY(tp_serving_find_statistics(driver, err));
     if (job->scheme->layout == TP_LAYOUT_MLX)

@@ -49,39 +49,6 @@ static int check_outputs(const tp_serving_job *job, const tp_layer *layer, tp_er
     return 0;
 }
 
-static const tp_layer *find_expert(const tp_serving_job *job, tp_layer_kind kind)
-{
-    for (const tp_layer *layer = job->layers.items; layer != TP_END(&job->layers); layer++)
-        if (layer->kind == kind && strstr(layer->module, ".experts."))
-            return layer;
-    return NULL;
-}
-
-static int check_experts(const tp_serving_job *job, tp_error *err)
-{
-    const tp_scheme *scheme = job->scheme;
-    if (job->keeps_experts_apart)
-        return 0;
-    const tp_layer *in_float = find_expert(job, TP_LAYER_FLOAT);
-    if (in_float && scheme->layout == TP_LAYOUT_COMPRESSED_TENSORS)
-        TP_TRY(
-            tp_mismatch(job->context, err,
-                        "%s would stay float, but in compressed-tensors transformers puts random weights in "
-                        "place of float experts; quantize them all, or use --to gptq",
-                        in_float->module));
-    if (!find_expert(job, TP_LAYER_QUANTIZED))
-        return 0;
-    if (scheme->in_experts == TP_EXPERTS_FAIL)
-        tp_warn(job->context, "transformers cannot load experts in %s; it takes FP8_DYNAMIC, W8A16 and W4A16",
-                scheme->name);
-    if (scheme->in_experts != TP_EXPERTS_LOAD_WRONGLY)
-        return 0;
-    return tp_mismatch(
-        job->context, err,
-        "transformers drops the global scale of experts in %s, and gives garbage; use W4A16 or MXFP4A16",
-        scheme->name);
-}
-
 static int settle_group(tp_serving_job *job, const tp_layer *narrowest, tp_error *err)
 {
     const uint64_t inputs = tp_tensor_row_length(narrowest->tensor);
@@ -127,6 +94,5 @@ int tp_serving_fit_shapes(tp_serving_job *job, tp_error *err)
     if (!has_any)
         return tp_fail_input(err, "%s: has no linear layer %s", job->checkpoint.stored->location,
                              job->has_exclusions ? "that --exclude leaves" : "that we know by its name");
-    TP_TRY(check_experts(job, err));
     return narrowest ? settle_group(job, narrowest, err) : 0;
 }

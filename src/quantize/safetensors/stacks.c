@@ -26,7 +26,7 @@ static int check_model_type(const tp_serving_job *job, tp_error *err)
                        job->checkpoint.stored->location, type.data);
 }
 
-/* The place of an expert's matrix among the source's tensors, or SIZE_MAX. */
+/* The place of an expert's matrix among the layers, or SIZE_MAX. */
 static int find_sibling(const tp_serving_job *job, const char *prefix, uint64_t expert, const char *rest,
                         size_t *place, tp_error *err)
 {
@@ -36,27 +36,28 @@ static int find_sibling(const tp_serving_job *job, const char *prefix, uint64_t 
     return name ? 0 : tp_fail_memory(err);
 }
 
-/* Turns the first expert's layer into that of all, and counts them. */
-static int stack(const tp_serving_job *job, tp_layer *layer, const char *prefix, const char *rest,
-                 size_t *count, tp_error *err)
+/* Turns a copy of the first expert's layer, which is at `place`, into that of all, and counts them. */
+static int stack(const tp_serving_job *job, tp_layer *layer, size_t place, const char *prefix,
+                 const char *rest, size_t *count, tp_error *err)
 {
     tp_arena *arena = job->arena;
-    TP_VECTOR(size_t) places = {0};
+    TP_VECTOR(tp_input_statistics) statistics = {0};
     TP_VECTOR(const tp_tensor *) parts = {0};
-    for (size_t place = layer->place; place != SIZE_MAX;) {
-        const tp_tensor *part = job->matrices->tensors.items[place];
-        if (!tp_shape_equal(&part->shape, &layer->tensor->shape))
-            return tp_tensor_fail(part, err, TP_ERR_INPUT, "has another shape than the first expert");
-        TP_TRY(TP_PUSH(arena, &places, err, place));
-        TP_TRY(TP_PUSH(arena, &parts, err, part));
-        TP_TRY(find_sibling(job, prefix, places.count, rest, &place, err));
+    while (place != SIZE_MAX) {
+        const tp_layer *part = &job->layers.items[place];
+        if (!tp_shape_equal(&part->tensor->shape, &layer->tensor->shape))
+            return tp_tensor_fail(part->tensor, err, TP_ERR_INPUT, "has another shape than the first expert");
+        if (part->statistics)
+            TP_TRY(TP_PUSH(arena, &statistics, err, *part->statistics));
+        TP_TRY(TP_PUSH(arena, &parts, err, part->tensor));
+        TP_TRY(find_sibling(job, prefix, parts.count, rest, &place, err));
     }
     for (size_t i = 0; i < TP_COUNT_OF(renamed); i++)
         rest = strcmp(rest, renamed[i].from) == 0 ? renamed[i].to : rest;
     const char *name = tp_arena_printf(arena, "%sswitch_mlp.%s.weight", prefix, rest);
     const tp_shape shape = {3, {parts.count, tp_layer_outputs(layer), tp_tensor_row_length(layer->tensor)}};
     *count += parts.count;
-    layer->matrices = places.items;
+    layer->statistics = statistics.count == parts.count ? statistics.items : NULL;
     layer->module = tp_arena_printf(arena, "%sswitch_mlp.%s", prefix, rest);
     if (!name || !layer->module)
         return tp_fail_memory(err);
@@ -68,6 +69,9 @@ static int stack(const tp_serving_job *job, tp_layer *layer, const char *prefix,
 int tp_serving_stack_experts(tp_serving_job *job, tp_error *err)
 {
     size_t kept = 0, found = 0, stacked = 0;
+    tp_layer *layers = TP_NEW_ARRAY(job->arena, tp_layer, job->layers.count);
+    if (!layers)
+        return tp_fail_memory(err);
     for (size_t i = 0; i < job->layers.count; i++) {
         tp_layer layer = job->layers.items[i];
         uint64_t expert = 0;
@@ -78,10 +82,11 @@ int tp_serving_stack_experts(tp_serving_job *job, tp_error *err)
             continue;
         if (experts) {
             const char *prefix = tp_arena_copy(job->arena, layer.module, (size_t)(experts - layer.module));
-            TP_TRY(prefix ? stack(job, &layer, prefix, rest, &stacked, err) : tp_fail_memory(err));
+            TP_TRY(prefix ? stack(job, &layer, i, prefix, rest, &stacked, err) : tp_fail_memory(err));
         }
-        job->layers.items[kept++] = layer;
+        layers[kept++] = layer;
     }
+    memcpy(job->layers.items, layers, kept * sizeof *layers);
     job->layers.count = kept;
     return stacked == found ? 0
                             : tp_fail_input(err, "%s: an expert is missing: their numbers have a gap",

@@ -8,7 +8,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from support import run
+from support import run, serving_models
 from support.hf_folder import edit_json, write_tokenizer
 
 SMALL = {
@@ -100,6 +100,23 @@ def test_auto_round(layout, bits, symmetric, tmp_path):
     theirs = copy.deepcopy(linear_weights(rounder.quantize()[0]))
     rounder.save_quantized(tmp_path / "q", format=layout)
     assert_same(decoded(next((tmp_path / "q").rglob("config.json")).parent), theirs, rtol=2**-7)
+
+
+@pytest.mark.parametrize("kind", ["gpt_oss", "granitemoe"])
+def test_experts_that_llm_compressor_cut_apart_are_joined(kind, tmp_path):
+    from llmcompressor import oneshot
+    from llmcompressor.modeling.moe.linearize import linearize_moe
+    from llmcompressor.modifiers.quantization import QuantizationModifier
+
+    serving_models.save(tmp_path / "m", kind)
+    model = linearize_moe(load(tmp_path / "m"))
+    oneshot(model=model, recipe=QuantizationModifier(targets="Linear", scheme="W8A8", ignore=["lm_head"]))
+    model.save_pretrained(tmp_path / "q", save_compressed=True)
+    assert any(".experts.1." in name for name in load_file(tmp_path / "q/model.safetensors"))
+    decoded(tmp_path / "q")
+    ours = load(tmp_path / "decoded").state_dict()
+    for name, exact in load(tmp_path / "m").state_dict().items():
+        assert (ours[name] - exact).norm() <= 0.02 * exact.norm(), name
 
 
 def save_bitsandbytes(tmp_path, **settings):

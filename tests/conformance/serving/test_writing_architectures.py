@@ -1,7 +1,6 @@
 """Models whose checkpoints are not one matrix for each linear layer, in their real readers."""
 
 import importlib
-import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
@@ -9,130 +8,19 @@ import numpy as np  # before mlx, which otherwise loads a libstdc++ that is too 
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
-from support import assert_fails
-from support.serving_folder import decode, distance, quantize
+from support import inspect, run
+from support.serving_folder import decode, distance, quantize, settings_of
+from support.serving_models import IDS, class_of, drop_prefix, outputs_of, save
 
 CT = "compressed-tensors"
-IDS = [1, 40, 7, 7, 23, 64, 11, 5]
-TEXT = {
-    "vocab_size": 72, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 32,
-    "num_attention_heads": 2, "num_key_value_heads": 2, "pad_token_id": 0, "bos_token_id": 1,
-    "eos_token_id": 2, "tie_word_embeddings": False,
-}  # fmt: skip
-LOCAL = {"num_local_experts": 3, "num_experts_per_tok": 3}
-QWEN = {"num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 96}
-QWEN_TOWER = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 64}
-GEMMA = TEXT | {
-    "enable_moe_block": True, "num_experts": 3, "top_k_experts": 3, "moe_intermediate_size": 96,
-    "global_head_dim": 32, "hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 72,
-    "layer_types": ["sliding_attention", "full_attention"], "num_kv_shared_layers": 0,
-    "tie_word_embeddings": True,
-}  # fmt: skip
-QWEN3_5 = TEXT | QWEN | {
-    "shared_expert_intermediate_size": 64, "layer_types": ["linear_attention", "full_attention"],
-    "full_attention_interval": 2, "linear_key_head_dim": 32, "linear_value_head_dim": 32,
-    "linear_num_key_heads": 2, "linear_num_value_heads": 2,
-}  # fmt: skip
-LLAMA4 = TEXT | LOCAL | {"num_experts_per_tok": 1, "intermediate_size_mlp": 64, "num_hidden_layers": 4}
-GRANITE = TEXT | LOCAL | {"attention_multiplier": 0.2}
-SMALL = {"vocab_size": 72, "hidden_size": 64, "num_hidden_layers": 2, "pad_token_id": 0}
-SETTINGS = {
-    "gemma4": {"text_config": GEMMA},
-    "gemma4_text": GEMMA,
-    "gpt_oss": TEXT | LOCAL,
-    "granitemoe": GRANITE,
-    "granitemoehybrid": GRANITE | {
-        "layer_types": ["attention"] * 2, "shared_intermediate_size": 64, "mamba_n_heads": 4,
-        "position_embedding_type": "nope",
-    },
-    "llama4": {
-        "text_config": LLAMA4,
-        "vision_config": {
-            "hidden_size": 32, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2,
-            "vision_output_dim": 32, "projector_input_dim": 32, "projector_output_dim": 32, "image_size": 28,
-        },
-    },
-    "llama4_text": LLAMA4 | LOCAL,  # with all experts at work, rounding cannot change the choice
-    "qwen3_5_moe": {"text_config": QWEN3_5, "vision_config": QWEN_TOWER},
-    "qwen3_5_moe_text": QWEN3_5,
-    "qwen3_vl_moe": {
-        "text_config": TEXT | QWEN | {"mlp_only_layers": [], "rope_theta": 10000.0},
-        "vision_config": QWEN_TOWER | {"deepstack_visual_indexes": []},
-    },
-    "gpt2": {"vocab_size": 72, "n_embd": 64, "n_layer": 2, "n_head": 2, "n_positions": 16, "n_ctx": 16},
-    "gpt_bigcode": SMALL | {"num_attention_heads": 2},
-    "mamba": SMALL,
-    "falcon_mamba": SMALL,
-    "mamba2": SMALL | {"num_heads": 4, "head_dim": 32, "n_groups": 1, "state_size": 16, "chunk_size": 8},
-    "nomic_bert": SMALL | {"num_attention_heads": 2, "intermediate_size": 64},
-    "falcon": SMALL | {"num_attention_heads": 2},
-    "modernbert": SMALL | {"num_attention_heads": 2, "intermediate_size": 64},
-    "t5": {"vocab_size": 72, "d_model": 64, "d_ff": 64, "d_kv": 32, "num_layers": 1, "num_heads": 2},
-}  # fmt: skip
-PUBLISHED = {
-    "gemma4": {"global_head_dim": 32},
-    "gemma4_text": {"global_head_dim": 32},
-    "granitemoehybrid": {"layer_types": ["attention"] * 2},
-    "llama4": {"rope_scaling": None},
-    "qwen3_vl_moe": {"num_experts": 3, "norm_topk_prob": True},
-}
-
-
-def class_of(kind):
-    if "text_config" in SETTINGS[kind]:
-        return transformers.AutoModelForImageTextToText
-    others = {"nomic_bert": "AutoModel", "modernbert": "AutoModel", "t5": "AutoModelForSeq2SeqLM"}
-    return getattr(transformers, others.get(kind, "AutoModelForCausalLM"))
-
-
-def outputs_of(model):
-    ids = torch.tensor([IDS])
-    more = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
-    with torch.no_grad():
-        return model(input_ids=ids, **more)[0][0].float().numpy()
-
-
-def save(folder, kind, **changes):
-    """A random model in which the experts and their biases count, stored as its makers store it."""
-    torch.manual_seed(0)
-    model = (
-        class_of(kind).from_config(transformers.AutoConfig.for_model(kind, **SETTINGS[kind] | changes)).eval()
-    )
-    for name, parameter in model.named_parameters():
-        if "experts" in name or ".c_" in name or "shared_mlp" in name:
-            parameter.data.normal_(std=0.1)
-        if kind.startswith("gemma") and "q_norm" in name:  # in place of the scale that its attention lacks
-            parameter.data.fill_(0.2)
-    if kind == "llama4":  # a token gets one expert, and rounding must not change which
-        decoder = model.language_model.model
-        decoder.embed_tokens.weight.data.normal_()[:, 0] = 4
-        for i, layer in enumerate(decoder.layers):
-            layer.feed_forward.router.weight.data.zero_()[i % 3, 0] = 1
-    model.save_pretrained(folder, save_original_format=not kind.startswith("qwen"))
-    if kind == "qwen3_vl_moe":
-        stored = load_file(folder / "model.safetensors")
-        turned = {name: tensor.mT.contiguous() for name, tensor in stored.items() if ".experts." in name}
-        save_file(stored | turned, folder / "model.safetensors", {"format": "pt"})
-    config = json.loads((folder / "config.json").read_text())
-    text = config.get("text_config", config)  # mlx-lm reads the keys of the published configs
-    text |= PUBLISHED.get(kind, {})
-    rope = text.get("rope_parameters") or {}
-    if "rope_theta" in rope:
-        text |= {"rope_theta": rope["rope_theta"]}
-    if kind == "gemma4":
-        config["vocab_size"] = text["vocab_size"]
-    if kind == "gpt_oss":
-        text |= {"rope_scaling": rope}
-    (folder / "config.json").write_text(json.dumps(config))
-    return model
 
 
 @pytest.mark.parametrize(
     "kind",
     ["gemma4", "gemma4_text", "gpt_oss", "granitemoe", "granitemoehybrid", "llama4", "qwen3_5_moe",
-     "qwen3_vl_moe", "gpt2"],
+     "qwen3_vl_moe", "qwen3_moe", "gpt2"],
 )  # fmt: skip
 def test_mlx_gives_the_logits_of_transformers(tmp_path, kind):
     import mlx.core as mx
@@ -162,6 +50,7 @@ def test_mlx_loads_a_granite_hybrid_without_experts(tmp_path):
     [
         *((kind, "W8A16") for kind in ("llama4", "llama4_text", "qwen3_5_moe", "qwen3_5_moe_text")),
         ("llama4", "W8A8"),
+        *((kind, "W8A16") for kind in ("qwen3_moe", "gpt_oss", "mellum")),  # the last two keep float experts
         *((kind, "W8A16") for kind in ("gpt_bigcode", "mamba", "falcon_mamba", "mamba2", "nomic_bert")),
         *((kind, "W8A8") for kind in ("gpt_bigcode", "mamba", "nomic_bert", "falcon", "modernbert", "t5")),
     ],
@@ -187,55 +76,184 @@ def test_the_experts_of_llama_4_load_like_any_layer(tmp_path, scheme, flags):
         assert distance(ours.feed_forward.experts[2].down_proj.weight.detach().float(), exact) < 0.11
 
 
-@pytest.mark.parametrize("kind", ["gemma4", "gpt_oss", "granitemoe", "granitemoehybrid", "qwen3_vl_moe"])
-def test_experts_that_transformers_misses_are_those_of_llm_compressor(tmp_path, kind):
-    from llmcompressor.modeling.moe.linearize import linearize_moe
-
-    model = save(tmp_path / "m", kind)
-    assert_fails(
-        "quantize", tmp_path / "m", tmp_path / "q", "W8A16", says="random weights", untouched=tmp_path
-    )
-    quantize(tmp_path / "m", tmp_path / "q", CT, "W8A16", "--allow-mismatch")
-    _, problems = class_of(kind).from_pretrained(tmp_path / "q", output_loading_info=True)
-    assert any(".experts." in name for name in problems["missing_keys"])
-
-    model.config.dtype = torch.float32  # saving made it a string
-    linearize_moe(model)
-    theirs = {name: tensor.numpy() for name, tensor in model.state_dict().items() if ".experts." in name}
-    ours = decode(tmp_path / "q") | {
-        name: tensor.numpy()
-        for name, tensor in load_file(tmp_path / "q/model.safetensors").items()
-        if name.endswith(".bias")
-    }
-    assert {name for name in ours if ".experts." in name} == set(theirs)
-    assert max(distance(ours[name], values) for name, values in theirs.items()) < 0.007
+MISSED = ["gemma4", "granitemoe", "granitemoehybrid", "granitemoeshared", "qwen3_vl_moe"]
 
 
-def _in_auto_round(folder):
+def in_fork(function, *arguments):
+    """For loaders that change transformers for good."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _with_linear_experts(kind, folder, experts_class):
+    from llmcompressor.modeling.moe.linear_experts import LinearExperts2D
+    from transformers.monkey_patching import register_patch_mapping
+
     torch.set_num_threads(1)
-    model, problems = transformers.AutoModelForCausalLM.from_pretrained(
+    register_patch_mapping({experts_class.__name__: LinearExperts2D.get_linear_experts_cls(experts_class)})
+    model, problems = class_of(kind).from_pretrained(
+        folder, output_loading_info=True, transformers_weights=None
+    )
+    return outputs_of(model), problems
+
+
+@pytest.mark.parametrize("kind", MISSED)
+def test_experts_that_transformers_misses_load_into_llm_compressors_modules(tmp_path, kind):
+    original = save(tmp_path / "m", kind)
+    quantize(tmp_path / "m", tmp_path / "q", CT, "W8A16")
+    assert sum(".experts." in name for name in decode(tmp_path / "q")) == 18
+    with pytest.raises(ValueError, match="random weights in place of the experts"):
+        class_of(kind).from_pretrained(tmp_path / "q")
+    _, problems = class_of(kind).from_pretrained(
+        tmp_path / "q", output_loading_info=True, transformers_weights=None
+    )
+    assert any(".experts." in name for name in problems["missing_keys"]), "it need not be stopped any more"
+
+    importlib.import_module("llmcompressor.modeling.moe.linear_experts")
+    experts = next(module for name, module in original.named_modules() if name.endswith(".experts"))
+    logits, problems = in_fork(_with_linear_experts, kind, tmp_path / "q", type(experts))
+    assert not any(problems.values())
+    assert distance(logits, outputs_of(original)) < 0.03
+
+
+@pytest.mark.parametrize("kind", [*MISSED, "qwen3_5_moe_text"])
+def test_excluded_experts_load_in_transformers(tmp_path, kind):
+    exact = outputs_of(save(tmp_path / "m", kind))
+    quantize(tmp_path / "m", tmp_path / "q", CT, "W8A16", "--exclude", "experts")
+    model, problems = class_of(kind).from_pretrained(tmp_path / "q", output_loading_info=True)
+    assert not any(problems.values())
+    assert distance(outputs_of(model), exact) < 0.03
+
+
+def test_transformers_stops_for_the_language_model_alone_too(tmp_path):
+    save(tmp_path / "m", "qwen3_5_moe")
+    quantize(tmp_path / "m", tmp_path / "q", "gptq", "W8A16")
+    with pytest.raises(ValueError, match="random weights in place of the experts"):
+        transformers.AutoModelForCausalLM.from_pretrained(
+            tmp_path / "q", quantization_config=transformers.AutoRoundConfig(backend="torch")
+        )
+
+
+def _in_auto_round(kind, folder):
+    torch.set_num_threads(1)
+    model, problems = class_of(kind).from_pretrained(
         folder,
         dtype=torch.float32,
         output_loading_info=True,
         quantization_config=transformers.AutoRoundConfig(backend="torch"),
+        **({} if kind == "gpt2" else {"transformers_weights": None}),
     )
     return outputs_of(model), problems["missing_keys"]
 
 
 @pytest.mark.parametrize(
-    ("prefix", "flags"), [("transformer.", ()), ("", ()), ("transformer.", ("--exclude", r"1\.attn"))]
+    ("kind", "flags"),
+    [
+        *((kind, ()) for kind in [*MISSED, "llama4", "qwen3_5_moe", "gpt2"]),
+        ("granitemoe", ("--exclude", r"0\.block_sparse_moe")),
+        ("gpt2", ("--exclude", r"1\.attn")),
+    ],
 )
-def test_auto_round_loads_gpt2(tmp_path, prefix, flags):
-    exact, weights = outputs_of(save(tmp_path / "m", "gpt2")), tmp_path / "m/model.safetensors"
-    renamed = {name.replace("transformer.", prefix): tensor for name, tensor in load_file(weights).items()}
-    save_file(renamed, weights, {"format": "pt"})
+def test_auto_round_loads_gptq(tmp_path, kind, flags):
+    exact = outputs_of(save(tmp_path / "m", kind))
+    if kind == "gpt2":
+        drop_prefix(tmp_path / "m")
     quantize(tmp_path / "m", tmp_path / "q", "gptq", "W8A16", *flags)
-    assert len(decode(tmp_path / "q")) == (6 if flags else 8)
+    assert any(".experts." in name or ".c_" in name for name in decode(tmp_path / "q"))
     importlib.import_module("auto_round.inference.convert_model")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:  # it changes transformers
-        logits, missing = pool.submit(_in_auto_round, tmp_path / "q").result()
+    logits, missing = in_fork(_in_auto_round, kind, tmp_path / "q")
     assert not missing
     assert distance(logits, exact) < 0.03
+
+
+@pytest.mark.parametrize("scheme", ["W8A16", "W8A8", "FP8_DYNAMIC", "NVFP4A16"])
+def test_gpt2_in_compressed_tensors_as_the_servers_read_it(tmp_path, scheme):
+    """They have linear layers, and transpose each one's `weight` and nothing else."""
+    from compressed_tensors.compressors import BaseCompressor
+    from compressed_tensors.quantization import QuantizationConfig
+
+    original = save(tmp_path / "m", "gpt2")
+    report = quantize(tmp_path / "m", tmp_path / "q", CT, scheme)
+    with pytest.raises(ValueError, match="random weights in place of the Conv1D"):
+        class_of("gpt2").from_pretrained(tmp_path / "q")
+    config, stored = (
+        QuantizationConfig(**settings_of(tmp_path / "q")),
+        load_file(tmp_path / "q/model.safetensors"),
+    )
+    compressor = BaseCompressor.get_value_from_registry(config.format)
+    layers = {name: layer for name, layer in original.named_modules() if ".c_" in name}
+    assert len(layers) == 8
+    for name, layer in layers.items():
+        parts = {key.rpartition(".")[2]: tensor for key, tensor in stored.items() if key.startswith(name)}
+        parts |= {"weight": parts["weight"].T} if "weight" in parts else {}
+        theirs = compressor.decompress(parts, config.config_groups["group_0"])["weight"].float()
+        error = distance(theirs.numpy(), layer.weight.detach().T.numpy())
+        assert error == pytest.approx(report[f"{name}.weight"]["error"], rel=0.05)
+        assert error < 0.1
+
+
+@pytest.mark.parametrize(
+    ("kind", "layout", "scheme", "changes"),
+    [
+        *(
+            (kind, layout, "W8A16", {})
+            for kind in ("gemma4_text", "gpt_oss", "granitemoe", "gpt2")
+            for layout in (CT, "gptq", "mlx")
+        ),
+        *((kind, CT, "W8A8", {}) for kind in ("llama4", "qwen3_5_moe", "qwen3_vl_moe", "gpt2")),
+        ("granitemoehybrid", "mlx", "W8A16", {"num_local_experts": 0, "num_experts_per_tok": 0}),
+    ],
+)
+def test_back_as_floats_they_are_the_original_checkpoint(tmp_path, kind, layout, scheme, changes):
+    exact = outputs_of(save(tmp_path / "m", kind, **changes))
+    quantize(tmp_path / "m", tmp_path / "q", layout, scheme)
+    run("convert", tmp_path / "q", f"{tmp_path}/f/", "--dtype", "f32", "--no-sync")
+    before, after = (load_file(tmp_path / name / "model.safetensors") for name in "mf")
+    assert before.keys() == after.keys()
+    for name, values in before.items():
+        assert (after[name] - values).norm() <= 0.01 * values.norm(), name
+    assert distance(outputs_of(class_of(kind).from_pretrained(tmp_path / "f")), exact) < 0.03
+
+
+@pytest.mark.parametrize("kind", ["gemma4_text", "granitemoe", "llama4_text", "qwen3_vl_moe"])
+def test_the_codes_of_experts_that_were_cut_apart_move_to_gguf(tmp_path, kind):
+    save(tmp_path / "m", kind)
+    quantize(tmp_path / "m", tmp_path / "q", "gptq", "W4A16")
+    run("quantize", tmp_path / "q", tmp_path / "q.gguf", "Q4_K_M", "--pre", "gpt-2", "--allow-mismatch")
+    tensors = inspect(tmp_path / "q.gguf")["tensors"]
+    assert {tensor["type"] for tensor in tensors if tensor["name"].endswith("_exps.weight")} == {"Q4_0"}
+    run("convert", tmp_path / "q", f"{tmp_path}/f/", "--dtype", "f32", "--no-sync")
+    run("quantize", tmp_path / "f", tmp_path / "f.gguf", "F32", "--pre", "gpt-2", "--allow-mismatch")
+    exact, moved = (gguf_floats(tmp_path / name) for name in ("f.gguf", "q.gguf"))
+    assert all(np.array_equal(moved[name], exact[name]) for name in exact if name.endswith("_exps.weight"))
+
+
+def gguf_floats(path):
+    run("convert", path, path.with_suffix(".npz"), "--dtype", "f32", "--no-sync")
+    return np.load(path.with_suffix(".npz"))
+
+
+def _write_with_auto_round(folder, out):
+    from auto_round import AutoRound
+
+    torch.set_num_threads(1)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float16)
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    rounder = AutoRound(
+        model, tokenizer, bits=8, group_size=32, iters=0, disable_opt_rtn=True, device_map="cpu",
+        low_cpu_mem_usage=False,
+    )  # fmt: skip
+    rounder.quantize()
+    rounder.save_quantized(out, format="auto_gptq")
+
+
+def test_the_experts_of_gpt_oss_are_joined_as_auto_round_cut_them(tmp_path):
+    exact = outputs_of(save(tmp_path / "m", "gpt_oss"))
+    in_fork(_write_with_auto_round, tmp_path / "m", tmp_path / "q")
+    theirs = next((tmp_path / "q").rglob("config.json")).parent
+    assert "model.layers.0.mlp.experts.1.up_proj.qweight" in load_file(theirs / "model.safetensors")
+    run("convert", theirs, f"{tmp_path}/f/", "--dtype", "f32", "--no-sync")
+    assert distance(outputs_of(class_of("gpt_oss").from_pretrained(tmp_path / "f")), exact) < 0.03
 
 
 @pytest.mark.thorough

@@ -90,8 +90,13 @@ def in_compressed_tensors(folder, modules):
 
 def _in_auto_round(folder, modules):
     torch.set_num_threads(1)
+    config = transformers.AutoConfig.from_pretrained(folder)
+    config.transformers_weights = None
     model = load(
-        folder, dtype=torch.float32, quantization_config=transformers.AutoRoundConfig(backend="torch")
+        folder,
+        config=config,
+        dtype=torch.float32,
+        quantization_config=transformers.AutoRoundConfig(backend="torch"),
     )
     layers = map(model.get_submodule, modules)
     weights = [layer(torch.eye(layer.infeatures, dtype=model.dtype)).T for layer in layers]
