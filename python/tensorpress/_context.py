@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeVar
 
 from _tensorpress_launch import export_paths
 
-from ._errors import OutOfMemoryError, TensorpressWarning
+from ._errors import Error, OutOfMemoryError, TensorpressWarning
 from ._library import LOG_WARNING, LogFunction, tp_context, watcher
 from ._progress import Display, Progress, display_for
 
@@ -99,6 +99,8 @@ class Context:
                 raise
             finally:
                 self.mailbox.is_attended = False
+        if isinstance(error := future.exception(), Error):
+            raise error.with_traceback(None)  # the other thread's frames say nothing about its cause
         return future.result()
 
     def follow(self, future: Future[T], display: Display) -> None:
