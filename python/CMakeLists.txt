@@ -1,6 +1,7 @@
 # The Python package. In a build tree, python/ is a folder of links that PYTHONPATH can name. Under pip, which sets
 # SKBUILD, the prefix is the package's own folder.
-if(CMAKE_CROSSCOMPILING OR TP_SANITIZE OR TP_FUZZ)
+if(CMAKE_CROSSCOMPILING OR TP_SANITIZE OR TP_FUZZ) # Python could not load such a library
+  add_custom_target(tensorpress_python)
   return()
 endif()
 
