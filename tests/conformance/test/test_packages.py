@@ -1,4 +1,4 @@
-"""The wheel, a git URL and the .deb, each as a user gets it: away from the checkout, and with nothing of it."""
+"""The wheel, a git URL and the .deb, each as a user gets it, away from the checkout."""
 
 import filecmp
 import json
