@@ -70,11 +70,13 @@ static int check_gptq_or_awq(tp_serving_job *job, tp_error *err)
     const bool misses_floats = job->mixture && job->mixture->loading != TP_JOINS_EXPERTS;
     if (!find_expert(job, TP_LAYER_QUANTIZED) && !(misses_floats && find_expert(job, TP_LAYER_FLOAT)))
         return 0;
+    /* auto-round takes Llama 4's experts apart only in the model with a tower. */
+    const bool suits_auto_round = !is_awq && !tp_string_is(tp_serving_model_type(job), "llama4_text");
     const char *way_on =
         tp_arena_printf(job->arena, "load this folder in vLLM%s%s",
                         job->mixture && job->mixture->fails_in_gptqmodel ? " or SGLang (not in GPTQModel)"
                                                                          : ", SGLang or GPTQModel",
-                        is_awq ? "" : ", or with an AutoRoundConfig and transformers_weights=None");
+                        suits_auto_round ? ", or with an AutoRoundConfig and transformers_weights=None" : "");
     return way_on ? stop_transformers(job, "experts", way_on, err) : tp_fail_memory(err);
 }
 
