@@ -45,7 +45,7 @@ def beside_peer(report: Report, presets: list[str], layers: int) -> None:
             1, ["llama-quantize", "--imatrix", diagonals, model, out, preset, THREADS], [out], warm=[model]
         )
         report.cost(f"{case}: time", ours.seconds, peer.seconds, at_most=TIMES_PEER, unit="s")
-        report.cost(f"{case}: CPU time", ours.cpu_seconds, peer.cpu_seconds, unit="s")
+        report.cost(f"{case}: CPU time", ours.cpu_seconds, peer.cpu_seconds, at_most=TIMES_PEER, unit="s")
         report.memory(case, ours, peer, at_most=MEMORY_MB)
 
 

@@ -14,7 +14,10 @@ enum {
 #endif
     TILE_COLUMNS = 2 * LANES,
     SLICE_ROWS = TP_PRODUCT_ROWS,
-    SLICE_DEPTH = 192
+    SLICE_DEPTH = 192,
+    LINE_VALUES = 16, /* of the cache */
+    CROWDED_STRIDE = 128,
+    SOLVED_ROWS = 24
 };
 
 typedef struct slice {
@@ -57,21 +60,75 @@ static void pack(tp_matrix m, slice s, float *dst, size_t width, float sign)
         copy_rows(m.data + s.top * m.stride + s.left, m.stride, s, dst, width, sign);
 }
 
-INLINE void multiply_rows(size_t rows, const float *a, const float *b, size_t depth, float *c, size_t stride)
+/* Packs a slice only if it must: rows that do not crowd into a few sets of the cache serve where they are. */
+static tp_matrix lay_out(tp_matrix m, slice s, float *room, size_t width, bool negated)
 {
+    if (!m.transposed && !negated && m.stride % CROWDED_STRIDE)
+        return (tp_matrix){m.data + s.top * m.stride + s.left, m.stride, false};
+    pack(m, s, room, width, negated ? -1 : 1);
+    return (tp_matrix){room, width, false};
+}
+
+/* A slice that will be needed next. Its rows lie too far apart for the processor to foresee, so they are
+ * asked for a few lines at a time, while it is busy multiplying. */
+typedef struct lookahead {
+    const float *row;
+    size_t stride, rows, columns;
+    size_t done; /* of the columns of `row` */
+} lookahead;
+
+static lookahead look_ahead(tp_matrix m, slice s)
+{
+    if (s.rows == 0)
+        return (lookahead){0};
+    if (m.transposed)
+        s = (slice){s.left, s.top, s.columns, s.rows};
+    return (lookahead){m.data + s.top * m.stride + s.left, m.stride, s.rows, s.columns, 0};
+}
+
+INLINE void prefetch_lines(lookahead *ahead, size_t lines)
+{
+    if (ahead->rows == 0)
+        return;
+    UNROLL
+    for (size_t i = 0; i < lines; i++)
+        __builtin_prefetch(ahead->row + tp_min(ahead->done + i * LINE_VALUES, ahead->columns - 1), 0, 2);
+    ahead->done += lines * LINE_VALUES;
+    if (ahead->done >= ahead->columns && --ahead->rows) {
+        ahead->row += ahead->stride;
+        ahead->done = 0;
+    }
+}
+
+/* A slice of a and one of b, as the tiles read them. */
+typedef struct operands {
+    tp_matrix a, b;
+    size_t depth;
+    lookahead next_a, next_b, next_c;
+} operands;
+
+INLINE void multiply_rows(size_t rows, operands *o, size_t top, float *c, size_t stride)
+{
+    const size_t a_stride = o->a.stride, b_stride = o->b.stride, depth = o->depth;
+    const float *a = o->a.data + top * a_stride, *b = o->b.data;
     vf sums[TILE_ROWS][2];
     UNROLL
     for (size_t r = 0; r < rows; r++) {
         sums[r][0] = v_load(c + r * stride);
         sums[r][1] = v_load(c + r * stride + LANES);
     }
-    for (size_t k = 0; k < depth; k++) {
-        vf left = v_load(b + k * TILE_COLUMNS), right = v_load(b + k * TILE_COLUMNS + LANES);
-        UNROLL
-        for (size_t r = 0; r < rows; r++) {
-            vf factor = v_set(a[r * SLICE_DEPTH + k]);
-            sums[r][0] = v_fma(factor, left, sums[r][0]);
-            sums[r][1] = v_fma(factor, right, sums[r][1]);
+    for (size_t k = 0; k < depth;) {
+        prefetch_lines(&o->next_a, 3);
+        prefetch_lines(&o->next_b, 2);
+        prefetch_lines(&o->next_c, 2);
+        for (size_t end = tp_min(depth, k + LINE_VALUES); k < end; k++) {
+            vf left = v_load(b + k * b_stride), right = v_load(b + k * b_stride + LANES);
+            UNROLL
+            for (size_t r = 0; r < rows; r++) {
+                vf factor = v_set(a[r * a_stride + k]);
+                sums[r][0] = v_fma(factor, left, sums[r][0]);
+                sums[r][1] = v_fma(factor, right, sums[r][1]);
+            }
         }
     }
     UNROLL
@@ -81,81 +138,105 @@ INLINE void multiply_rows(size_t rows, const float *a, const float *b, size_t de
     }
 }
 
-static void multiply_tile(size_t rows, const float *a, const float *b, size_t depth, float *c, size_t stride)
+static void multiply_tile(size_t rows, operands *o, size_t top, float *c, size_t stride)
 {
     if (rows == TILE_ROWS) {
-        multiply_rows(TILE_ROWS, a, b, depth, c, stride);
+        multiply_rows(TILE_ROWS, o, top, c, stride);
         return;
     }
     size_t r = 0;
     for (; r + 4 <= rows; r += 4)
-        multiply_rows(4, a + r * SLICE_DEPTH, b, depth, c + r * stride, stride);
+        multiply_rows(4, o, top + r, c + r * stride, stride);
     for (; r < rows; r++)
-        multiply_rows(1, a + r * SLICE_DEPTH, b, depth, c + r * stride, stride);
+        multiply_rows(1, o, top + r, c + r * stride, stride);
 }
 
-/* How many elements of a row of the result, from column `left` on, belong to one tile. */
+/* Where a row of the result ends. */
+static size_t row_end(const tp_product *p, size_t row)
+{
+    return p->lower ? p->columns - p->rows + row + 1 : p->columns;
+}
+
+/* How many elements of that row, from column `left` on, belong to one tile. */
 static size_t tile_width(const tp_product *p, size_t row, size_t left)
 {
-    size_t end = p->lower ? p->columns - p->rows + row + 1 : p->columns;
-    return end > left ? tp_min(end - left, TILE_COLUMNS) : 0;
+    return row_end(p, row) > left ? tp_min(row_end(p, row) - left, TILE_COLUMNS) : 0;
 }
 
 /* A tile that the right edge or the diagonal cuts goes through a copy. */
-static void multiply_cut_tile(const tp_product *p, slice tile, const float *a, const float *b, size_t depth)
+static void multiply_cut_tile(const tp_product *p, slice tile, operands *o, size_t top)
 {
     float copy[TILE_ROWS][TILE_COLUMNS] = {{0}}, *c = p->c + tile.top * p->c_stride + tile.left;
     for (size_t r = 0; r < tile.rows; r++)
         memcpy(copy[r], c + r * p->c_stride, tile_width(p, tile.top + r, tile.left) * sizeof *c);
-    multiply_tile(tile.rows, a, b, depth, copy[0], TILE_COLUMNS);
+    multiply_tile(tile.rows, o, top, copy[0], TILE_COLUMNS);
     for (size_t r = 0; r < tile.rows; r++)
         memcpy(c + r * p->c_stride, copy[r], tile_width(p, tile.top + r, tile.left) * sizeof *c);
 }
 
-/* Asks for the rows `from` to `to` of a slice that is as wide as a tile, which lie too far apart for the
- * processor to foresee. */
-INLINE void prefetch_rows(const float *first, size_t stride, size_t from, size_t to)
+/* The slice of a from row `top` and column `left` on, or the first of the next rows. Empty after the last. */
+static slice slice_of_a(const tp_product *p, size_t top, size_t left)
 {
-    for (size_t r = from; r < to; r++) {
-        __builtin_prefetch(first + r * stride, 0, 2);
-        __builtin_prefetch(first + r * stride + TILE_COLUMNS - 1, 0, 2);
+    if (left >= p->depth) {
+        top += SLICE_ROWS;
+        left = 0;
     }
+    if (top >= p->rows || p->depth == 0)
+        return (slice){0};
+    return (slice){top, left, tp_min(SLICE_ROWS, p->rows - top), tp_min(SLICE_DEPTH, p->depth - left)};
 }
 
-/* Adds the product of a packed slice of a with the columns of b from `left` on, as many as a tile has. */
-static void multiply_slices(const tp_product *p, slice of_a, const float *a, size_t left)
+/* The columns of b from `left` on, as many as a tile has, that a slice of a meets. */
+static slice slice_of_b(const tp_product *p, slice of_a, size_t left)
+{
+    return (slice){of_a.left, left, of_a.columns, tp_min(TILE_COLUMNS, p->columns - left)};
+}
+
+static void foresee(const tp_product *p, slice of_a, size_t left, operands *o)
+{
+    const slice of_b = slice_of_b(p, of_a, left);
+    o->next_b = look_ahead(p->b, of_b);
+    o->next_c =
+        look_ahead((tp_matrix){p->c, p->c_stride, false}, (slice){of_a.top, left, of_a.rows, of_b.columns});
+}
+
+static void multiply_slices(const tp_product *p, slice of_a, size_t left, operands *o)
 {
     _Alignas(64) float b[SLICE_DEPTH * TILE_COLUMNS];
-    const size_t depth = of_a.columns, columns = tp_min(TILE_COLUMNS, p->columns - left);
-    const bool has_next = left + 2 * TILE_COLUMNS <= p->columns;
-    if (columns < TILE_COLUMNS)
-        memset(b, 0, depth * TILE_COLUMNS * sizeof *b);
-    pack(p->b, (slice){of_a.left, left, depth, columns}, b, TILE_COLUMNS, 1);
+    const slice of_b = slice_of_b(p, of_a, left);
+    if (of_b.columns == TILE_COLUMNS) {
+        o->b = lay_out(p->b, of_b, b, TILE_COLUMNS, false);
+    } else {
+        memset(b, 0, o->depth * TILE_COLUMNS * sizeof *b);
+        pack(p->b, of_b, b, TILE_COLUMNS, 1);
+        o->b = (tp_matrix){b, TILE_COLUMNS, false};
+    }
     for (size_t r = 0; r < of_a.rows; r += TILE_ROWS) {
-        slice tile = {of_a.top + r, left, tp_min(TILE_ROWS, of_a.rows - r), columns};
-        float *c = p->c + tile.top * p->c_stride + left;
-        if (has_next)
-            prefetch_rows(c + TILE_COLUMNS, p->c_stride, 0, tile.rows);
-        if (has_next && !p->b.transposed)
-            prefetch_rows(p->b.data + of_a.left * p->b.stride + left + TILE_COLUMNS, p->b.stride, r,
-                          tp_min(r + TILE_ROWS, depth));
+        slice tile = {of_a.top + r, left, tp_min(TILE_ROWS, of_a.rows - r), of_b.columns};
         if (tile_width(p, tile.top, left) == TILE_COLUMNS)
-            multiply_tile(tile.rows, a + r * SLICE_DEPTH, b, depth, c, p->c_stride);
+            multiply_tile(tile.rows, o, r, p->c + tile.top * p->c_stride + left, p->c_stride);
         else if (tile_width(p, tile.top + tile.rows - 1, left))
-            multiply_cut_tile(p, tile, a + r * SLICE_DEPTH, b, depth);
+            multiply_cut_tile(p, tile, o, r);
     }
 }
 
 static void multiply(const tp_product *p)
 {
     _Alignas(64) float a[SLICE_ROWS * SLICE_DEPTH];
-    for (size_t top = 0; top < p->rows; top += SLICE_ROWS)
-        for (size_t k = 0; k < p->depth; k += SLICE_DEPTH) {
-            slice of_a = {top, k, tp_min(SLICE_ROWS, p->rows - top), tp_min(SLICE_DEPTH, p->depth - k)};
-            pack(p->a, of_a, a, SLICE_DEPTH, p->subtract ? -1 : 1);
-            for (size_t left = 0; tile_width(p, top + of_a.rows - 1, left); left += TILE_COLUMNS)
-                multiply_slices(p, of_a, a, left);
+    for (slice of_a = slice_of_a(p, 0, 0), next; of_a.rows; of_a = next) {
+        next = slice_of_a(p, of_a.top, of_a.left + SLICE_DEPTH);
+        operands o = {.a = lay_out(p->a, of_a, a, SLICE_DEPTH, p->subtract),
+                      .depth = of_a.columns,
+                      .next_a = look_ahead(p->a, next)};
+        const size_t end = row_end(p, of_a.top + of_a.rows - 1);
+        for (size_t left = 0; left < end; left += TILE_COLUMNS) {
+            if (left + TILE_COLUMNS < end)
+                foresee(p, of_a, left + TILE_COLUMNS, &o);
+            else
+                foresee(p, next, 0, &o);
+            multiply_slices(p, of_a, left, &o);
         }
+    }
 }
 
 /* x[row] = (x[row] - sum over k < row of r[k][row] * x[k]) / pivot, for some vectors of columns. */
@@ -195,7 +276,7 @@ static bool factor_block(float *block, size_t stride, size_t size)
     return true;
 }
 
-static void solve_block(const float *block, size_t stride, size_t size, float *x, size_t columns)
+static void substitute(const float *block, size_t stride, size_t size, float *x, size_t columns)
 {
     size_t c = 0;
     for (; c + 4 * LANES <= columns; c += 4 * LANES)
@@ -204,6 +285,23 @@ static void solve_block(const float *block, size_t stride, size_t size, float *x
     for (; c < columns; c += LANES)
         for (size_t row = 0; row < size; row++)
             eliminate(1, block, x + c, stride, row, block[row * stride + row]);
+}
+
+/* A few rows at a time, so that most of the work is a product. */
+static void solve_block(const float *block, size_t stride, size_t size, float *x, size_t columns)
+{
+    for (size_t top = 0; top < size; top += SOLVED_ROWS) {
+        const size_t rows = tp_min(SOLVED_ROWS, size - top);
+        multiply(&(tp_product){rows,
+                               columns,
+                               top,
+                               {block + top, stride, true},
+                               {x, stride, false},
+                               .c = x + top * stride,
+                               .c_stride = stride,
+                               .subtract = true});
+        substitute(block + top * stride + top, stride, rows, x + top * stride, columns);
+    }
 }
 
 TP_FAMILY(matrix, tp_kernels *kernels)

@@ -15,7 +15,8 @@
 enum {
     MAX_VECTOR_LENGTH = 8,
     MAX_PROPOSALS = 32,
-    MAX_ABREAST = 4
+    MAX_ABREAST = 4,
+    RUN_LENGTH = LANES == 16 ? 4 : 2 /* as the registers allow; it changes no result */
 };
 
 /* What decodes a group, and the numbers that stand for it in the block. A type uses those that it needs. */
@@ -77,30 +78,47 @@ INLINE vf round_vector(const rounding_rule *rule, const void *type, const tp_col
     return cost;
 }
 
-/* Rounds the group to each of `count` scales. */
+/* Adds to what `width` columns from `first` on are `owed` in each of `count` trials, for the errors of the
+ * columns `from` up to `to`. */
+INLINE void collect_owed(const tp_column_group *group, size_t first, size_t width, size_t from, size_t to,
+                         size_t count, const group_trial *trials, vf (*owed)[MAX_ABREAST])
+{
+    const float *shares = group->feedback + first * group->feedback_stride;
+    for (size_t i = from; i < to; i++) {
+        UNROLL
+        for (size_t p = 0; p < width; p++) {
+            UNROLL
+            for (size_t t = 0; t < count; t++)
+                owed[p][t] =
+                    v_fma(v_set(shares[p * group->feedback_stride + i]), trials[t].errors[i], owed[p][t]);
+        }
+    }
+}
+
+/* Rounds the group to each of `count` scales. The columns of a run collect what those before it owe them
+ * together, which loads each error once for all. */
 INLINE void try_scales(const rounding_rule *rule, const void *type, const tp_column_group *group, const vf *x,
                        const vf *w, size_t count, const group_scale *scales, group_trial *trials, vf *losses)
 {
+    const size_t length = rule->vector_length, run = length == 1 ? RUN_LENGTH : length;
     UNROLL
     for (size_t t = 0; t < count; t++)
         losses[t] = v_set(0);
-    for (size_t first = 0; first < rule->group_length; first += rule->vector_length) {
-        vf owed[MAX_ABREAST][MAX_VECTOR_LENGTH];
-        for (size_t p = 0; p < rule->vector_length; p++) {
-            const float *shares = group->feedback + (first + p) * group->feedback_stride;
-            vf sums[MAX_ABREAST] = {{0}};
-            for (size_t i = 0; i < first; i++) {
-                UNROLL
-                for (size_t t = 0; t < count; t++)
-                    sums[t] = v_fma(v_set(shares[i]), trials[t].errors[i], sums[t]);
-            }
-            UNROLL
-            for (size_t t = 0; t < count; t++)
-                owed[t][p] = sums[t];
-        }
+    for (size_t start = 0; start < rule->group_length; start += run) {
+        vf owed[MAX_VECTOR_LENGTH][MAX_ABREAST] = {{{0}}};
+        collect_owed(group, start, run, 0, start, count, trials, owed);
         UNROLL
-        for (size_t t = 0; t < count; t++)
-            losses[t] += round_vector(rule, type, group, x, w, first, owed[t], &scales[t], &trials[t]);
+        for (size_t at = 0; at < run; at += length) {
+            collect_owed(group, start + at, length, start, start + at, count, trials, owed + at);
+            UNROLL
+            for (size_t t = 0; t < count; t++) {
+                vf own[MAX_VECTOR_LENGTH];
+                UNROLL
+                for (size_t p = 0; p < length; p++)
+                    own[p] = owed[at + p][t];
+                losses[t] += round_vector(rule, type, group, x, w, start + at, own, &scales[t], &trials[t]);
+            }
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 enum {
+    LINE_BYTES = 64,
     ROW_GAP = 16,     /* keeps the rows from sharing cache sets */
     SMALL_ARRAYS = 16 /* of a word for each column, at most */
 };
@@ -23,13 +24,19 @@ uint64_t tp_factor_bytes(uint64_t size)
     return size * (size + ROW_GAP + TP_FACTOR_PROBES + SMALL_ARRAYS) * sizeof(float);
 }
 
+/* Aligned, so that no vector straddles two lines of the cache. */
+static float *new_square(tp_arena *arena, size_t size)
+{
+    char *memory = tp_arena_alloc(arena, size * (size + ROW_GAP) * sizeof(float) + LINE_BYTES, 1);
+    return memory ? (float *)(memory + -(uintptr_t)memory % LINE_BYTES) : NULL;
+}
+
 int tp_factor_new(tp_arena *arena, size_t size, tp_grouping grouping, tp_factor *factor, tp_error *err)
 {
-    *factor =
-        (tp_factor){.feedback = {TP_NEW_ARRAY(arena, float, size *(size + ROW_GAP)), size, size + ROW_GAP},
-                    .grouping = grouping,
-                    .columns = TP_NEW_ARRAY(arena, uint32_t, size),
-                    .costs = TP_NEW_ARRAY(arena, float, (4 + TP_FACTOR_PROBES) * size)};
+    *factor = (tp_factor){.feedback = {new_square(arena, size), size, size + ROW_GAP},
+                          .grouping = grouping,
+                          .columns = TP_NEW_ARRAY(arena, uint32_t, size),
+                          .costs = TP_NEW_ARRAY(arena, float, (4 + TP_FACTOR_PROBES) * size)};
     if (!factor->feedback.data || !factor->columns || !factor->costs)
         return tp_fail_memory(err);
     factor->weights = factor->costs + size;
@@ -94,8 +101,8 @@ static float damping_of(float energy, float median, size_t size, float tokens)
     return (0.01F + 0.1F * scarcity) * energy + (0.08F + 0.15F * scarcity) * median;
 }
 
-/* Puts rows and columns in the reverse of the order of rounding. */
-static void reorder(const tp_factor *factor, float *spare, bool *moved)
+/* Puts rows and columns in the reverse of the order of rounding, and scales them. */
+static void reorder(const tp_factor *factor, float scale, float *spare, bool *moved)
 {
     const size_t size = factor->feedback.size;
     const uint32_t *last = factor->columns + size - 1;
@@ -107,7 +114,7 @@ static void reorder(const tp_factor *factor, float *spare, bool *moved)
             const float *src = *(last - row) == start ? spare : row_of(factor, *(last - row));
             float *dst = row_of(factor, row);
             for (size_t c = row; c < size; c++)
-                dst[c] = src[*(last - c)];
+                dst[c] = src[*(last - c)] * scale;
             moved[row] = true;
         }
     }
@@ -116,6 +123,22 @@ static void reorder(const tp_factor *factor, float *spare, bool *moved)
 static float scattered_sign(uint64_t n)
 {
     return n * n * 0x9E3779B97F4A7C15 >> 63 ? -1 : 1;
+}
+
+/* Reads `count` values backwards from `last`. */
+static void unfold_row(const float *restrict last, size_t count, float per_pivot, float sign,
+                       float *restrict shares, float *restrict probe)
+{
+    /* Compilers use vectors at -O2 only for a loop that leaves no remainder. */
+    const size_t whole = count / TP_FACTOR_STEP * TP_FACTOR_STEP;
+    for (size_t i = 0; i < whole; i++) {
+        shares[i] = *(last - i) * per_pivot;
+        probe[i] += sign * *(last - i);
+    }
+    for (size_t i = whole; i < count; i++) {
+        shares[i] = *(last - i) * per_pivot;
+        probe[i] += sign * *(last - i);
+    }
 }
 
 /* Turns the Cholesky factor R of the reversed matrix into F and D. As the damped covariance is the sum of the
@@ -129,10 +152,7 @@ static void unfold(tp_factor *factor)
         float *shares = row_of(factor, p), *probe = factor->probes + p % TP_FACTOR_PROBES * size;
         factor->costs[p] = pivot * pivot;
         probe[p] += sign * pivot;
-        for (size_t i = 0; i < p; i++) {
-            shares[i] = *(last - i) * per_pivot;
-            probe[i] += sign * *(last - i);
-        }
+        unfold_row(last, p, per_pivot, sign, shares, probe);
     }
 }
 
@@ -147,22 +167,22 @@ static void weigh_vectors(tp_factor *factor)
     }
 }
 
-/* Damps the matrix, and scales it so that its largest element is 1. */
-static void condition(tp_factor *factor, const float *energies, float median, float tokens)
+/* The unit is the largest element of the damped matrix. */
+static void choose_damping(tp_factor *factor, const float *energies, float median, float tokens)
 {
-    const size_t size = factor->feedback.size;
-    for (size_t p = 0; p < size; p++) {
+    for (size_t p = 0; p < factor->feedback.size; p++) {
         float energy = energies[factor->columns[p]];
-        factor->damping[p] = damping_of(energy, median, size, tokens);
-        row_of(factor, size - 1 - p)[size - 1 - p] += factor->damping[p];
+        factor->damping[p] = damping_of(energy, median, factor->feedback.size, tokens);
         factor->unit = fmax(factor->unit, energy + factor->damping[p]);
     }
-    const float per_unit = (float)(1 / factor->unit);
-    for (size_t row = 0; row < size; row++) {
-        float *values = row_of(factor, row);
-        factor->damping[row] *= per_unit;
-        for (size_t c = row; c < size; c++)
-            values[c] *= per_unit;
+}
+
+static void damp(const tp_factor *factor, const float *energies, float per_unit)
+{
+    const size_t last = factor->feedback.size - 1;
+    for (size_t p = 0; p <= last; p++) {
+        row_of(factor, last - p)[last - p] = (energies[factor->columns[p]] + factor->damping[p]) * per_unit;
+        factor->damping[p] *= per_unit;
     }
 }
 
@@ -190,12 +210,14 @@ int tp_factor_compute(tp_arena *arena, tp_factor *factor, float tokens, const tp
     if ((factor->flaw = find_flaw(factor, energies, tokens, kernels)))
         return 0;
     choose_order(factor, energies, runs);
-    reorder(factor, spare, moved);
-    condition(factor, energies, median_energy(energies, size, runs), tokens);
+    choose_damping(factor, energies, median_energy(energies, size, runs), tokens);
     if (!isfinite(factor->unit)) {
         factor->flaw = not_finite;
         return 0;
     }
+    const float per_unit = (float)(1 / factor->unit);
+    reorder(factor, per_unit, spare, moved);
+    damp(factor, energies, per_unit);
     TP_TRY(tp_cholesky(kernels, context, factor->feedback, &positive_definite, err));
     if (!positive_definite) {
         factor->flaw = "is singular";

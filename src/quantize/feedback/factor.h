@@ -7,7 +7,7 @@
 #include "kernel/cholesky.h"
 
 enum {
-    TP_FACTOR_PROBES = 96
+    TP_FACTOR_PROBES = 48
 };
 
 /* Which columns stay together: see tp_rounder. */

@@ -71,8 +71,9 @@ static void compare_products(size_t rows, size_t columns, size_t depth, unsigned
 void check_products(void **state)
 {
     (void)state;
-    static const size_t shapes[][3] = {{1, 1, 1},    {5, 7, 0},    {1, 70, 33},  {12, 32, 16}, {13, 33, 17},
-                                       {23, 97, 40}, {48, 48, 21}, {7, 31, 401}, {197, 9, 18}, {205, 230, 3}};
+    static const size_t shapes[][3] = {{1, 1, 1},    {5, 7, 0},    {1, 70, 33},  {14, 125, 125},
+                                       {12, 32, 16}, {13, 33, 17}, {23, 97, 40}, {48, 48, 21},
+                                       {7, 31, 401}, {197, 9, 18}, {205, 230, 3}};
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)
         for (unsigned form = 0; form < 16; form++)
             compare_products(shapes[i][0], shapes[i][1], shapes[i][2], form);
