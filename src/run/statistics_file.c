@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "format/gguf/gguf.h"
+#include "kernel/kernels.h"
 
 #define VERSION_KEY "tensorpress.statistics.version"
 /* Two lists of equal length: a weight, and the one under whose name its covariance stands. */
@@ -18,6 +19,7 @@
 #define SUMS ".in_sum2"
 #define COUNTS ".counts"
 #define CORRELATIONS ".corr"
+#define DIAGONAL ".diag"
 #define SENSITIVITY ".kl"
 
 enum {
@@ -46,8 +48,9 @@ static const tp_tensor *find_part(const tp_model *file, const char *weight, cons
 static int add_covariance(tp_arena *arena, tp_statistics_file *statistics, const char *name, tp_error *err)
 {
     const tp_model *file = statistics->model;
+    const tp_tensor *diagonal = find_part(file, name, DIAGONAL);
     tp_covariance found = {.name = name,
-                           .sums = find_part(file, name, SUMS),
+                           .sums = diagonal ? diagonal : find_part(file, name, SUMS),
                            .counts = find_part(file, name, COUNTS),
                            .correlations = find_part(file, name, CORRELATIONS)};
     if (!found.sums || !found.counts || !found.correlations)
@@ -165,10 +168,24 @@ int tp_covariance_tokens(const tp_covariance *covariance, uint64_t expert, float
 
 static void mirror_lower_triangle(float *matrix, size_t length, size_t stride)
 {
-    for (size_t top = 0; top < length; top += MIRROR_TILE)
-        for (size_t j = 0; j < tp_min(length, top + MIRROR_TILE); j++)
-            for (size_t i = tp_max(top, j + 1); i < tp_min(length, top + MIRROR_TILE); i++)
+    for (size_t top = 0; top < length; top += MIRROR_TILE) {
+        const size_t end = tp_min(length, top + MIRROR_TILE);
+        tp_kernels_get()->transpose[2](matrix + top * stride, stride, matrix + top, stride, end - top, top);
+        for (size_t i = top; i < end; i++)
+            for (size_t j = top; j < i; j++)
                 matrix[j * stride + i] = matrix[i * stride + j];
+    }
+}
+
+static void decode_row(const int16_t *restrict codes, size_t count, float scale, const float *restrict roots,
+                       float *restrict row)
+{
+    /* Compilers use vectors at -O2 only for a loop that leaves no remainder. */
+    const size_t whole = count / MIRROR_TILE * MIRROR_TILE;
+    for (size_t j = 0; j < whole; j++)
+        row[j] = (float)codes[j] * scale * roots[j];
+    for (size_t j = whole; j < count; j++)
+        row[j] = (float)codes[j] * scale * roots[j];
 }
 
 static int read_matrix(const tp_covariance *covariance, uint64_t expert, float *matrix, size_t stride,
@@ -189,9 +206,7 @@ static int read_matrix(const tp_covariance *covariance, uint64_t expert, float *
             TP_TRY(tp_tensor_read(covariance->correlations,
                                   expert * below_diagonal(length) + below_diagonal(i), i, codes, worker,
                                   err));
-        float scale = roots[i] / CORRELATION_ONE;
-        for (size_t j = 0; j < i; j++)
-            row[j] = (float)codes[j] * scale * roots[j];
+        decode_row(codes, i, roots[i] / CORRELATION_ONE, roots, row);
     }
     mirror_lower_triangle(matrix, length, stride);
     return 0;
@@ -236,6 +251,9 @@ static int plan_input(tp_model *file, const tp_statistics_input *input, bool has
     }
     if (!input->has_covariance)
         return 0;
+    if (input->repeats_first_token)
+        TP_TRY(plan_part(file, input->weights.items[0], DIAGONAL, TP_TYPE_F32,
+                         (tp_shape){2, {1, input->length}}, err));
     return plan_part(file, input->weights.items[0], CORRELATIONS, TP_TYPE_I16,
                      (tp_shape){2, {input->experts, below_diagonal(input->length)}}, err);
 }
@@ -324,12 +342,27 @@ static int write_part(const tp_statistics_writer *statistics, const char *weight
                            tp_type_bytes(type, count), err);
 }
 
+static double diagonal_at(const tp_statistics_input *input, const tp_input_sums *sums, size_t i)
+{
+    return sums->squares[i] + (input->repeats_first_token ? sums->repeated_squares[i] : 0);
+}
+
+static int write_diagonal(tp_statistics_writer *statistics, const tp_statistics_input *input,
+                          const tp_input_sums *sums, tp_error *err)
+{
+    for (size_t i = 0; i < input->length; i++)
+        statistics->row[i] = (float)diagonal_at(input, sums, i);
+    return write_part(statistics, input->weights.items[0], DIAGONAL, 0, statistics->row, input->length, err);
+}
+
 static int write_correlations(tp_statistics_writer *statistics, const tp_statistics_input *input,
                               uint64_t expert, const tp_input_sums *sums, tp_error *err)
 {
     float *inverse_roots = statistics->row;
-    for (size_t i = 0; i < input->length; i++)
-        inverse_roots[i] = sums->squares[i] > 1e-30 ? (float)(1 / sqrt(sums->squares[i])) : 0;
+    for (size_t i = 0; i < input->length; i++) {
+        double square = diagonal_at(input, sums, i);
+        inverse_roots[i] = square > 1e-30 ? (float)(1 / sqrt(square)) : 0;
+    }
     for (size_t i = 1; i < input->length; i++) {
         const float *products = sums->products[i];
         for (size_t j = 0; j < i; j++) {
@@ -356,6 +389,8 @@ int tp_statistics_write_input(tp_statistics_writer *statistics, const tp_statist
                           err));
         TP_TRY(write_part(statistics, weight, COUNTS, expert, &tokens, 1, err));
     }
+    if (input->repeats_first_token)
+        TP_TRY(write_diagonal(statistics, input, sums, err));
     return input->has_covariance ? write_correlations(statistics, input, expert, sums, err) : 0;
 }
 

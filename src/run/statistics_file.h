@@ -6,18 +6,22 @@
  *   NAME.in_sum2  F32 [E, K]            the sum of each input's square over the tokens
  *   NAME.counts   F32 [E, 1]            those tokens
  *   NAME.corr     I16 [E, K (K-1) / 2]  32767 H[i][j] / sqrt(H[i][i] H[j][j]) for j < i, row after row
+ *   NAME.diag     F32 [E, K]            H's diagonal times the tokens, where that is not NAME.in_sum2
  *   NAME.kl       F32 [1]               the sensitivity
  *
- * H is the mean of x x^T over the tokens, here called the covariance. Weights with one input, such as q, k
- * and v, have one NAME.corr under the first one's name. Rounding to 16 bits moves the eigenvalues of the
- * correlation matrix by about 2e-5 sqrt(K), so damp by more than that before factoring it. */
+ * H is the mean of x x^T over the tokens, here called the covariance. Where attention's values are
+ * made, the first token of a sequence is in that sum once for each token of it; version 1 had no such
+ * repeats, and so no NAME.diag. Weights with one input, such as q, k
+ * and v, have one NAME.corr and NAME.diag under the first one's name. Rounding to 16 bits moves the
+ * eigenvalues of the correlation matrix by about 2e-5 sqrt(K), so damp by more than that before factoring it.
+ */
 #ifndef TP_RUN_STATISTICS_FILE_H
 #define TP_RUN_STATISTICS_FILE_H
 
 #include "format/format.h"
 
 enum {
-    TP_STATISTICS_VERSION = 1
+    TP_STATISTICS_VERSION = 2
 };
 
 /* One distinct input. Weights that share it get the same pointer. */
@@ -69,6 +73,7 @@ typedef struct tp_statistics_input {
     uint64_t length;
     uint64_t experts;
     bool has_covariance;
+    bool repeats_first_token; /* in its covariance, of which there is one */
 } tp_statistics_input;
 
 typedef struct tp_statistics_plan {
@@ -83,8 +88,9 @@ typedef struct tp_statistics_plan {
 /* One expert's sums over its tokens. */
 typedef struct tp_input_sums {
     double tokens;
-    const double *squares;        /* [K] */
-    const float *const *products; /* row i of the sum of x x^T, of which j < i is read; or NULL */
+    const double *squares;          /* [K] */
+    const float *const *products;   /* row i of the sum of x x^T, of which j < i is read; or NULL */
+    const double *repeated_squares; /* [K], of any repeats: `products` has those, and `squares` has not */
 } tp_input_sums;
 
 typedef struct tp_statistics_writer tp_statistics_writer;

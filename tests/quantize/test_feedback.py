@@ -1,6 +1,7 @@
 """`quantize` with a statistics file that has covariances."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -111,6 +112,21 @@ def test_the_bytes_depend_on_the_inputs_alone(tmp_path, model, statistics):
     assert made("parts", "--part", "1/2") == expected
     made("resumed", "--part", "1/2")
     assert made("resumed", "--resume") == expected
+
+
+def test_a_covariance_has_its_own_diagonal_from_version_2_on(tmp_path, model, statistics):
+    def as_version(version):
+        def change(metadata, tensors):
+            metadata["tensorpress.statistics.version"] = version
+            sums = tensors[f"{DOWN}.in_sum2"].array()
+            tensors |= {f"{DOWN}.diag": sums, f"{DOWN}.in_sum2": np.ones_like(sums)}
+
+        return edit(shutil.copy(statistics, tmp_path / "s.gguf"), change)
+
+    quantize(model, tmp_path / "1.gguf", statistics, "Q4_0")
+    quantize(model, tmp_path / "2.gguf", as_version(2), "Q4_0")
+    assert (stored(tmp_path / "1.gguf", DOWN) == stored(tmp_path / "2.gguf", DOWN)).all()
+    assert_fails("quantize", model, tmp_path / "3.gguf", "Q4_0", "--imatrix", as_version(3), says="newer")
 
 
 def test_several_types_at_once_are_those_of_one_at_a_time(tmp_path, model, statistics):

@@ -49,10 +49,12 @@ def diagonal(model, *texts, flags=()):
     return {name: array.tobytes() for name, array in arrays.items()}
 
 
-def assert_sums(arrays, weight, rows, expert=0):
-    roots = np.sqrt(arrays[f"{weight}.in_sum2"][expert].astype(np.float64))
-    exact = rows.T @ rows
+def assert_sums(arrays, weight, rows, expert=0, repeats=None):
+    """In the covariance, each row counts `repeats` times."""
+    exact = rows.T @ (rows if repeats is None else rows * repeats[:, None])
+    roots = np.sqrt(arrays[f"{weight}.{'in_sum2' if repeats is None else 'diag'}"][expert].astype(np.float64))
     assert arrays[f"{weight}.counts"][expert] == len(rows)
+    np.testing.assert_allclose(arrays[f"{weight}.in_sum2"][expert], (rows * rows).sum(0), rtol=5e-3)
     np.testing.assert_allclose(roots**2, np.diag(exact), rtol=5e-3)
     below = np.tril_indices(len(roots), -1)
     correlations = (exact / np.outer(roots, roots))[below]
@@ -83,7 +85,11 @@ def test_the_covariances_are_those_of_each_distinct_input(tmp_path, text):
     x = normalized(stream, w["blk.0.ffn_norm.weight"])
     hidden = gated(x, w["blk.0.ffn_gate.weight"], w["blk.0.ffn_up.weight"])
     last = normalized(stream + hidden @ w["blk.0.ffn_down.weight"].T, w["output_norm.weight"])
-    assert_sums(arrays, "blk.0.attn_q.weight", normalized(stream, w["blk.0.attn_norm.weight"]))
+    repeats = np.tile([CHUNK] + [1] * (CHUNK - 1), 3)
+    assert_sums(
+        arrays, "blk.0.attn_q.weight", normalized(stream, w["blk.0.attn_norm.weight"]), repeats=repeats
+    )
+    assert [name for name in arrays if name.endswith(".diag")] == ["blk.0.attn_q.weight.diag"]
     assert_sums(arrays, "blk.0.ffn_down.weight", hidden)
     assert_sums(arrays, "output.weight", last)
 

@@ -55,7 +55,7 @@ static void sum_tokens(void)
 static void write_file(tp_arena *arena, const tp_model *model, const char *path)
 {
     const char *names[] = {"q", "k"};
-    tp_statistics_input input = {{names, 2, 2}, LENGTH, 2, true};
+    tp_statistics_input input = {{names, 2, 2}, LENGTH, 2, true, false};
     tp_statistics_plan plan = {.gguf = model, .inputs = &input, .input_count = 1, .has_sensitivities = true};
     const float *rows[LENGTH];
     for (size_t i = 0; i < LENGTH; i++)
@@ -64,7 +64,7 @@ static void write_file(tp_arena *arena, const tp_model *model, const char *path)
     tp_statistics_writer *out;
     OK(tp_writer_init(&writer, arena, NULL, &err));
     OK(tp_statistics_writer_new(&writer, path, &plan, &out, &err));
-    OK(tp_statistics_write_input(out, &input, 1, &(tp_input_sums){TOKENS, squares, rows}, &err));
+    OK(tp_statistics_write_input(out, &input, 1, &(tp_input_sums){TOKENS, squares, rows, NULL}, &err));
     OK(tp_statistics_write_sensitivity(out, "k", 0.25F, &err));
     OK(tp_writer_commit(&writer, &err));
 }

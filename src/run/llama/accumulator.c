@@ -1,6 +1,7 @@
 #include "run/llama/accumulator.h"
 
 #include <float.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "base/checked.h"
@@ -40,7 +41,7 @@ static uint64_t expert_bytes(const tp_statistics_input *input)
 
 uint64_t tp_accumulator_bytes(const tp_statistics_input *input)
 {
-    return input->experts * expert_bytes(input);
+    return input->experts * expert_bytes(input) + input->length * sizeof(double);
 }
 
 uint64_t tp_accumulator_bytes_to_write(const tp_statistics_input *input)
@@ -53,8 +54,12 @@ int tp_accumulator_init(tp_arena *arena, const tp_statistics_input *input, tp_ac
 {
     *accumulator = (tp_accumulator){input, TP_NEW_ARRAY(arena, double, input->experts),
                                     TP_NEW_ARRAY(arena, double, input->experts * input->length),
-                                    TP_NEW_ARRAY(arena, float, input->experts *triangle_size(input))};
-    return accumulator->tokens && accumulator->squares && accumulator->products ? 0 : tp_fail_memory(err);
+                                    TP_NEW_ARRAY(arena, float, input->experts *triangle_size(input)),
+                                    TP_NEW_ARRAY(arena, double, input->length)};
+    return accumulator->tokens && accumulator->squares && accumulator->products &&
+                   accumulator->repeated_squares
+               ? 0
+               : tp_fail_memory(err);
 }
 
 /* Expert e has rows[starts[e]] to rows[starts[e + 1]]. */
@@ -135,6 +140,24 @@ static int group_by_expert(addition *job, const tp_llama_input *given, tp_worker
     return 0;
 }
 
+/* Attention rests on the first token of a sequence, so an error in its keys and values reaches all the
+ * others. It counts once more for each of those. */
+static int repeat_first_token(tp_accumulator *accumulator, const tp_llama_input *given, tp_worker *scratch,
+                              tp_error *err)
+{
+    const size_t length = accumulator->input->length;
+    const float root_of_repeats = sqrtf((float)(given->event.row_count - 1));
+    float *row = tp_worker_scratch(scratch, length * sizeof *row);
+    if (!row)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < length; i++)
+        row[i] = given->rows[i] * root_of_repeats;
+    tp_accumulator repeats = *accumulator;
+    repeats.squares = accumulator->repeated_squares;
+    addition job = {&repeats, row, (size_t[]){0, 1}, panel_count(length)};
+    return tp_parallel_for(&(tp_context){.threads = 1}, job.panels, add_panel, &job, err);
+}
+
 static int add_rows(tp_accumulator *accumulator, const tp_llama *llama, const tp_llama_input *rows,
                     tp_worker *scratch, tp_error *err)
 {
@@ -144,6 +167,8 @@ static int add_rows(tp_accumulator *accumulator, const tp_llama *llama, const tp
     /* Squares alone take less time than starting threads. */
     const tp_context *threads = input->has_covariance ? llama->context : &(tp_context){.threads = 1};
     TP_TRY(tp_parallel_for(threads, input->experts * job.panels, add_panel, &job, err));
+    if (input->repeats_first_token && rows->event.row_count > 1)
+        TP_TRY(repeat_first_token(accumulator, rows, scratch, err));
     for (size_t expert = 0; expert < input->experts; expert++)
         accumulator->tokens[expert] += (double)(job.starts[expert + 1] - job.starts[expert]);
     for (size_t i = 0; i < input->experts * input->length; i++)
@@ -210,7 +235,8 @@ static int write_experts(tp_arena *arena, const tp_accumulator *accumulator, tp_
         for (size_t i = 0; i < length && input->has_covariance; i++)
             rows[i] = accumulator->products + expert * triangle_size(input) + panel_offset(i / PANEL) +
                       i % PANEL * panel_end(length, i / PANEL);
-        tp_input_sums sums = {accumulator->tokens[expert], accumulator->squares + expert * length, rows};
+        tp_input_sums sums = {accumulator->tokens[expert], accumulator->squares + expert * length, rows,
+                              accumulator->repeated_squares};
         TP_TRY(tp_statistics_write_input(file, input, expert, &sums, err));
     }
     return 0;

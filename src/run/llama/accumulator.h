@@ -11,6 +11,7 @@ typedef struct tp_accumulator {
     double *squares; /* [experts, K] */
     /* [experts, triangle]: the lower triangle in panels of rows, each as wide as its last row */
     float *products;
+    double *repeated_squares; /* [K]; see tp_input_sums */
 } tp_accumulator;
 
 uint64_t tp_accumulator_bytes(const tp_statistics_input *input);

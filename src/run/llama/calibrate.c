@@ -126,6 +126,8 @@ static int plan(job *self, tp_error *err)
     for (tp_statistics_input *input = self->survey.inputs; input < self->survey.inputs + self->survey.count;
          input++) {
         input->has_covariance = !self->options->diagonal;
+        /* An encoder's attention may rest anywhere. */
+        input->repeats_first_token &= input->has_covariance && !self->model.embeds;
         summary->covariances += input->has_covariance;
         summary->experts += input->experts > 1 ? input->experts : 0;
     }

@@ -36,6 +36,11 @@ static uint64_t expert_count(const tp_tensor *weight)
     return weight->shape.rank == 3 ? weight->shape.dims[0] : 1;
 }
 
+static bool makes_values(const char *weight)
+{
+    return strstr(weight, ".attn_v.") || strstr(weight, ".attn_qkv.") || strstr(weight, ".attn_kv_");
+}
+
 static int on_product(void *user, const tp_llama_input *input, tp_error *err)
 {
     tracing *trace = user;
@@ -113,6 +118,7 @@ int tp_survey_take(tp_llama *llama, tp_arena *arena, tp_survey *survey, tp_error
         }
         tp_input_use *use = &survey->uses[index];
         use->work += use->per_token * (double)tensor->count / (double)experts;
+        survey->inputs[index].repeats_first_token |= experts == 1 && makes_values(tensor->name);
         use->is_output = i == count - 1 && tensor->shape.dims[0] == llama->facts.vocabulary;
         TP_TRY(TP_PUSH(arena, &survey->inputs[index].weights, err, tensor->name));
     }
