@@ -2,7 +2,7 @@
 
 Both sides calibrate on the same tokens, and keep the embedding and the output in Q8_0. The constants were
 tuned on distilgpt2 and on other subjects. Giving a Q8_0 output feedback, as the `size` cases do, was decided
-on gpt2.
+on gpt2. The first token's weight and --rescale were also tried on SmolLM2, with other text.
 Run it by hand to choose cases: scripts/env main python bench/main/bench_rounding.py --help
 """
 
@@ -29,7 +29,7 @@ PRESETS = [
     *(f"gpt2:{preset}" for preset in ("Q2_K", "Q3_K_S", "Q3_K_M", "IQ4_XS", "Q4_K_M")),
     *(f"SmolLM2:{preset}" for preset in ("IQ4_NL", "Q4_0")),
 ]
-CASES = [*PRESETS, "gpt2:Q3_K_S:own-text", "gpt2:Q3_K_M:size", "gpt2:Q4_K_M:size"]
+CASES = [*PRESETS, "gpt2:Q3_K_S:own-text", "gpt2:Q3_K_M:size", "gpt2:Q4_K_M:size", "SmolLM2:Q4_0:rescale"]
 
 # Shares of the other side's divergence.
 MEAN_OF_PRESETS, ON_ANY_SUBJECT, MEAN_TARGETS = 0.70, 0.95, {"own-text": 0.75, "size": 0.55}
@@ -95,6 +95,7 @@ def both_sides(model: Model, preset: str, kind: str) -> tuple[dict, dict]:
         return model.ours(preset, *LAYERS_ONLY, "--imatrix", model.own_statistics()), model.ours(preset)
     peer = model.peer(preset)
     goal = ["--target-size", peer["bytes"]] if kind == "size" else [preset, *LAYERS_ONLY]
+    goal += ["--rescale"] * (kind == "rescale")
     ours = model.ours(*goal, "--imatrix", model.statistics())
     assert ours["bytes"] <= peer["bytes"] + (0 if kind == "size" else 256), (
         "only the names in the headers may differ"
@@ -115,7 +116,7 @@ def compare(report: Report, folder: Path, case: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", metavar="MODEL:PRESET[:own-text|:size]", default=CASES)
+    parser.add_argument("cases", nargs="*", metavar="MODEL:PRESET[:own-text|:size|:rescale]", default=CASES)
     parser.add_argument(
         "--keep", type=Path, help="a folder for the statistics, the logits and the peer's results"
     )

@@ -41,6 +41,7 @@ typedef struct tp_quantize_options {
     const char *const *tensor_type_files; /* paths of files that hold more such words */
     bool leave_output;                    /* keep output.weight as it is */
     bool pure;                            /* the preset's base type everywhere */
+    bool rescale; /* even out the columns of ffn_down; LoRA adapters then no longer fit */
     bool allow_requantize;
 
     const char *const *override_kv; /* "KEY=int:4", or float:, bool:, str: */

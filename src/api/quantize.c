@@ -81,6 +81,8 @@ static const tp_option rows[] = {
      .targets = "gguf"},
     {"pure", TP_OPTION_FLAG, FIELD(pure), NULL, "use the preset's base type for every matrix",
      .targets = "gguf"},
+    {"rescale", TP_OPTION_FLAG, FIELD(rescale), NULL,
+     "even out columns first; LoRA adapters then no longer fit", .targets = "gguf"},
     {"allow-requantize", TP_OPTION_FLAG, FIELD(allow_requantize), NULL,
      "also quantize tensors that are quantized already", .targets = "gguf serving"},
     {"override-kv", TP_OPTION_LIST, FIELD(override_kv), "KEY=T:V",

@@ -5,6 +5,7 @@
 #include "format/shard_name.h"
 #include "model/to_gguf.h"
 #include "quantize/gguf/job.h"
+#include "quantize/gguf/rescale.h"
 #include "quantize/gguf/ternary.h"
 #include "quantize/target.h"
 
@@ -126,6 +127,8 @@ static int open_network(tp_quantize_job *driver, tp_error *err)
         TP_TRY(tp_imatrix_attach(&job->imatrix, network, job->context, err));
     if (options->prune_layers)
         TP_TRY(tp_network_prune(network, options->prune_layers, err));
+    if (options->rescale)
+        TP_TRY(tp_network_rescale(network, options->calibrate && job->context->dry_run, job->context, err));
     TP_TRY(tp_overrides_set_keys(&job->overrides, network->model, job->context, err));
     tp_network_survey(network);
     tp_overrides_warn_unused(&job->overrides, network, job->context);

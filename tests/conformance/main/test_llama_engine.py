@@ -1,12 +1,14 @@
 """`calibrate` beside llama-imatrix, and `evaluate` beside llama-perplexity."""
 
 import json
+import shutil
 
 import model_zoo
 import numpy as np
 import pytest
 
-from support import THREADS, gguf_file, llamacpp, real, run
+from support import THREADS, gguf_file, llamacpp, real, run, statistics_file
+from support.llama_variants import edit
 from support.tiny_language import arrays_of, peak_of_family, tiny_llama
 
 DISTILGPT2 = "distilbert/distilgpt2"
@@ -105,6 +107,36 @@ def test_other_kinds_of_graph(tmp_path, name):
     result = run("evaluate", model, quantized, "--text", real.evaluation_text(), "--json", *TWO_CHUNKS)
     (candidate,) = json.loads(result.stdout)["candidates"]
     assert 0 < (1 - candidate["cosine"] if name == "t5-encoder" else candidate["kl"]) < 0.5
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "llama-biases",
+        *(
+            pytest.param(name, marks=pytest.mark.thorough)
+            for name in ("ministral3", "qwen2", "qwen3", "qwen3.5-text", "gemma", "gemma2", "gemma3")
+        ),
+    ],
+)
+def test_a_rescaled_model_computes_what_it_did(tmp_path, name):
+    model, rescaled, text = (
+        tmp_path / "m.gguf",
+        tmp_path / "r.gguf",
+        excerpt(tmp_path, real.evaluation_text()),
+    )
+    model_zoo.save(model_zoo.build(model_zoo.CASES[name]), tmp_path / "hf")
+    run("quantize", tmp_path / "hf", model, "F32", "--no-sync")
+    statistics = statistics_file.write(tmp_path / "s.gguf", statistics_file.covariances_for(model))
+    run("quantize", model, rescaled, "F32", "--imatrix", statistics, "--rescale", "--no-sync")
+    # As a control: the rescaled model with one ffn_down of the original.
+    down = "blk.0.ffn_down.weight"
+    broken = edit(
+        shutil.copy(rescaled, tmp_path / "b.gguf"), lambda _, t: t.update({down: arrays_of(model)[down]})
+    )
+    result = run("evaluate", model, rescaled, broken, "--text", text, "--json", *TWO_CHUNKS)
+    same, other = (candidate["kl"] for candidate in json.loads(result.stdout)["candidates"])
+    assert same < 1e-5 and same < other / 100
 
 
 @pytest.mark.thorough

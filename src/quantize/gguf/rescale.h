@@ -1,0 +1,13 @@
+/* Evening out the columns of each ffn_down, as AWQ does. A gated feed-forward block is linear in each row of
+ * ffn_up, so multiplying a column of ffn_down and dividing that row leaves the model's function as it was. */
+#ifndef TP_QUANTIZE_GGUF_RESCALE_H
+#define TP_QUANTIZE_GGUF_RESCALE_H
+
+#include "quantize/gguf/network.h"
+
+/* Replaces those weights' tensors and statistics, and sets a key that says so. Fails if there are none to
+ * rescale. A dry run only checks, and where it `assumes_statistics` an importance stands for a covariance. */
+int tp_network_rescale(tp_network *network, bool assumes_statistics, const tp_context *context,
+                       tp_error *err);
+
+#endif
