@@ -9,6 +9,7 @@ from support import assert_fails, gguf_file, run, statistics_file
 from support.llama_variants import edit, expert_gguf, types_of
 from support.statistics_file import covariances_for
 from support.synthetic import llama_gguf
+from support.tiny_language import CHUNK, tiny_llama
 
 UP, DOWN = "blk.0.ffn_up.weight", "blk.0.ffn_down.weight"
 
@@ -42,7 +43,7 @@ def test_what_a_column_gains_its_row_loses(tmp_path, model, statistics):
     np.testing.assert_allclose(rescaled[UP], exact[UP] / scales[:, None], rtol=1e-3, atol=1e-7)
     assert np.corrcoef(np.log(scales), np.log(np.diag(covariances_for(model)[DOWN][0])))[0, 1] > 0.95
     assert {name for name in exact if (exact[name] != rescaled[name]).any()} == {UP, DOWN}
-    assert gguf_file.read(out).metadata["tensorpress.rescaled"] is True
+    assert gguf_file.read(out).metadata["tensorpress.rescaled"]
 
 
 def test_outputs_lose_less_and_the_result_says_how_much(tmp_path, model, statistics):
@@ -69,18 +70,24 @@ def test_the_bytes_depend_on_the_inputs_alone(tmp_path, model, statistics):
     assert (tmp_path / "a.gguf").read_bytes() == (tmp_path / "b.gguf").read_bytes()
 
 
+def test_it_goes_with_calibrating_and_a_target(tmp_path):
+    model, out = tiny_llama(tmp_path / "m.gguf"), tmp_path / "out.gguf"
+    run("quantize", model, out, "--target-bpw", 6, "--calibrate", "--tokens", CHUNK, "--rescale", "--no-sync")
+    assert gguf_file.read(out).metadata["tensorpress.rescaled"]
+
+
 def test_what_cannot_be_rescaled_is_refused(tmp_path, model, statistics):
-    def refused(source, *flags, says):
+    def refused(source, *flags, says, status=1):
         job = "quantize", source, tmp_path / "out.gguf", "Q4_0", "--rescale", *flags
-        assert_fails(*job, says=says, untouched=tmp_path)
+        assert_fails(*job, says=says, status=status, untouched=tmp_path)
 
     def rename(metadata, _):
         metadata["general.architecture"] = "bitnet"
 
     covariances = covariances_for(model)
     diagonals = statistics_file.write(tmp_path / "diagonals.gguf", covariances, diagonal=covariances)
-    refused(model, says="needs the covariances")
-    refused(model, "--imatrix", diagonals, says="needs the covariances")
+    refused(model, says="needs the covariances", status=2)
+    refused(model, "--imatrix", diagonals, says="needs the covariances", status=2)
     refused(expert_gguf(tmp_path / "experts.gguf", 2, layers=1), says="without experts")
     refused(edit(llama_gguf(tmp_path / "other.gguf", layers=1), rename), says="not 'bitnet'")
     run("quantize", model, tmp_path / "q8.gguf", "Q8_0", "--no-sync")
