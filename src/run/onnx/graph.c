@@ -118,14 +118,15 @@ static int copy_model(tp_arena *arena, const tp_onnx *from, tp_onnx *to, tp_erro
 static int open_session(const onnx_graph *g, tp_arena *arena, const tp_graph_request *request,
                         const tp_context *context, const tp_ort_session **session, tp_error *err)
 {
-    tp_ort_request wanted = {&g->graph.inputs, .is_literal = g->graph.hides_halves && !request->is_untouched,
+    tp_ort_request wanted = {&g->graph.inputs,
+                             .keeps_identities = g->graph.hides_halves && !request->is_untouched,
                              .saves_memory = request->watched_count > 0};
     tp_onnx model = g->onnx;
     for (size_t i = 0; i < g->graph.outputs.count; i++)
         TP_TRY(TP_PUSH(arena, &wanted.results, err, g->graph.outputs.items[i].name));
     for (size_t i = 0; i < request->watched_count; i++)
         TP_TRY(TP_PUSH(arena, &wanted.results, err, g->fetched.items[request->watched[i]]));
-    if (wanted.is_literal) {
+    if (wanted.keeps_identities) {
         TP_TRY(copy_model(arena, &g->onnx, &model, err));
         TP_TRY(tp_onnx_pin_halves(&model, err));
     }

@@ -10,7 +10,8 @@
 /* Whether any value is float16. */
 bool tp_onnx_has_halves(const tp_dataflow *flow);
 
-/* Edits the model so that every node's results are stored in their own type, if it is run literally. */
+/* Edits the model so that every float16 result is stored as such, in a session that keeps identities. The
+ * float32 nodes are still optimized as the original's are, and so add no error of their own. */
 int tp_onnx_pin_halves(tp_onnx *onnx, tp_error *err);
 
 #endif

@@ -7,10 +7,8 @@
 #include "run/onnx/image.h"
 #include "run/onnx/library.h"
 
-/* Levels of optimization. The highest copies every convolution's weights into another layout. */
 enum {
-    NO_FUSIONS = 0,
-    NO_NEW_LAYOUTS = 2
+    NO_NEW_LAYOUTS = 2 /* the highest level of optimization copies every convolution's weights */
 };
 
 struct tp_ort_session {
@@ -79,9 +77,11 @@ static int configure(const tp_ort *ort, void *options, const tp_ort_request *req
 {
     ORT_TRY(SetIntraOpNumThreads(options, (int)tp_context_threads(context)));
     ORT_TRY(AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0"));
-    if (request->is_literal || request->saves_memory)
-        ORT_TRY(SetSessionGraphOptimizationLevel(options, request->is_literal ? NO_FUSIONS : NO_NEW_LAYOUTS));
+    if (request->keeps_identities)
+        ORT_TRY(
+            AddSessionConfigEntry(options, "optimization.disable_specified_optimizers", "EliminateIdentity"));
     if (request->saves_memory) {
+        ORT_TRY(SetSessionGraphOptimizationLevel(options, NO_NEW_LAYOUTS));
         ORT_TRY(
             AddSessionConfigEntry(options, "session.use_external_initializer_file_buffers_directly", "1"));
         ORT_TRY(AddSessionConfigEntry(options, "session.disable_prepacking", "1"));

@@ -9,9 +9,9 @@ typedef struct tp_ort_session tp_ort_session;
 
 typedef struct tp_ort_request {
     const tp_ports *inputs;
-    tp_names results;  /* any values of the main graph, in any order, also twice */
-    bool is_literal;   /* every node runs as it stands: none is fused, folded or removed */
-    bool saves_memory; /* weights are held once, and dead values not at all, which is a little slower */
+    tp_names results;      /* any values of the main graph, in any order, also twice */
+    bool keeps_identities; /* they are not optimized away; see halves.h */
+    bool saves_memory;     /* weights are held once, and dead values not at all, which is a little slower */
 } tp_ort_request;
 
 /* `root` is a ModelProto. It stays as it is, and is no longer needed afterwards; `request->inputs` is. Every

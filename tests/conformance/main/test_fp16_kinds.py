@@ -313,3 +313,7 @@ def test_kokoro(tmp_path):
     print({key: figures[key] for key in ("snr_db", "widened_snr_db", "bytes")})
     assert min(figures["snr_db"], figures["widened_snr_db"]) >= 40
     assert figures["bytes"] <= 0.65 * source.stat().st_size
+    words = "quantize", source, tmp_path / "out.onnx", "fp16", "--input_data", tmp_path / "out.npz", "--json"
+    (result,) = json.loads(run(*words, "--threads", 1, "--no-sync").stdout)["outputs"]
+    print(f"with samples: {result['snr_db']} dB in {result['bytes']} bytes")
+    assert result["snr_db"] >= 40 and result["float_nodes"] == []
