@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from support import assert_fails, hf_folder, onnx_file, run
+from support import assert_fails, hf_folder, run, savedmodel_file
 from support.tiny_language import (
     CHUNK,
     arrays_of,
@@ -160,6 +160,8 @@ def test_a_candidate_that_cannot_be_judged_is_refused(tmp_path, models, text, ca
     assert_fails(*job, "--html", tmp_path / "page.html", says=says, status=2, untouched=tmp_path)
 
 
-def test_a_graph_is_refused(tmp_path):
-    model = onnx_file.linear(tmp_path / "m.onnx")
-    assert_fails("evaluate", model, model, says="not onnx", status=2)
+def test_what_no_engine_runs_is_refused(tmp_path):
+    savedmodel_file.recommender(tmp_path / "saved")
+    assert_fails("evaluate", tmp_path / "saved", tmp_path / "saved", says="not savedmodel", status=2)
+    model = tiny_llama(tmp_path / "m.gguf")
+    assert_fails("evaluate", model, model, "--min-snr", 20, says="is for graphs", status=2)
