@@ -119,7 +119,7 @@ static int correct_bias(const tp_onnx_job *job, const tp_onnx_node *node, const 
     if (!c.means)
         return tp_fail_memory(err);
     for (size_t i = 0; i < count; i++)
-        c.means[i] = (float)(layer->input_sums[i / taps] / layer->input_count);
+        c.means[i] = (float)(layer->input_sums[i / taps] / (double)layer->input_count);
     int status =
         tp_parallel_for(job->context, tp_divide_up(layer->channels, ROWS_AT_ONCE), correct_rows, &c, err);
     tp_free(c.means);

@@ -78,7 +78,8 @@ static void add_input(tp_onnx_layer *layer, bool is_convolution, const tp_array 
     size_t run = is_convolution ? tp_shape_product(&input->shape, 2, input->shape.rank) : 1;
     if (input->count == 0 || input->count % (layer->inputs * run))
         return;
-    for (; values < end; layer->input_count += (double)run)
+    layer->input_count += input->count / layer->inputs;
+    while (values < end)
         for (size_t channel = 0; channel < layer->inputs; channel++, values += run)
             layer->input_sums[channel] += run == 1 ? *values : sum_of(values, run);
 }

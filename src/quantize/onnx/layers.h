@@ -24,7 +24,7 @@ typedef struct tp_onnx_layer {
 
     size_t inputs;      /* channels of the input; 0 where their means are of no use */
     double *input_sums; /* of each over the samples, with `input_count` terms */
-    double input_count;
+    uint64_t input_count;
 
     const tp_pack *pack; /* held, with the gains in it; layers may share one */
 } tp_onnx_layer;
