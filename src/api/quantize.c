@@ -1,5 +1,7 @@
 #include "api/quantize.h"
 
+#include <math.h>
+
 #include "api/calibrate.h"
 #include "api/convert.h"
 #include "api/scale.h"
@@ -37,6 +39,16 @@ static int parse_bits(tp_arena *arena, const char *text, void *bits, tp_error *e
     if (tp_parse_double(tp_string_of(text), bits) && *(double *)bits > 0)
         return 0;
     return tp_fail(err, TP_ERR_ARGUMENT, "--target-bpw must be a number above 0, not '%s'", text);
+}
+
+static int parse_min_snr(tp_arena *arena, const char *text, void *field, tp_error *err)
+{
+    (void)arena;
+    double *figure = field;
+    *figure = -INFINITY;
+    if (tp_same_name(text, "off") || (tp_parse_double(tp_string_of(text), figure) && *figure < INFINITY))
+        return 0;
+    return tp_fail(err, TP_ERR_ARGUMENT, "--min-snr takes a number of decibels or 'off', not '%s'", text);
 }
 
 #define FIELD(member) .field = TP_MEMBER(tp_quantize_call, options.member)
@@ -114,8 +126,9 @@ static const tp_option rows[] = {
     TP_SAMPLE_OPTIONS(tp_quantize_call, "onnx tflite", "0, and 1 for ONE's types",
                       "100, and 99 for ONE's types"),
     {"min-snr", TP_OPTION_REAL, FIELD(min_snr), "DB",
-     "with samples: keep the fewest nodes in float that bring the outputs to this SNR",
-     .targets = "onnx tflite", .is_common = true, .given = TP_MEMBER(tp_quantize_call, options.has_min_snr)},
+     "with samples: keep the fewest nodes in float that bring the outputs to this SNR, or 'off'",
+     .targets = "onnx tflite", .is_common = true, .given = TP_MEMBER(tp_quantize_call, options.has_min_snr),
+     .parse = parse_min_snr},
     {"dynamic", TP_OPTION_FLAG, FIELD(dynamic), NULL,
      "int8 with samples: still quantize activations as the model runs", .targets = "onnx"},
     {"full-range", TP_OPTION_FLAG, FIELD(full_range), NULL,

@@ -20,7 +20,9 @@ def random(*shape, seed=0):
 
 def save(folder, nodes, weights, samples, shape=("n", WIDTH), **outputs):
     """The paths of a model from x to y, of its output and of its samples, as `quantize` takes them."""
-    tensors = [tensor(name, np.asarray(array, "f4")) for name, array in weights.items()]
+    tensors = [
+        tensor(name, np.asarray(array, getattr(array, "dtype", "f4"))) for name, array in weights.items()
+    ]
     ports = [value("y", None), *(value(name, None, element) for name, element in outputs.items())]
     np.save(folder / "x.npy", samples)
     return write(folder / "m.onnx", nodes, [value("x", shape)], ports, tensors), folder / "out.onnx"
@@ -72,7 +74,7 @@ def test_a_sensitive_node_stays_float_by_default(tmp_path, words, has_head):
     written = quantize(paths, *words)
     assert written["float_nodes"] == ["mel"] and written["bytes"] < 0.5 * written["source_bytes"]
     assert snr(paths, loud_and_quiet(1, seed=1)[0]) > 25
-    assert quantize(paths, *words, "--min-snr", "-100")["float_nodes"] == []
+    assert quantize(paths, *words, "--min-snr", "off")["float_nodes"] == []
     assert snr(paths, loud_and_quiet(1, seed=1)[0]) < 10
 
 
@@ -116,6 +118,20 @@ def test_a_changed_label_is_no_damage(tmp_path):
     ties = random(WIDTH, 1) + random(WIDTH, 50) / 300
     written = quantize(save(tmp_path, nodes, {"w": ties}, random(8, 8, WIDTH), label=INT64), "int8")
     assert written["float_nodes"] == []
+
+
+def test_an_output_keeps_its_shape(tmp_path):
+    nodes = [
+        node("MatMul", "xv", ["durations"]),
+        node("Greater", ["durations", "zero"], ["is_voiced"]),
+        node("Reshape", ["is_voiced", "flat"], ["rows"]),
+        node("Compress", ["x", "rows"], ["voiced"], axis=0),
+        node("MatMul", ["voiced", "w"], "y"),
+    ]
+    tensors = {"v": random(WIDTH, 1), "w": random(WIDTH, 99), "zero": 0, "flat": np.array([-1])}
+    assert quantize(save(tmp_path, nodes, tensors, random(4, 999, WIDTH)), "int8")["float_nodes"] == [
+        "durations"
+    ]
 
 
 def correlated(count, depth, seed=0):

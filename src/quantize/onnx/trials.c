@@ -77,8 +77,13 @@ static int begin_search(tester *t, tp_error *err)
     const tp_onnx_job *job = t->job;
     tp_samples few = job->samples;
     few.count = tp_min(few.count, TP_SNR_ROUGH_SAMPLES);
-    tp_info(job->context, "the outputs reach only %s; looking for the nodes that must stay float",
-            tp_decibel_text(figure_of(job, &t->outcomes.items[0].measured)).text);
+    const tp_measured_outputs *first = &t->outcomes.items[0].measured;
+    tp_info(job->context,
+            "in %s, %s%s; running the model many times to find which of %zu node%s must stay float "
+            "(--min-snr off skips this)",
+            job->label, first->problem ? first->problem : "the outputs reach only ",
+            first->problem ? "" : tp_decibel_text(figure_of(job, first)).text, t->nodes.count,
+            tp_plural(t->nodes.count));
     return tp_reference_new(job->arena, job->graph, &few, job->context, &t->rough, err);
 }
 

@@ -61,7 +61,7 @@ class Case:
 
     def quantize(self, *words, least=25):
         """The operators that ONNX Runtime runs. No search may come to the rescue."""
-        run("quantize", self.source, self.out, "int8", "--input_data", self.samples, "--min-snr=-99", *words)
+        run("quantize", self.source, self.out, "int8", "--input_data", self.samples, "--min-snr=off", *words)
         check(self.out)
         original, (opened, operators) = session(self.source), fused(self.out)
         assert interface(opened) == interface(original)
