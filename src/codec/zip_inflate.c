@@ -18,6 +18,7 @@
 
 #include "base/checked.h"
 #include "base/crc.h"
+#include "base/scratch.h"
 
 enum {
     CURSORS = 8,
@@ -147,24 +148,17 @@ static int copy_from_ring(cursor *c, uint64_t offset, char *dst, size_t size, tp
     return 0;
 }
 
-/* Not /tmp, which is often memory. */
-static const char *spill_folder(void)
-{
-    const char *folder = getenv("TMPDIR");
-    return folder && *folder ? folder : access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-}
-
 static int fail_spill(const deflated_member *member, tp_error *err)
 {
     return tp_fail_errno(err,
                          "%s: cannot use a temporary file in %s (set TMPDIR to change that) to inflate '%s'",
-                         member->source.name, spill_folder(), member->entry.name);
+                         member->source.name, tp_scratch_place(), member->entry.name);
 }
 
 static int open_spill_file(void)
 {
     char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s/tensorpress-XXXXXX", spill_folder());
+    (void)snprintf(path, sizeof path, "%s/tensorpress-XXXXXX", tp_scratch_place());
     int file = mkostemp(path, O_CLOEXEC);
     if (file >= 0)
         unlink(path);

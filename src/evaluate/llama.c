@@ -1,9 +1,7 @@
 /* The judge of language and embedding models. One model is in the engine at a time. The original's outputs
  * wait in memory, for as many chunks as fit, while the candidates take their turns. */
-#include <stdlib.h>
-
 #include "base/checked.h"
-#include "base/path.h"
+#include "base/scratch.h"
 #include "base/words.h"
 #include "evaluate/fairness.h"
 #include "evaluate/judge.h"
@@ -39,26 +37,6 @@ static bool claims(const tp_model *original)
     return !tp_is_among(tp_model_format(original), TP_WORDS(graphs));
 }
 
-static void remove_folder(void *path)
-{
-    (void)tp_path_remove_tree(path);
-}
-
-/* Not /tmp by default, which is often kept in memory. */
-static int make_scratch_folder(judging *self, tp_error *err)
-{
-    const char *parent = getenv("TMPDIR");
-    parent = parent && *parent ? parent : "/var/tmp";
-    char *folder = tp_path_join(self->job->arena, parent, "tensorpress-XXXXXX");
-    if (!folder)
-        return tp_fail_memory(err);
-    if (!mkdtemp(folder))
-        return tp_fail_errno(
-            err, "cannot make a folder for a temporary GGUF in %s (set TMPDIR to change that)", parent);
-    self->scratch_folder = folder;
-    return tp_arena_defer(self->job->arena, remove_folder, folder, err);
-}
-
 static int prepare_model(judging *self, size_t index, tp_error *err)
 {
     tp_evaluate_job *job = self->job;
@@ -72,7 +50,7 @@ static int prepare_model(judging *self, size_t index, tp_error *err)
     TP_TRY(tp_writer_protect(&job->writer, gguf, err));
     const char *scratch = NULL;
     if (tp_runnable_needs_copy(checkpoint.stored, gguf)) {
-        TP_TRY(self->scratch_folder ? 0 : make_scratch_folder(self, err));
+        TP_TRY(self->scratch_folder ? 0 : tp_scratch_folder_new(job->arena, &self->scratch_folder, err));
         if (!(scratch = tp_arena_printf(job->arena, "%s/%zu.gguf", self->scratch_folder, index)))
             return tp_fail_memory(err);
     }

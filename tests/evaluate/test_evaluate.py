@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support import assert_fails, hf_folder, run, savedmodel_file
+from support.odd_system import environment, paused
 from support.tiny_language import (
     CHUNK,
     arrays_of,
@@ -117,14 +118,31 @@ def test_an_embedding_model_gets_its_cosine(tmp_path, text):
     assert_fails("evaluate", original, other, "--text", text, "--max-kl", 1, says="--min-cosine", status=2)
 
 
-def test_a_hugging_face_original_leaves_no_file(tmp_path):
+@pytest.fixture
+def job_with_a_copy(tmp_path, monkeypatch):
+    """Its original is a Hugging Face model, which runs from a GGUF in tmp/."""
     hf_folder.write_llama(tmp_path / "hf", eos_token_id=4)
     hf_folder.write_tokenizer(tmp_path / "hf")
     (tmp_path / "t.txt").write_text("a b ab ba " * 100)
     (tmp_path / "tmp").mkdir()
-    job = "evaluate", tmp_path / "hf", hf_folder.to_gguf(tmp_path / "hf")[0], "--text", tmp_path / "t.txt"
-    assert result_of(*job, env={"TMPDIR": tmp_path / "tmp"})["candidates"][0]["kl"] == 0
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    return "evaluate", tmp_path / "hf", hf_folder.to_gguf(tmp_path / "hf")[0], "--text", tmp_path / "t.txt"
+
+
+def test_a_hugging_face_original_leaves_no_file(tmp_path, job_with_a_copy):
+    assert result_of(*job_with_a_copy)["candidates"][0]["kl"] == 0
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_the_next_run_clears_the_copy_of_a_killed_one_alone(tmp_path, job_with_a_copy):
+    with paused(*job_with_a_copy) as living:
+        (kept,) = (tmp_path / "tmp").glob("tensorpress-*")
+        with paused(*job_with_a_copy) as killed:
+            killed.murder()
+        assert len(list((tmp_path / "tmp").glob("tensorpress-*"))) == 2
+        result_of(*job_with_a_copy, env=environment())
+        assert list((tmp_path / "tmp").glob("tensorpress-*")) == [kept]
+        assert living.finish()[0] == 0
 
 
 def test_the_calibrations_text_is_refused(tmp_path, models, text):

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/scratch.h"
 
 enum {
     BOX_BYTES = 32 << 20,
@@ -31,11 +32,9 @@ int tp_h5_move_box(hid_t dataset, tp_type type, const tp_h5_box *box, void *valu
     return status;
 }
 
-/* /tmp is often in memory. */
 int tp_h5_make_temporary(char path[PATH_MAX], int *descriptor, tp_error *err)
 {
-    const char *folder = getenv("TMPDIR");
-    (void)snprintf(path, PATH_MAX, "%s/tensorpress-XXXXXX", folder && *folder ? folder : "/var/tmp");
+    (void)snprintf(path, PATH_MAX, "%s/tensorpress-XXXXXX", tp_scratch_place());
     *descriptor = mkstemp(path);
     return *descriptor < 0 ? tp_fail_errno(err, TP_H5_NO_ROOM) : 0;
 }
