@@ -117,6 +117,14 @@ def test_the_wheel_carries_its_libraries(wheel, user):
         assert not [name for name in archive.namelist() if str(ROOT).encode() in archive.read(name)]
 
 
+def test_the_wheel_carries_their_licences(user):
+    (folder,) = user.venv.glob("lib/*/site-packages/tensorpress-*.dist-info/licenses/third-party")
+    packages = {notice.parent.name for notice in folder.glob("*/copyright")}
+    assert packages >= {"libcom-err2", "libisal2", "libpcre2-8-0", "libsnappy-dev", "libyaml-0-2"}
+    assert all(package in (folder / "README").read_text() for package in packages)
+    assert "Apache License" in (folder / "common-licenses/Apache-2.0").read_text()  # OpenSSL's
+
+
 def test_the_wheels_libcurl_downloads(user):
     reading = f"""
 import tensorpress as tp
