@@ -7,8 +7,7 @@
 #define TP_MOST_TOKENS (1 << 24) /* which a count in F32 still holds exactly */
 
 typedef struct tp_calibrate_options {
-    /* Text files, JSON Lines and folders of them; ends with NULL. With none, the model writes its own text.
-     */
+    /* Text files, JSON Lines and folders of them; ends with NULL. With none, the model writes its own. */
     const char *const *texts;
     bool only_text;        /* add none of the model's own text to `texts` */
     uint64_t tokens;       /* in all; 0: enough for the model's widest matrix */

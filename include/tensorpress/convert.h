@@ -20,9 +20,8 @@ typedef struct tp_convert_options {
                       const tp_tensor *const *targets, size_t target_count);
     void *user;
 
-    const char *const
-        *loras;       /* PEFT adapters to merge, named as models are; ends with NULL, and may be NULL */
-    const char *base; /* of a model that is itself an adapter; NULL: the one that it names */
+    const char *const *loras; /* PEFT adapters to merge, named as models are; NULL, or ends with NULL */
+    const char *base;         /* of a model that is itself an adapter; NULL: the one that it names */
 } tp_convert_options;
 
 typedef struct tp_convert_summary {
@@ -33,8 +32,7 @@ typedef struct tp_convert_summary {
     uint64_t source_bytes; /* of the tensors */
     size_t files;          /* written, with an index and a folder's side files */
     uint64_t file_bytes;
-    uint64_t
-        overflows; /* values too large for the new type, under allow_mismatch; the log names their tensors */
+    uint64_t overflows; /* values too large for the new type, which allow_mismatch let through */
 } tp_convert_summary;
 
 /* If both are folders, the config and tokenizer files go along. `summary` may be NULL. */

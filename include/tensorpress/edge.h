@@ -1,5 +1,4 @@
-/* What is particular to circle and TFLite models: their samples, and the stages of Samsung ONE's quantizer.
- */
+/* Samples of a graph's inputs, and the stages of Samsung ONE's quantizer for circle and TFLite models. */
 #ifndef TENSORPRESS_EDGE_H
 #define TENSORPRESS_EDGE_H
 

@@ -27,8 +27,8 @@ typedef struct tp_quantize_options {
     const char *const *exclude_weights; /* or all but those */
     uint64_t memory; /* the most bytes for rounding with its covariances; 0: what the longest rows need */
 
-    bool calibrate; /* in place of `imatrix`: run the model first. tp_calibrate_options explains the next five
-                     */
+    /* In place of `imatrix`, run the model first. tp_calibrate_options explains the five that follow. */
+    bool calibrate;
     const char *const *texts;
     bool only_text;
     uint64_t tokens;

@@ -57,8 +57,8 @@ int tp_call_new(tp_arena *arena, const tp_job *job, const tp_context *context, t
 int tp_call_apply(tp_call *call, const tp_option *option, const char *value, tp_error *err)
 {
     TP_TRY(tp_option_set(call->arena, option, value, call, err));
-    if (option->is_operand ||
-        option->field.offset < sizeof *call) /* says where or how to run, not what to make */
+    /* Operands and the fields of tp_call say where or how to run, and not what to make. */
+    if (option->is_operand || option->field.offset < sizeof *call)
         return 0;
     TP_TRY(TP_PUSH(call->arena, &call->settings, err, option->name));
     return TP_PUSH(call->arena, &call->settings, err, value ? value : "");

@@ -9,8 +9,7 @@
 
 #define ANY_OWNER ((uid_t)-1)
 
-/* With a list, the group's bits of the mode are only a mask. False if there is one that did not carry over.
- */
+/* With a list, the group's bits of the mode are only a mask. False if a list did not carry over. */
 static bool keep_access_list(const char *old, const char *made)
 {
 #if defined(__linux__)

@@ -27,8 +27,7 @@ int tp_fetcher_new(tp_arena *arena, const tp_context *context, tp_fetcher **fetc
 /* The context for the connections to fetch in. It cancels once the arena is being freed. */
 const tp_context *tp_fetcher_context(const tp_fetcher *fetcher);
 
-/* Comes before any read. All that `fetch` uses must be in the arena by now, so that it outlives the threads.
- */
+/* Comes before any read. All that `fetch` uses must be in the arena by now, to outlive the threads. */
 int tp_fetcher_start(tp_fetcher *fetcher, tp_fetch_fn fetch, void *user, tp_error *err);
 
 /* A file for `fetch` to read. `name` is for its errors. Borrows all; NULL when memory runs out. */

@@ -116,8 +116,7 @@ static int check_kind(const char *path, const char *target, bool is_folder, tp_e
                          is_folder ? "folder" : "plain file");
 }
 
-/* Also those that only the spelling passes through, as "build" in "build/../out", so that it can be opened.
- */
+/* Also those that only the spelling passes through, as "build" in "build/../out". */
 static int make_parents(tp_outputs *outputs, const char *path, const char *target, tp_error *err)
 {
     TP_TRY(tp_path_make_parents(outputs->arena, target, &outputs->made_folders, err));

@@ -120,7 +120,7 @@ static size_t escape_one(tp_string text, char out[12])
     if (length && !steers_terminal(c))
         (void)snprintf(out, 12, "%.*s", (int)length, text.data);
     else if (length && (c == '\n' || c == '\r' || c == '\t'))
-        (void)snprintf(out, 12, "\\%c", "tn..r"[c - '\t']);
+        (void)snprintf(out, 12, "\\%c", c == '\n' ? 'n' : c == '\r' ? 'r' : 't');
     else if (length > 1)
         (void)snprintf(out, 12, "\\u%04x", c);
     else

@@ -5,8 +5,7 @@
 #include "base/source.h"
 
 /* The whole file as UTF-8, with a NUL at its end and none inside. The encoding is that of the byte order
- * mark, which is dropped, or else UTF-8. Other bytes and failed downloads are refused. Errors name the file.
- */
+ * mark, which is dropped, or else UTF-8. Other bytes and failed downloads are refused. */
 int tp_text_load(tp_arena *arena, const char *path, char **text, tp_error *err);
 int tp_text_read(tp_arena *arena, const tp_source *source, char **text, tp_error *err);
 

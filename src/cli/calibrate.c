@@ -29,10 +29,10 @@ const cli_command cli_command_calibrate = {
     .summary = "run a model, and record what its matrices see",
     .usage = "MODEL OUT.gguf [--text PATH]... [--only-text] [--tokens N] [--diagonal] [options]",
     .operands = "MODEL and OUT",
-    .description = "OUT is a statistics file for `quantize --imatrix`: an importance matrix, and the "
-                   "covariance of each\n"
-                   "matrix's inputs. A language model writes its own text, to which --text is added. It runs "
-                   "in llama.cpp.",
+    .description =
+        "OUT is a statistics file for `quantize --imatrix`: an importance matrix, and the covariance\n"
+        "of each matrix's inputs. A language model writes its own text, to which --text is added.\n"
+        "It runs in llama.cpp.",
     .examples = "tensorpress calibrate hf:HuggingFaceTB/SmolLM2-135M-Instruct smol.stats.gguf\n"
                 "tensorpress calibrate model-BF16.gguf imatrix.gguf --diagonal --text wiki.txt",
     .print = print,

@@ -134,10 +134,14 @@ void cli_print_manual(FILE *out)
         ".TP\n.B TENSORPRESS_CPU\nc, avx2, avx512 or neon caps the kernels. The output does not change.\n"
         ".TP\n.B HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE\n"
         "As for Hugging Face's own tools.\n"
+        ".TP\n.B TENSORPRESS_LLAMA_PREFIX, TENSORPRESS_ONNXRUNTIME\n"
+        "Where llama.cpp and ONNX Runtime are, if they are not found.\n"
+        ".TP\n.B TMPDIR\nThe folder for temporary files; /var/tmp by default.\n"
         ".TP\n.B NO_COLOR\nNo colour in diagnostics.\n"
         ".SH EXIT STATUS\n"
         "0 when done, 1 after a failure, 2 for wrong usage.\n"
         "\\fBcompare\\fR gives 0 for equal, 1 for different and 2 for trouble.\n"
+        "\\fBevaluate\\fR gives 1 for a missed threshold and 2 for trouble.\n"
         "\\fBverify\\fR gives its number of failures, at most 125.\n",
         out);
 }

@@ -1,5 +1,4 @@
-/* Writes front to back: each table comes before what it refers to, and its references are patched afterwards.
- */
+/* Writes front to back: a table comes before what it refers to, and its references are patched later. */
 #include "codec/flatbuffer.h"
 
 #include "base/checked.h"

@@ -1,3 +1,4 @@
+/* Snappy decompression, for the indexes of TensorFlow's checkpoints. */
 #ifndef TP_CODEC_SNAPPY_H
 #define TP_CODEC_SNAPPY_H
 

@@ -41,8 +41,7 @@ int tp_zip_open(tp_arena *arena, const tp_source *source, tp_zip **zip, tp_error
 /* NULL if absent. Of two members with one name, the later one counts. */
 const tp_zip_member *tp_zip_find(const tp_zip *zip, const char *name);
 
-/* A member's plain bytes, under the archive's name. A deflated member's CRC is checked when its end is read.
- */
+/* A member's plain bytes, under the archive's name. A deflated one's CRC is checked at its end. */
 int tp_zip_open_member(tp_zip *zip, const tp_zip_member *member, const tp_source **source, tp_error *err);
 
 /* Where a member's bytes start in the archive. */

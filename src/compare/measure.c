@@ -51,8 +51,7 @@ static int split_complex(tp_arena *arena, const tp_tensor **tensor, tp_error *er
                              (tp_producer){tp_tensor_read_halved, .state = *tensor}, tensor, err);
 }
 
-/* Text is compared as it is stored, which only one format does alike. What cannot be compared is not equal.
- */
+/* Text is compared as it is stored, and so only within one format. What cannot be compared is not equal. */
 static void set_text_sides(const tp_compare_job *job, tp_pair *pair, const tp_tensor *a, const tp_tensor *b)
 {
     const tp_tensor *these = tp_tensor_stored_text(a), *those = tp_tensor_stored_text(b);

@@ -102,8 +102,7 @@ static bool stays_in_front(const conversion *c, const char *path)
         return false;
     if (c->to.format != tp_format_for_extension("safetensors"))
         return c->to.format != &tp_format_gguf;
-    bool is_sharded = c->options->save && c->options->save->max_shard_size;
-    return is_sharded && !tp_ends_with(path, TP_INDEX_SUFFIX) && is_input(c, path);
+    return c->save.max_shard_size && !tp_ends_with(path, TP_INDEX_SUFFIX) && is_input(c, path);
 }
 
 static int refuse_beside_adapter(conversion *c, const char *folder, tp_error *err)
@@ -282,10 +281,10 @@ static int convert(conversion *c, const char *source, const char *destination, t
     const tp_convert_options *options = c->options;
     TP_TRY(check_options(options, err));
     TP_TRY(resolve_destination(c, &destination, err));
-    if (options->save && options->save->crc && strcmp(c->to.format->name, "mindspore") != 0)
+    if (c->save.crc && strcmp(c->to.format->name, "mindspore") != 0)
         return tp_fail(err, TP_ERR_ARGUMENT, "--crc is for MindSpore checkpoints, but %s is %s", destination,
                        c->to.format->name);
-    bool is_sharded = c->to.format->allows_parts && options->save && options->save->max_shard_size;
+    bool is_sharded = c->to.format->allows_parts && c->save.max_shard_size;
     TP_TRY(tp_parts_check(c->context, is_sharded, err));
     tp_open_options open = options->open ? *options->open : (tp_open_options){0};
     open.keras_paths |= tp_ends_with_nocase(destination, ".weights.h5"); /* for Keras to load */

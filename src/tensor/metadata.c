@@ -110,7 +110,7 @@ bool tp_names_access_token(const char *key)
     static const char *const names[] = {"token", "use_auth_token", "hub_token", "hf_token",
                                         "push_to_hub_token"};
     const char *dot = strrchr(key, '.');
-    return tp_is_among(dot ? dot + 1 : key, names, sizeof names / sizeof *names);
+    return tp_is_among(dot ? dot + 1 : key, TP_WORDS(names));
 }
 
 const tp_value *tp_metadata_find(const tp_metadata *metadata, const char *key)

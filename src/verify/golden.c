@@ -6,8 +6,8 @@
 #include "tensor/layout.h"
 
 enum {
-    LARGEST_BROADCAST =
-        1 << 24 /* values, where both sides stretch: a column against a row squares their number */
+    /* Values, where both sides stretch: a column against a row squares their number. */
+    LARGEST_BROADCAST = 1 << 24
 };
 
 /* `place` has the indexes of the lists around `json`; TP_MAX_RANK bounds the recursion. */

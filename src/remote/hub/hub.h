@@ -10,8 +10,7 @@
 int tp_hub_open(tp_arena *arena, const char *location, tp_hub_access access, const tp_context *context,
                 const char **path, const tp_remote **remote, tp_error *err);
 
-/* Downloads for a job that needs one format: only weights with this `extension`, such as "onnx", are chosen.
- */
+/* Downloads for a job that needs one format: only weights with this `extension`, such as "onnx". */
 int tp_hub_fetch_format(tp_arena *arena, const char *location, const char *extension,
                         const tp_context *context, const char **path, tp_error *err);
 

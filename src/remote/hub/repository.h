@@ -94,8 +94,7 @@ int hub_stream_wanted(hub_repository *repository);
 int hub_fetch_model(hub_repository *repository, const char *extension, const char **path);
 
 /* onnx_data.c */
-/* The files that an ONNX model keeps its weights in. One that is damaged gives those found before the damage.
- */
+/* The files that hold an ONNX model's weights. A damaged one gives those found before the damage. */
 int hub_onnx_data_files(tp_arena *arena, const tp_source *source, tp_names *locations, tp_error *err);
 
 #endif

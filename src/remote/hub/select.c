@@ -144,8 +144,8 @@ static int want_named_files(hub_repository *repository, const hub_file *file, co
         TP_TRY(tp_json_load(repository->arena, path, &index, repository->err));
     const tp_json *shards = tp_json_get(index, "weight_map");
     for (size_t i = 0; i < tp_json_count(shards); i++) {
-        const tp_json *shard_list =
-            tp_json_at(shards, i); /* Keras has a list for a layer that is cut in two */
+        /* Keras has a list for a layer that is cut in two. */
+        const tp_json *shard_list = tp_json_at(shards, i);
         bool is_list = tp_json_is(shard_list, TP_JSON_ARRAY);
         for (size_t k = 0; k < (is_list ? tp_json_count(shard_list) : 1); k++) {
             const char *name = tp_json_text(is_list ? tp_json_at(shard_list, k) : shard_list);
@@ -198,14 +198,15 @@ static int want_references(hub_repository *repository, const hub_file *weights, 
 static int fetch_with_companions(hub_repository *repository, hub_file *file, bool whole_set,
                                  const char **path)
 {
+    static const char *const checkpoints[] = {"safetensors", "bin", "pt", "pth"};
     const char *extension = tp_path_extension(file->path);
     bool is_gguf = tp_same_name(extension, "gguf");
     shard set;
     file->wanted = true;
     if ((whole_set || is_gguf) && parse_shard(file->path, &set))
         TP_TRY(want_other_shards(repository, file, set));
-    if (tp_ends_with(file->path, ".index.json") || tp_same_name(extension, "safetensors") ||
-        tp_same_name(extension, "bin") || tp_same_name(extension, "pt") || tp_same_name(extension, "pth"))
+    if (tp_ends_with(file->path, ".index.json") ||
+        tp_fits_any(extension, tp_same_name, TP_WORDS(checkpoints)))
         want_side_files(repository, file);
     TP_TRY(download(repository));
 

@@ -132,8 +132,7 @@ static const char *expand_user(tp_buffer *out, const char *path)
     return path + 1 + length;
 }
 
-/* Appends the value of a leading $NAME or ${NAME}, or else one character, and returns the rest of the path.
- */
+/* Appends the value of a leading $NAME or ${NAME}, or else one character, and returns the rest. */
 static const char *expand_variable(tp_buffer *out, const char *path)
 {
     const char *value = NULL, *end = NULL;

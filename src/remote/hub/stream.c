@@ -7,7 +7,7 @@
 
 #include "base/checked.h"
 #include "base/path.h"
-#include "base/text.h"
+#include "base/words.h"
 
 /* A copy of the repository for one thread, with an HTTP client of its own. */
 typedef struct connection {
@@ -128,9 +128,9 @@ static int start(hub_repository *repository)
 /* The first bytes are needed in any case, and they show whether the server serves ranges. */
 static int leave_on_server(hub_repository *repository, const hub_file *file, const char *path)
 {
+    static const char *const hdf5_extensions[] = {"h5", "hdf5", "keras"};
     tp_error *err = repository->err;
-    if (tp_same_name(tp_path_extension(path), "h5") || tp_same_name(tp_path_extension(path), "hdf5") ||
-        tp_same_name(tp_path_extension(path), "keras"))
+    if (tp_fits_any(tp_path_extension(path), tp_same_name, TP_WORDS(hdf5_extensions)))
         return tp_fail(err, TP_ERR_UNSUPPORTED,
                        "%s: HDF5 cannot be read by ranges; leave out --stream to download it", file->path);
     bool is_first = !repository->remote;
