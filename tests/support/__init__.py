@@ -1,4 +1,4 @@
-"""What the tests and benchmarks share. docs/testing.md lists the modules."""
+"""What the tests and benchmarks share. docs/testing.md lists the main modules."""
 
 from .program import (
     PROGRAM,
