@@ -37,7 +37,7 @@ include(cmake/Generate.cmake)
 include(cmake/Kernels.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|format/hdf5/helper|kernel/families)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|format/hdf5/helper|package/helper|kernel/families)/")
 
 tp_embed_files(embedded_source recipes/*.json src/*.html src/*.css src/*.js)
 

@@ -20,4 +20,7 @@ if(TP_WITH_HDF5)
   target_link_libraries(tensorpress-hdf5 PRIVATE PkgConfig::HDF5)
 endif()
 
+file(GLOB sources CONFIGURE_DEPENDS src/package/helper/*.c)
+tp_add_helper(tensorpress-onnx ${sources})
+
 add_subdirectory(runners/llama)

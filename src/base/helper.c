@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -22,8 +23,11 @@ extern char **environ;
 #endif
 
 enum {
-    FOLDERS_UP = 3 /* from a file in a build tree, in PREFIX/bin, or in PREFIX/lib/TRIPLET */
+    FOLDERS_UP = 3, /* from a file in a build tree, in PREFIX/bin, or in PREFIX/lib/TRIPLET */
+    CANCEL_CHECK_MS = 100
 };
+
+static const char greeting[64] = "tensorpress " TP_VERSION;
 
 static bool is_in(const char *folder, const char *name, char path[PATH_MAX])
 {
@@ -165,6 +169,33 @@ int tp_helper_start(tp_arena *arena, const char *const *arguments, int log, tp_h
         return tp_fail_errno(err, "cannot start %s", arguments[0]);
     }
     **helper = (tp_helper){process, ends[0]};
+    return 0;
+}
+
+int tp_helper_launch(tp_arena *arena, const char **arguments, tp_helper **helper, tp_error *err)
+{
+    char heard[sizeof greeting];
+    TP_TRY(tp_helper_find(arena, arguments[0], &arguments[0], err));
+    TP_TRY(tp_helper_start(arena, arguments, -1, helper, err));
+    if (!tp_helper_receive((*helper)->socket, heard, sizeof heard))
+        return tp_fail(err, TP_ERR_IO, "%s does not start; run it to see why", arguments[0]);
+    if (memcmp(heard, greeting, sizeof greeting) != 0)
+        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s is not of version " TP_VERSION, arguments[0]);
+    return 0;
+}
+
+bool tp_helper_greet(void)
+{
+    return tp_helper_send(TP_HELPER_SOCKET, greeting, sizeof greeting);
+}
+
+int tp_helper_await(const tp_helper *helper, const tp_context *context, tp_error *err)
+{
+    struct pollfd socket = {.fd = helper->socket, .events = POLLIN};
+    for (int ready = 0; ready == 0 || (ready < 0 && errno == EINTR);) {
+        TP_TRY(tp_check_cancelled(context, err));
+        ready = poll(&socket, 1, CANCEL_CHECK_MS);
+    }
     return 0;
 }
 

@@ -5,6 +5,7 @@
 
 #include <sys/types.h>
 
+#include "base/context.h"
 #include "base/memory.h"
 
 enum {
@@ -25,6 +26,16 @@ int tp_helper_find(tp_arena *arena, const char *name, const char **path, tp_erro
  * business, so a helper must end when its socket closes. */
 int tp_helper_start(tp_arena *arena, const char *const *arguments, int log, tp_helper **helper,
                     tp_error *err);
+
+/* Finds and starts the helper that arguments[0] names, and has it greet. Both sides are then of one version,
+ * so structs can travel as they are. */
+int tp_helper_launch(tp_arena *arena, const char **arguments, tp_helper **helper, tp_error *err);
+
+/* The first thing that such a helper does. False if the library has not started it. */
+bool tp_helper_greet(void);
+
+/* Waits until the helper has sent something or is gone. Fails only if the job is cancelled. */
+int tp_helper_await(const tp_helper *helper, const tp_context *context, tp_error *err);
 
 /* Ends the helper if it still runs, and returns its status as waitpid() gives it; 0 if that is not known. */
 int tp_helper_stop(tp_helper *helper);

@@ -280,9 +280,10 @@ static int prepare(packaging *p, tp_error *err)
     TP_TRY(tp_interface_check_servable(&p->interface, err));
     if (job->options->quantize)
         TP_TRY(quantize(p, err));
+    tp_proof proof = {p->adapted.onnx, p->adapted.edited || job->options->quantize, job->options,
+                      job->context, job->remarks};
     if (!job->options->no_run)
-        TP_TRY(tp_prove_model(p->adapted.onnx, job->model->path, job->options, job->context, &p->interface,
-                              job->remarks, err));
+        TP_TRY(tp_prove_model(&proof, &p->interface, err));
     return p->adds_version ? fit_config(p, err) : compose_config(p, err);
 }
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import assert_fails, run
+from support import assert_fails, contents, run
 from support import onnx_file as ox
 from support.onnx_file import FLOAT, INT64, message, node, value
 
@@ -141,3 +141,21 @@ def test_an_engine_that_fails_or_crashes_on_a_division_by_zero_stops_nothing(tmp
     joins, said = package(source)
     assert not joins
     assert "fails on zeros" in said
+
+
+def test_an_edited_model_is_tried_with_its_external_data_and_stays_the_same(tmp_path):
+    (tmp_path / "w.bin").write_bytes(np.random.default_rng(0).standard_normal((64, 64), "f4").tobytes())
+    source = ox.linear(tmp_path / "m.onnx", ("n", "k"), ("n", 64), ox.external("w", [64, 64], "w.bin"))
+    assert "fails on zeros" in package(source)[1]
+    for options in (["--shape", "x=n,64"], ["--shape", "x=n,64", "--quantize", "int4"]):
+        assert "got the answers that they got alone" in package(source, *options)[1]
+        tried = contents(tmp_path / "m/1")
+        package(source, *options, "--no-run")
+        assert contents(tmp_path / "m/1") == tried
+
+
+def test_a_helper_of_another_version_means_that_nothing_is_run(tmp_path):
+    (tmp_path / "tensorpress-onnx").write_text("#!/bin/sh\nprintf %64s 0.0 >&3\n")
+    (tmp_path / "tensorpress-onnx").chmod(0o755)
+    said = package(ox.linear(tmp_path / "m.onnx"), env={"TENSORPRESS_HELPERS": str(tmp_path)})[1]
+    assert "not run, since" in said and "is not of version" in said

@@ -14,15 +14,7 @@ int tp_hdf5_start(tp_arena *arena, const char *job, const char *path, tp_helper 
     if (!TP_WITH_HDF5)
         return tp_fail(err, TP_ERR_UNSUPPORTED,
                        "this build has no HDF5; configure it with -DTP_WITH_HDF5=ON");
-    const char *arguments[] = {NULL, job, path, NULL};
-    char greeting[TP_HDF5_GREETING_BYTES];
-    TP_TRY(tp_helper_find(arena, "tensorpress-hdf5", &arguments[0], err));
-    TP_TRY(tp_helper_start(arena, arguments, -1, helper, err));
-    if (!tp_helper_receive((*helper)->socket, greeting, sizeof greeting))
-        return tp_fail(err, TP_ERR_IO, "%s does not start; run it to see why", arguments[0]);
-    if (memcmp(greeting, TP_HDF5_GREETING, sizeof TP_HDF5_GREETING) != 0)
-        return tp_fail(err, TP_ERR_UNSUPPORTED, "%s is not of version " TP_VERSION, arguments[0]);
-    return 0;
+    return tp_helper_launch(arena, (const char *[]){"tensorpress-hdf5", job, path, NULL}, helper, err);
 }
 
 int tp_hdf5_send(int socket, tp_hdf5_record record, const char *name, tp_string payload, tp_error *err)

@@ -3,17 +3,13 @@
  * that matters.
  *
  * To read, the helper sends the index, then answers requests for values. To write, it is sent the index,
- * answers each record, a dataset's with its offset, and leaves the values to us. Its greeting shows that both
- * sides are of one version, so structs travel as they are. */
+ * answers each record, a dataset's with its offset, and leaves the values to us. */
 #ifndef TP_FORMAT_HDF5_PROTOCOL_H
 #define TP_FORMAT_HDF5_PROTOCOL_H
 
 #include "base/helper.h"
 #include "base/limits.h"
 #include "tensorpress/model.h"
-
-#define TP_HDF5_GREETING "tensorpress-hdf5 " TP_VERSION
-#define TP_HDF5_GREETING_BYTES 64
 
 typedef enum tp_hdf5_kind {
     TP_HDF5_END,     /* of the index or the layout */
@@ -36,10 +32,11 @@ typedef struct tp_hdf5_record {
     uint64_t kind;
     uint64_t name_size;
     uint64_t payload_size;
-    uint64_t type;   /* a tp_type; a tp_value_type for an attribute */
-    uint64_t offset; /* of a dataset whose bytes lie in one piece, or TP_HDF5_NO_OFFSET; of an attribute to
- write, the length of its owner's path */
-    uint64_t count;  /* for a chunked dataset, the values in one layer of chunks */
+    uint64_t type; /* a tp_type; a tp_value_type for an attribute */
+    /* Of a dataset whose bytes lie in one piece, or else TP_HDF5_NO_OFFSET. For an attribute to write, the
+     * length of its owner's path. */
+    uint64_t offset;
+    uint64_t count; /* for a chunked dataset, the values in one layer of chunks */
     uint64_t big_endian;
     uint64_t rank;
     uint64_t dims[TP_MAX_RANK];

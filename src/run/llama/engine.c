@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,7 +12,6 @@
 #define RUNNER "tensorpress-llama"
 
 enum {
-    CANCEL_CHECK_MS = 100,
     LOG_BYTES = 2048
 };
 
@@ -94,12 +92,7 @@ static int send_request(tp_llama *llama, tp_llama_kind kind, const tp_string *pa
 
 static int await_header(tp_llama *llama, tp_llama_header *header, tp_error *err)
 {
-    struct pollfd socket = {.fd = llama->helper->socket, .events = POLLIN};
-    int ready = 0;
-    while (ready == 0 || (ready < 0 && errno == EINTR)) {
-        TP_TRY(tp_check_cancelled(llama->context, err));
-        ready = poll(&socket, 1, CANCEL_CHECK_MS);
-    }
+    TP_TRY(tp_helper_await(llama->helper, llama->context, err));
     TP_TRY(receive_bytes(llama, header, sizeof *header, err));
     return header->protocol == TP_LLAMA_PROTOCOL ? 0 : fail_other_version(err);
 }

@@ -93,10 +93,19 @@ static int take_piece(void *user, const tp_piece *piece, tp_error *err)
     return 0;
 }
 
+int tp_onnx_encode(tp_arena *arena, const tp_message *root, const tp_context *context, char **bytes,
+                   tp_error *err)
+{
+    payloads p = {.arena = arena};
+    TP_TRY(new_block(&p, tp_message_size(root), err));
+    *bytes = p.block;
+    TP_TRY(tp_message_encode(root, take_piece, &p, err));
+    return fill(&p, context, err);
+}
+
 int tp_onnx_image_make(tp_arena *arena, tp_message *root, const tp_context *context, tp_onnx_image *image,
                        tp_error *err)
 {
-    payloads p = {.arena = arena};
     *image = (tp_onnx_image){0};
     TP_TRY(bring_inside(arena, root, err));
     TP_TRY(make_data(arena, tp_message_child(root, ONNX_MODEL_GRAPH), context, image, err));
@@ -106,8 +115,5 @@ int tp_onnx_image_make(tp_arena *arena, tp_message *root, const tp_context *cont
                        "its constants and subgraphs take %s, and only 2 GiB can be run; make the weights "
                        "initializers of the main graph",
                        tp_size_text(image->model_size).text);
-    TP_TRY(new_block(&p, image->model_size, err));
-    image->model = p.block;
-    TP_TRY(tp_message_encode(root, take_piece, &p, err));
-    return fill(&p, context, err);
+    return tp_onnx_encode(arena, root, context, &image->model, err);
 }

@@ -17,4 +17,8 @@ typedef struct tp_onnx_image {
 int tp_onnx_image_make(tp_arena *arena, tp_message *root, const tp_context *context, tp_onnx_image *image,
                        tp_error *err);
 
+/* The message as it stands, with its references to external data. */
+int tp_onnx_encode(tp_arena *arena, const tp_message *root, const tp_context *context, char **bytes,
+                   tp_error *err);
+
 #endif

@@ -58,6 +58,8 @@ static bool try_library(search *s, const char *name)
         return false;
     }
     (void)snprintf(s->ort->name, sizeof s->ort->name, "ONNX Runtime %s", version);
+    Dl_info file;
+    s->ort->path = dladdr(symbol, &file) ? file.dli_fname : LIBRARY;
     s->ort->api = get_base()->GetApi(API_VERSION);
     return s->ort->api != NULL;
 }

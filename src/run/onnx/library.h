@@ -74,6 +74,7 @@ typedef struct tp_ort {
     void *environment;
     void *memory;  /* stands for the caller's own */
     char name[64]; /* "ONNX Runtime 1.24.2" */
+    const char *path;
 } tp_ort;
 
 /* Fails with TP_ERR_UNSUPPORTED, and says how to install it, where there is none. Any other failure means

@@ -108,7 +108,8 @@ def test_the_wheel(user, expected):
 def test_the_wheel_carries_its_libraries(wheel, user):
     assert re.fullmatch(rf"tensorpress-{VERSION}-py3-none-manylinux\w+\.whl", wheel.name)
     (package,) = user.venv.glob("lib/*/site-packages/tensorpress")
-    for name in ("bin/tensorpress", "lib/libtensorpress.so", "libexec/tensorpress/tensorpress-hdf5"):
+    helpers = [f"libexec/tensorpress/tensorpress-{library}" for library in ("hdf5", "onnx")]
+    for name in ("bin/tensorpress", "lib/libtensorpress.so", *helpers):
         found = re.findall(r"(lib[\w+]+)\S* => (\S+)", run_tool(["ldd", package / name]).stdout)
         of_the_system = {library for library, path in found if not path.startswith(str(user.venv))}
         assert found and of_the_system <= {"libc", "libm", "libz", "libresolv", "libgcc_s", "libstdc++"}

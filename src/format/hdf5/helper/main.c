@@ -19,8 +19,7 @@ void tp_h5_expect_progress(uint64_t bytes)
 
 int main(int count, char **words)
 {
-    static const char greeting[TP_HDF5_GREETING_BYTES] = TP_HDF5_GREETING;
-    if (count != 3 || !tp_helper_send(TP_HELPER_SOCKET, greeting, sizeof greeting)) {
+    if (count != 3 || !tp_helper_greet()) {
         (void)fputs("tensorpress-hdf5 is started by tensorpress, and is of no use by itself\n", stderr);
         return 2;
     }

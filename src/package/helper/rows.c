@@ -1,4 +1,4 @@
-#include "package/rows.h"
+#include "package/helper/rows.h"
 
 #include "base/checked.h"
 #include "evaluate/pair.h"
