@@ -1,6 +1,9 @@
 #include "package/mixing.h"
 
-/* Where the shape was lost on the way, the batch is taken to be still in front. */
+#include "package/sizes.h"
+
+/* Where the shape was lost on the way, the batch is taken to be still in front. Whatever could move it from
+ * there is a doubt. */
 static bool is_batch_axis(const tp_inferred *x, int64_t axis)
 {
     if (x->is_steady || !x->has_rank)
@@ -57,18 +60,27 @@ static bool has_batch_from(const tp_inferred *x, int64_t first_axis)
     return false;
 }
 
-/* The first of the sizes that a Reshape asks for, which may be constant even if the others are not; else 0.
- */
-static int64_t first_new_size(const tp_infer_step *step)
+/* The first of the sizes that a Reshape asks for, which may be constant even if the others are not. */
+static bool find_first_size(const tp_infer_step *step, int64_t *first)
 {
-    tp_int_list sizes;
-    if (tp_operator_ints(step, "shape", 1, &sizes))
-        return sizes.count ? sizes.items[0] : 1;
     const tp_onnx_value *shape = tp_onnx_input(step->node, 1);
-    if (!shape || !shape->producer || !tp_onnx_is(shape->producer, " Concat "))
-        return 0;
-    tp_infer_step joining = tp_infer_step_of(step->inference, shape->producer);
-    return tp_known_ints(joining.x, &sizes) && sizes.count ? sizes.items[0] : 0;
+    const tp_onnx_node *maker = shape ? shape->producer : NULL;
+    if (maker && tp_onnx_is(maker, " Cast ") && tp_onnx_input(maker, 0))
+        maker = tp_onnx_input(maker, 0)->producer;
+    tp_int_list sizes;
+    bool is_known = tp_operator_ints(step, "shape", 1, &sizes) ||
+                    (maker && tp_onnx_is(maker, " Concat ") &&
+                     tp_known_ints(tp_infer_step_of(step->inference, maker).x, &sizes) && sizes.count);
+    *first = is_known && sizes.count ? sizes.items[0] : 1;
+    return is_known;
+}
+
+static bool may_hold_batch(const tp_inferred *x)
+{
+    bool has_open_size = !x->has_rank;
+    for (unsigned i = 0; i < x->rank; i++)
+        has_open_size |= x->dims[i] < 0;
+    return has_open_size && !x->is_steady;
 }
 
 /* An exporter that traced the model on one batch may have written down its size. The rows then end up side by
@@ -76,19 +88,16 @@ static int64_t first_new_size(const tp_infer_step *step)
 static bool fixes_batch(const tp_infer_step *step)
 {
     const tp_inferred *x = step->x;
-    bool may_hold_batch = !x->has_rank;
-    for (unsigned i = 0; i < x->rank; i++)
-        may_hold_batch |= x->dims[i] < 0;
-    if (x->is_steady || !may_hold_batch)
-        return false;
     tp_int_list axes;
+    int64_t first;
+    if (!may_hold_batch(x))
+        return false;
     if (tp_onnx_is(step->node, " Squeeze "))
         return tp_operator_ints(step, "axes", 1, &axes) &&
                (axes.count ? any_axis(x, &axes, is_surely_batch_axis) : has_batch_from(x, 0));
     if (tp_onnx_is(step->node, " Flatten "))
         return tp_onnx_attribute_int(step->node->proto, "axis", 1) == 0;
-    int64_t first = first_new_size(step);
-    return first == 1 || (first > 1 && is_axis_with_batch(x, 0));
+    return find_first_size(step, &first) && (first == 1 || (first > 1 && is_axis_with_batch(x, 0)));
 }
 
 static bool scans_batch(const tp_infer_step *step)
@@ -224,20 +233,57 @@ static bool is_unknown(const tp_infer_step *step)
            !is_local_function(step->inference->flow->onnx, step->node->proto);
 }
 
+/* The first size must be the batch's, or be left open while no other depends on the batch. */
+static bool reshapes_row_by_row(const tp_infer_step *step)
+{
+    int64_t first;
+    tp_sizes_kind kind = tp_sizes_kind_of(step->inference, tp_onnx_input(step->node, 1));
+    return kind == TP_SIZES_BATCH_FIRST ||
+           (kind == TP_SIZES_WITHOUT_BATCH && find_first_size(step, &first) && first <= 0);
+}
+
+/* The shape of the result is not followed, and the batch may not be in front of it. */
+static bool loses_batch(const tp_infer_step *step)
+{
+    const tp_onnx_value *output = step->node->outputs.count ? step->node->outputs.items[0] : NULL;
+    tp_int_list list;
+    if (!output || step->inference->values[output->index].has_rank || tp_onnx_is(step->node, " Shape Size "))
+        return false;
+    if (tp_onnx_is(step->node, " Transpose "))
+        return !tp_operator_ints(step, "perm", 1, &list) || list.count == 0 || list.items[0] != 0;
+    if (tp_onnx_is(step->node, " Squeeze Unsqueeze "))
+        return !tp_operator_ints(step, "axes", 1, &list) || list.count == 0 ||
+               any_axis(step->x, &list, is_batch_axis) || has_batch_from(step->x, 1);
+    return has_batch_from(step->x, 1);
+}
+
 /* Whether rows end up in each other's places depends on what follows. */
 static bool moves_rows(const tp_infer_step *step)
 {
+    const tp_inferred *x = step->x;
     const tp_message *node = step->node->proto;
-    tp_int_list amounts;
+    tp_int_list list;
     if (tp_onnx_is(step->node, " Flatten Reshape "))
-        return has_batch_from(step->x, 1);
-    if (tp_onnx_is(step->node, " Concat Split "))
-        return is_surely_batch_axis(step->x, tp_onnx_attribute_int(node, "axis", 0));
+        return has_batch_from(x, 1) || (tp_onnx_is(step->node, " Reshape ") && !reshapes_row_by_row(step));
+    if (tp_onnx_is(step->node, " Concat Gather GatherElements Scatter ScatterElements Split "))
+        return is_batch_axis(x, tp_onnx_attribute_int(node, "axis", 0));
+    if (tp_onnx_is(step->node, " GRU LSTM RNN "))
+        return is_batch_axis(x, tp_onnx_attribute_int(node, "layout", 0));
     if (tp_onnx_is(step->node, " ReverseSequence "))
-        return is_surely_batch_axis(step->x, tp_onnx_attribute_int(node, "time_axis", 0));
-    return tp_onnx_is(step->node, " Pad ") && is_surely_batch_axis(step->x, 0) &&
-           !tp_onnx_input(step->node, 3) && tp_operator_ints(step, "pads", 1, &amounts) && amounts.count &&
-           (amounts.items[0] || amounts.items[amounts.count / 2]);
+        return is_batch_axis(x, tp_onnx_attribute_int(node, "time_axis", 0));
+    if (tp_onnx_is(step->node, " Slice "))
+        return !tp_operator_ints(step, "axes", 3, &list) ||
+               (list.count ? any_axis(x, &list, is_batch_axis) : is_batch_axis(x, 0));
+    return tp_onnx_is(step->node, " Pad ") && is_batch_axis(x, 0) && !tp_onnx_input(step->node, 3) &&
+           tp_operator_ints(step, "pads", 1, &list) && list.count &&
+           (list.items[0] || list.items[list.count / 2]);
+}
+
+static bool is_in_doubt(const tp_infer_step *step)
+{
+    if (step->x->is_steady)
+        return false;
+    return is_unknown(step) || (may_hold_batch(step->x) && (moves_rows(step) || loses_batch(step)));
 }
 
 int tp_find_doubt(tp_arena *arena, const tp_inference *inference, const char **doubt, tp_error *err)
@@ -245,7 +291,7 @@ int tp_find_doubt(tp_arena *arena, const tp_inference *inference, const char **d
     *doubt = NULL;
     for (size_t i = 0; i < inference->flow->nodes.count; i++) {
         tp_infer_step step = tp_infer_step_of(inference, inference->flow->nodes.items[i]);
-        if (step.x->is_steady || !(is_unknown(&step) || moves_rows(&step)))
+        if (!is_in_doubt(&step))
             continue;
         *doubt = tp_arena_printf(arena, "only running it can tell whether %s keeps the rows of a batch apart",
                                  tp_onnx_operator(step.node->proto));

@@ -188,6 +188,8 @@ static int fit_config(packaging *p, tp_error *err)
             "the config of %s does not fit, so package this under another --name, or replace "
             "the whole model with --force alone: %s",
             folder, misfits.problems.items[0]);
+    if (p->interface.doubt && tp_config_has(p->config, "dynamic_batching"))
+        tp_note(p->job->remarks, "the config has dynamic batching, although %s", p->interface.doubt);
     tp_note(p->job->remarks, "added version %s, which fits the config that is there", p->version);
     return 0;
 }

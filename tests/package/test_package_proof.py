@@ -49,7 +49,7 @@ def test_running_finds_what_the_graph_hides(tmp_path, kind):
     joins, said = package(source)
     assert not joins
     assert ("a batch did not" if "traced" in kind else "another answer than alone") in said
-    assert package(source, "--no-run")[0]
+    assert package(source, "--no-run")[0] == ("divided" in kind)
     assert not package(source, "--max-batch-size", 8)[0]
 
 
@@ -86,6 +86,46 @@ def test_only_running_settles_a_doubt(tmp_path, kind):
     joins, said = package(source)
     assert joins == is_safe
     assert ("got the answers that they got alone" in said) == is_safe
+
+
+SIZES = [
+    node("Shape", "x", ["sizes"]),
+    node("Gather", ["sizes", "zero"], "n"),
+    node("Slice", ["sizes", "one", "two"], "w"),
+    node("Mul", ["two", "n"], ["twice"]),
+]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "step", "is_safe"),
+    [
+        ("n open", None, True),
+        ("twice open", None, True),
+        ("open w", None, True),
+        ("n open", node("Slice", ["r", "zero", "far", "one"], "s"), True),
+        ("w n", None, False),
+        ("w open", None, False),
+        ("open n", None, False),
+        ("one open", None, False),
+        ("n open", node("Transpose", "r", "s"), False),
+        ("n open", node("Slice", ["r", "open", "near", "zero", "open"], "s"), False),
+        ("n open", node("Reshape", ["r", "halves"], "s"), False),
+    ],
+)
+def test_computed_sizes_are_trusted_only_with_the_batch_in_front(tmp_path, sizes, step, is_safe):
+    nodes = [
+        *SIZES,
+        node("Concat", sizes.split(), ["joined"], axis=0),
+        node("Cast", ["joined"], ["to"], to=INT64),
+        node("Reshape", ["x", "to"], "r"),
+        step or node("Identity", "r", "s"),
+        node("Softmax", "s", "p", axis=1),
+        node("Reshape", ["p", "sizes"], "y"),
+    ]
+    constants = {"zero": [0], "one": [1], "two": [2], "open": [-1], "far": [99], "near": [-99]}
+    source = model(tmp_path / "m.onnx", nodes, halves=[2, -1], **constants)
+    assert package(source, env=NO_ENGINE)[0] == is_safe
+    assert package(source)[0] == is_safe
 
 
 def test_tokens_of_any_length(tmp_path):

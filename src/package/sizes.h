@@ -1,0 +1,16 @@
+/* Sizes that a graph computes from the shapes of its tensors, and where the batch's is among them. */
+#ifndef TP_PACKAGE_SIZES_H
+#define TP_PACKAGE_SIZES_H
+
+#include "format/onnx/infer.h"
+
+typedef enum tp_sizes_kind {
+    TP_SIZES_WITHOUT_BATCH,
+    TP_SIZES_BATCH_FIRST, /* the first is the batch's or a multiple of it, and no other depends on that */
+    TP_SIZES_UNKNOWN,
+} tp_sizes_kind;
+
+/* `sizes` is one size or a list of them. */
+tp_sizes_kind tp_sizes_kind_of(const tp_inference *inference, const tp_onnx_value *sizes);
+
+#endif
