@@ -46,6 +46,18 @@ static const char *model_path(const tp_inspection *in, int64_t version)
     return path && tp_path_is_folder(path) ? tp_path_join(in->arena, path, TP_MODEL_FILE) : path;
 }
 
+static bool holds_other_model(const tp_inspection *in, int64_t version)
+{
+    const char *folder = tp_arena_printf(in->arena, "%s/%" PRId64, in->folder, version);
+    tp_names names = {0};
+    tp_error ignored;
+    in->remarks->failed |= !folder || tp_path_list_if_possible(in->arena, folder, &names, &ignored) < 0;
+    for (size_t i = 0; i < names.count; i++)
+        if (tp_is_model_file(names.items[i]) && strcmp(names.items[i], TP_MODEL_FILE) != 0)
+            return true;
+    return false;
+}
+
 /* With neither a backend nor a platform, Triton goes by the name of the model's file. */
 static bool is_for_onnx_runtime(const tp_inspection *in, const version_list *versions)
 {
@@ -60,14 +72,8 @@ static bool is_for_onnx_runtime(const tp_inspection *in, const version_list *ver
                    platform.data);
     if (backend.size || platform.size)
         return backend.size ? by_backend : by_platform;
-    static const char *const others[] = {"model.plan",       "model.pt",       "model.py",
-                                         "model.savedmodel", "model.graphdef", "model.xml"};
-    for (size_t i = 0; versions->count && i < TP_COUNT_OF(others); i++) {
-        const char *path =
-            tp_arena_printf(in->arena, "%s/%" PRId64 "/%s", in->folder, versions->items[0], others[i]);
-        if (path && tp_path_exists(path))
-            return false;
-    }
+    if (versions->count && holds_other_model(in, versions->items[0]))
+        return false;
     if (strcmp(tp_config_model_file(in->config), TP_MODEL_FILE) != 0)
         tp_problem(in->remarks, "the config names no backend; write backend: \"onnxruntime\"");
     return true;

@@ -39,23 +39,81 @@ bool tp_folder_has_config(tp_arena *arena, const char *folder)
     return path && tp_path_exists(path);
 }
 
-/* A number alone does not make a version: it may be a year. */
-static int holds_version(tp_arena *arena, const char *folder, const char *name, const tp_message *config,
-                         bool *holds, tp_error *err)
+bool tp_is_model_file(const char *name)
 {
     static const char *const files[] = {TP_MODEL_FILE, "model.plan",       "model.pt",       "model.py",
                                         "model.xml",   "model.savedmodel", "model.graphdef", "model.dali"};
-    const char *path = tp_path_join(arena, folder, name);
+    return tp_is_among(name, TP_WORDS(files));
+}
+
+static bool is_litter(const char *name)
+{
+    return tp_is_claim_name(name) || strcmp(name, ".DS_Store") == 0;
+}
+
+/* The first file at or below `relative` that is not among the `known`. */
+static int find_other_file(tp_arena *arena, const char *folder, const char *relative, const tp_map *known,
+                           unsigned depth, const char **other, tp_error *err)
+{
+    const char *path = relative ? tp_path_join(arena, folder, relative) : NULL;
     tp_names names;
-    *holds = false;
-    if (!path || !tp_path_is_folder(path))
-        return path ? 0 : tp_fail_memory(err);
+    if (!path)
+        return tp_fail_memory(err);
+    if (tp_map_find(known, tp_string_of(relative), NULL) || is_litter(tp_path_name(relative)))
+        return 0;
+    if (!tp_path_is_folder(path) || depth == TP_MAX_NESTING) {
+        *other = relative;
+        return 0;
+    }
     TP_TRY(tp_path_list_all(arena, path, &names, err));
-    *holds = names.count == 0;
-    for (size_t i = 0; i < names.count; i++)
-        *holds |= tp_is_among(names.items[i], TP_WORDS(files)) ||
-                  (config && strcmp(names.items[i], tp_config_model_file(config)) == 0);
+    for (size_t i = 0; i < names.count && !*other; i++)
+        TP_TRY(find_other_file(arena, folder, tp_path_join(arena, relative, names.items[i]), known, depth + 1,
+                               other, err));
     return 0;
+}
+
+static int add_known(tp_arena *arena, const char *version, const char *name, tp_map *known, tp_error *err)
+{
+    const char *relative = tp_path_join(arena, version, name);
+    return relative ? tp_map_put(arena, known, tp_string_of(relative), 0, err) : tp_fail_memory(err);
+}
+
+/* A model that cannot be read vouches for no other file. */
+static int add_external_data(tp_arena *arena, const char *path, const char *version, tp_map *known,
+                             tp_error *err)
+{
+    tp_model *model;
+    int status = path ? tp_model_open(&model, path, NULL, NULL, err) : tp_fail_memory(err);
+    if (status < 0)
+        return status == TP_ERR_MEMORY ? status : 0;
+    const tp_onnx *onnx = tp_onnx_of(model);
+    for (size_t i = 0; onnx && status == 0 && i < onnx->files.count; i++)
+        status = add_known(arena, version, onnx->files.items[i].location, known, err);
+    tp_model_free(model);
+    return status;
+}
+
+/* A number alone does not make a version, as it may be a year. A version is a model's file with its external
+ * data, and `other` is the first file besides those. */
+static int search_version(tp_arena *arena, const char *folder, const char *version, const tp_message *config,
+                          const char **other, tp_error *err)
+{
+    const char *path = tp_path_join(arena, folder, version);
+    tp_names names = {0};
+    tp_map known = {0};
+    if (!path)
+        return tp_fail_memory(err);
+    if (tp_path_is_folder(path))
+        TP_TRY(tp_path_list_all(arena, path, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        if (!tp_is_model_file(name) && strcmp(name, tp_config_model_file(config)) != 0)
+            continue;
+        TP_TRY(add_known(arena, version, name, &known, err));
+        if (names.count > 1)
+            TP_TRY(add_external_data(arena, tp_path_join(arena, path, name), version, &known, err));
+    }
+    return find_other_file(arena, folder, version, &known, 0, other, err);
 }
 
 static bool goes_with_config(const char *name, const tp_message *config)
@@ -82,18 +140,18 @@ int tp_repository_check_replaceable(tp_arena *arena, const char *folder, const c
     TP_TRY(tp_path_list_all(arena, folder, &names, err));
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
-        if ((version && strcmp(name, version) != 0) || tp_is_claim_name(name) ||
-            strcmp(name, ".DS_Store") == 0)
+        const char *other = NULL;
+        if ((version && strcmp(name, version) != 0) || is_litter(name))
             continue;
-        bool belongs = has_config && goes_with_config(name, config);
         if (tp_version_of_folder(name) >= 0)
-            TP_TRY(holds_version(arena, folder, name, config, &belongs, err));
-        if (!belongs)
-            return tp_fail_input(
-                err,
-                "%s holds '%s', which belongs to no Triton model, so --force leaves it alone; "
-                "move that away, or give -o or --name",
-                folder, name);
+            TP_TRY(search_version(arena, folder, name, config, &other, err));
+        else if (!has_config || !goes_with_config(name, config))
+            other = name;
+        if (other)
+            return tp_fail_input(err,
+                                 "%s holds '%s', which belongs to no Triton model, so --force leaves it "
+                                 "alone; move that away, or give -o or --name",
+                                 folder, other);
     }
     return 0;
 }

@@ -10,6 +10,9 @@ int tp_list_subfolders(tp_arena *arena, const char *folder, tp_names *names, tp_
 /* The version that a folder of this name holds, or -1. */
 int64_t tp_version_of_folder(const char *name);
 
+/* Whether one of Triton's backends looks for its model under this name. */
+bool tp_is_model_file(const char *name);
+
 bool tp_folder_has_config(tp_arena *arena, const char *folder);
 
 /* Fails unless the model's folder, or with `version` that one, is missing or holds nothing but a Triton

@@ -67,6 +67,21 @@ def test_force_spares_what_was_put_into_a_model(name, more):
     assert_fails("package", "in", "--force", *more, says=name.split("/")[0], untouched=".")
 
 
+@pytest.mark.parametrize("name", ["1/notes.txt", "1/data/notes.txt", "1/.hidden"])
+@pytest.mark.parametrize("more", [[], ["--model-version=1"]], ids=str)
+def test_force_takes_a_versions_external_data_and_no_other_file(name, more):
+    Path("in/data").mkdir()
+    Path("in/data/w.bin").write_bytes(bytes(48))
+    ox.linear(Path("in/net.onnx"), weight=ox.external("w", [4, 3], "data/w.bin"))
+    run("package", "in")
+    ox.linear(Path("in/net.onnx"))
+    write(f"in/net/{name}")
+    assert_fails("package", "in", "--force", *more, says=name, untouched=".")
+    os.remove(f"in/net/{name}")
+    run("package", "in", "--force", *more)
+    assert os.listdir("in/net/1") == ["model.onnx"]
+
+
 @pytest.mark.parametrize("late", ["in/net/notes.txt", "in/net.zip"])
 @pytest.mark.parametrize("more", [[], ["--force"]], ids=str)
 def test_what_appears_meanwhile_stays(late, more):
