@@ -34,7 +34,7 @@ static const tp_option options[] = {
     {"name", TP_OPTION_TEXT, FIELD(options.name), "NAME",
      "how the files' names start (default: the model's, or its adapter's)"},
     {"base-model", TP_OPTION_TEXT, FIELD(options.base_model), "OWNER/NAME",
-     "a local model's name on the hub, for the card"},
+     "for the card: the name on the hub of a local model, or of an adapter's base"},
     TP_LORA_OPTIONS(tp_release_call, NULL),
     TP_CALIBRATION_TEXT_OPTIONS(tp_release_call, NULL),
     {"evaluation-text", TP_OPTION_LIST, FIELD(options.evaluation_texts), "PATH",

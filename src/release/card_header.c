@@ -4,6 +4,7 @@
 
 #include "base/words.h"
 #include "release/job.h"
+#include "release/names.h"
 
 #define HUB_ADDRESS "https://huggingface.co/"
 
@@ -46,19 +47,24 @@ static size_t texts_of(const tp_release_job *job, const char *key, const tp_stri
     return value && value->type == TP_VALUE_STRING ? value->count : 0;
 }
 
-/* Of a local model we know only what its own card says that it came from. */
+/* Of a local model we know only what its own card says that it came from. Without a relation, the hub would
+ * list the files as quantizations of that. */
 static bool add_inherited_bases(const tp_release_job *job, tp_buffer *text)
 {
-    bool has_any = false;
-    for (size_t i = 0;; i++) {
+    size_t count = 0;
+    for (;; count++) {
         tp_label key;
-        (void)snprintf(key.text, sizeof key.text, "general.base_model.%zu.repo_url", i);
+        (void)snprintf(key.text, sizeof key.text, "general.base_model.%zu.repo_url", count);
         const char *address = text_of(job, key.text).data;
-        if (!tp_starts_with(address, HUB_ADDRESS))
-            return has_any;
-        add_scalar(text, has_any ? "- " : "base_model:\n- ", tp_string_of(address + strlen(HUB_ADDRESS)));
-        has_any = true;
+        tp_string id =
+            tp_string_of(tp_starts_with(address, HUB_ADDRESS) ? address + strlen(HUB_ADDRESS) : "");
+        if (!tp_is_repository_id(id))
+            break;
+        add_scalar(text, count ? "- " : "base_model:\n- ", id);
     }
+    if (count)
+        tp_buffer_printf(text, "base_model_relation: %s\n", count > 1 ? "merge" : "finetune");
+    return count > 0;
 }
 
 static void add_base_model(const tp_release_job *job, tp_buffer *text)

@@ -21,12 +21,6 @@ const char *tp_release_work_path(const tp_release_folder *folder, const char *na
     return tp_path_join(folder->arena, folder->work, name);
 }
 
-const char *tp_release_file_path(const tp_release_folder *folder, const char *name)
-{
-    const char *path = tp_release_work_path(folder, name);
-    return !path || tp_path_exists(path) ? path : tp_path_join(folder->arena, folder->path, name);
-}
-
 static int fail_in_the_way(const char *path, tp_error *err)
 {
     return tp_fail_input(err,
@@ -48,6 +42,12 @@ static bool is_published(const tp_release_folder *folder, const tp_released_file
 {
     const tp_earlier_file *earlier = find_earlier(folder, file->name);
     return earlier && strcmp(earlier->file->sha256, file->sha256) == 0;
+}
+
+const char *tp_release_file_path(const tp_release_folder *folder, const char *name)
+{
+    bool has_moved = is_published(folder, tp_release_record_file(&folder->record, name));
+    return tp_path_join(folder->arena, has_moved ? folder->path : folder->work, name);
 }
 
 static bool is_input(const tp_names *inputs, const char *path)
@@ -82,8 +82,10 @@ static int recognize(const tp_release_folder *folder, const survey *found, const
         if (!file || file->bytes != earlier->stamp.size)
             continue;
         TP_TRY(*sha256.text ? 0 : tp_checksum_file(path, folder->context, &sha256, err));
-        if (strcmp(file->sha256, sha256.text) == 0)
-            earlier->file = file;
+        if (strcmp(file->sha256, sha256.text) != 0)
+            continue;
+        earlier->file = file;
+        earlier->is_of_other_job = strcmp((*record)->job, found->request->job) != 0;
     }
     return 0;
 }
@@ -104,6 +106,21 @@ static int list_earlier(tp_release_folder *folder, const survey *found, tp_error
     return 0;
 }
 
+static int check_is_whole(const tp_release_folder *folder, const tp_released_file *file, bool *is_whole,
+                          tp_error *err)
+{
+    const char *path = tp_release_work_path(folder, file->name);
+    tp_label sha256;
+    if (!path)
+        return tp_fail_memory(err);
+    *is_whole = is_published(folder, file);
+    if (*is_whole || !folder->resumes || !tp_path_exists(path))
+        return 0;
+    TP_TRY(tp_checksum_file(path, folder->context, &sha256, err));
+    *is_whole = strcmp(sha256.text, file->sha256) == 0;
+    return 0;
+}
+
 /* Takes over the parts of `record` that are whole. Documents are always written again. */
 static int adopt(tp_release_folder *folder, const tp_release_record *record, tp_error *err)
 {
@@ -113,13 +130,29 @@ static int adopt(tp_release_folder *folder, const tp_release_record *record, tp_
     for (size_t i = 0; i < record->files.count; i++)
         TP_TRY(TP_PUSH(folder->arena, &folder->record.files, err, record->files.items[i]));
     for (const tp_released_file *file = record->files.items; file < TP_END(&record->files); file++) {
-        const char *path = tp_release_work_path(folder, file->name);
-        if (!path)
-            return tp_fail_memory(err);
-        if (!is_published(folder, file) && !(folder->resumes && tp_path_exists(path)))
+        bool is_whole;
+        TP_TRY(check_is_whole(folder, file, &is_whole, err));
+        if (!is_whole)
             tp_release_record_drop(&folder->record, file->part);
     }
     tp_release_record_drop(&folder->record, TP_PART_DOCUMENT);
+    return 0;
+}
+
+/* Another job's GGUF took long to make, so it goes only where this job makes it anew. */
+static int check_nothing_is_lost(const tp_release_folder *folder, const tp_names *wanted, tp_error *err)
+{
+    for (const tp_earlier_file *earlier = folder->earlier.items; earlier < TP_END(&folder->earlier);
+         earlier++) {
+        const tp_released_file *file = earlier->file;
+        if (earlier->is_of_other_job && strcmp(file->part, TP_PART_DOCUMENT) != 0 &&
+            !is_wanted(wanted, file->name) && !tp_release_record_part(&folder->record, file->part))
+            return tp_fail_input(err,
+                                 "%s: the release that is there is of other inputs or options, and this job "
+                                 "would not make its %s anew; delete that, give its --name and --types, or "
+                                 "choose another folder",
+                                 folder->path, file->name);
+    }
     return 0;
 }
 
@@ -132,14 +165,14 @@ static int take_stock(tp_release_folder *folder, const tp_release_folder_request
     TP_TRY(tp_release_record_read(folder->arena, folder->claim.path, &found.published, err));
     TP_TRY(list_earlier(folder, &found, err));
     folder->resumes = strcmp(found.pending.job, request->job) == 0;
-    if (folder->resumes)
-        return adopt(folder, &found.pending, err);
-    if (strcmp(found.published.job, request->job) == 0)
-        return adopt(folder, &found.published, err);
-    if (*found.published.job || *found.pending.job)
+    bool goes_on = folder->resumes || strcmp(found.published.job, request->job) == 0;
+    folder->record = (tp_release_record){.job = request->job, .evaluation = "", .engine = "", .backend = ""};
+    if (goes_on)
+        TP_TRY(adopt(folder, folder->resumes ? &found.pending : &found.published, err));
+    TP_TRY(check_nothing_is_lost(folder, request->names, err));
+    if (!goes_on && (*found.published.job || *found.pending.job))
         tp_info(folder->context,
                 "%s: the release that is there is of other inputs or options, and is replaced", folder->path);
-    folder->record = (tp_release_record){.job = request->job, .evaluation = "", .engine = "", .backend = ""};
     return 0;
 }
 
@@ -182,8 +215,14 @@ int tp_release_folder_open(tp_arena *arena, const tp_release_folder_request *req
     TP_TRY(tp_arena_defer(arena, close_folder, folder, err));
     TP_TRY(tp_path_make_parents(arena, record, &folder->made_folders, err));
     TP_TRY(tp_claim_take(&folder->claim, err));
-    TP_TRY(take_stock(folder, request, err));
-    if (!folder->resumes && tp_path_is_taken(folder->work) && !tp_path_remove_tree(folder->work))
+    return take_stock(folder, request, err);
+}
+
+int tp_release_folder_begin(const tp_release_folder *folder, tp_error *err)
+{
+    if (folder->resumes) /* the record must not vouch for a file that is about to be made again */
+        return tp_release_folder_save(folder, err);
+    if (tp_path_is_taken(folder->work) && !tp_path_remove_tree(folder->work))
         return tp_fail_errno(err, "%s: cannot remove", folder->work);
     return 0;
 }

@@ -12,6 +12,7 @@
 typedef struct tp_earlier_file {
     const tp_released_file *file;
     tp_stamp stamp;
+    bool is_of_other_job;
 } tp_earlier_file;
 
 typedef struct tp_release_folder {
@@ -32,10 +33,13 @@ typedef struct tp_release_folder_request {
     const tp_names *names;  /* of the files that the job is to have; a GGUF may come in shards */
 } tp_release_folder_request;
 
-/* Learns what is done, and refuses a file that is in the way. It keeps other jobs out until the arena is
- * freed. In a dry run it changes nothing. */
+/* Learns what is done, and refuses a file that is in the way or that would be lost. It changes no file, and
+ * keeps other jobs out until the arena is freed. */
 int tp_release_folder_open(tp_arena *arena, const tp_release_folder_request *request,
                            const tp_context *context, tp_release_folder *folder, tp_error *err);
+
+/* Comes before the first step, and after all that can refuse the job: it clears another job's work. */
+int tp_release_folder_begin(const tp_release_folder *folder, tp_error *err);
 
 /* Where a file is to be made. NULL when memory runs out, as in the next. */
 const char *tp_release_work_path(const tp_release_folder *folder, const char *name);

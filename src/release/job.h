@@ -2,6 +2,7 @@
 #ifndef TP_RELEASE_JOB_H
 #define TP_RELEASE_JOB_H
 
+#include "base/output.h"
 #include "release/folder.h"
 #include "run/llama/corpus.h"
 #include "tensorpress/quantize.h"
@@ -23,10 +24,12 @@ typedef struct tp_release_job {
     tp_context quiet; /* for what would only repeat a note */
 
     tp_corpus texts, evaluation_texts;
-    tp_model *gguf;    /* the original, lazy and with its adapters merged */
-    const char *base;  /* where its weights are, which is not `model` if that is an adapter */
-    bool converts;     /* llama.cpp cannot load it as it is stored */
-    tp_names licences; /* the paths of those files */
+    tp_model *gguf;      /* the original, lazy and with its adapters merged */
+    const char *base;    /* where its weights are, which is not `model` if that is an adapter */
+    bool converts;       /* llama.cpp cannot load it as it is stored */
+    bool has_adapter;    /* `model` is one, or --lora gives some */
+    tp_names licences;   /* the paths of those files */
+    tp_outputs *watched; /* holds no output, but the inputs that every step reads anew */
 
     const char *name;
     const char *imatrix_name;
@@ -37,7 +40,7 @@ typedef struct tp_release_job {
     /* What is missing */
     TP_VECTOR(tp_released_model) types; /* with their sizes as foreseen */
     bool lacks_original, lacks_statistics;
-    uint64_t disk_bytes;
+    uint64_t kept_bytes, working_bytes; /* of disk */
 } tp_release_job;
 
 /* plan.c: opens the model and the folder, refuses all that it can, and says how much disk the job needs. */
@@ -45,6 +48,11 @@ int tp_release_plan(tp_release_job *job, const char *folder, tp_error *err);
 
 /* The options for quantizing the model as the user named it. */
 tp_quantize_options tp_release_source_options(const tp_release_job *job);
+
+static inline uint64_t tp_release_disk_bytes(const tp_release_job *job)
+{
+    return job->kept_bytes + job->working_bytes;
+}
 
 bool tp_release_lacks(const tp_release_job *job, const char *part);
 bool tp_release_lacks_figures(const tp_release_job *job);

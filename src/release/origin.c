@@ -29,8 +29,10 @@ static const char *last_lora(const tp_release_options *options)
 tp_release_origin tp_release_origin_of(const tp_release_job *job)
 {
     const char *lora = last_lora(job->options);
-    tp_string own = job->options->base_model ? tp_string_of(job->options->base_model)
-                                             : repository_of(lora ? lora : job->model);
+    if (job->options->base_model)
+        return (tp_release_origin){tp_string_of(job->options->base_model),
+                                   job->has_adapter ? "finetune" : "quantized"};
+    tp_string own = repository_of(lora ? lora : job->model);
     if (tp_is_repository_id(own))
         return (tp_release_origin){own, "quantized"};
     tp_string base = repository_of(job->base);

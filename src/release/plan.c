@@ -7,6 +7,7 @@
 #include "base/machine.h"
 #include "base/path.h"
 #include "base/words.h"
+#include "model/lora/adapter.h"
 #include "model/to_gguf.h"
 #include "release/checksum.h"
 #include "release/job.h"
@@ -93,8 +94,29 @@ static int find_licences(tp_release_job *job, tp_error *err)
             !tp_is_repository_name(tp_string_of(name)))
             continue;
         TP_TRY(tp_path_inside(job->arena, job->gguf->folder, name, &path, err));
-        TP_TRY(tp_path_is_folder(path) ? 0 : TP_PUSH(job->arena, &job->licences, err, path));
+        if (tp_path_exists(path) && !tp_path_is_folder(path))
+            TP_TRY(TP_PUSH(job->arena, &job->licences, err, path));
     }
+    return 0;
+}
+
+/* Its settings are in files that the text model does not read. */
+static int plan_projector(tp_release_job *job, tp_error *err)
+{
+    const char *path;
+    TP_TRY(tp_model_side_file(job->gguf, "processor_config.json", &path, err));
+    TP_TRY(tp_model_side_file(job->gguf, "preprocessor_config.json", &path, err));
+    job->projector_name = tp_arena_printf(job->arena, "mmproj-%s-F16.gguf", job->name);
+    return job->projector_name ? 0 : tp_fail_memory(err);
+}
+
+/* A source that is converted is read only once. */
+static int watch_source(tp_release_job *job, tp_error *err)
+{
+    const tp_names *paths = job->gguf->inputs;
+    TP_TRY(tp_outputs_new(job->arena, job->context, &job->watched, err));
+    for (size_t i = 0; !job->converts && i < paths->count; i++)
+        TP_TRY(tp_outputs_protect(job->watched, paths->items[i], err));
     return 0;
 }
 
@@ -109,6 +131,7 @@ static int open_model(tp_release_job *job, const char *folder, tp_error *err)
                                 .base = options->base};
     TP_TRY(tp_model_load(job->arena, job->model, NULL, &job->quiet, &checkpoint.stored, err));
     TP_TRY(tp_release_choose_name(job, checkpoint.stored, err));
+    job->has_adapter = tp_is_adapter(checkpoint.stored) || (options->loras && *options->loras);
     TP_TRY(tp_checkpoint_to_gguf(&checkpoint, &job->gguf, err));
     job->base = checkpoint.stored->location;
     job->converts = tp_runnable_needs_copy(checkpoint.stored, job->gguf) || options->pre;
@@ -118,10 +141,10 @@ static int open_model(tp_release_job *job, const char *folder, tp_error *err)
             "%s: an embedding model has no KL divergence for the card; use 'quantize' and 'evaluate'",
             job->model);
     job->imatrix_name = tp_arena_printf(job->arena, "%s-imatrix.gguf", job->name);
-    if (checkpoint.has_projector)
-        job->projector_name = tp_arena_printf(job->arena, "mmproj-%s-F16.gguf", job->name);
-    if (!job->imatrix_name || (checkpoint.has_projector && !job->projector_name))
+    if (!job->imatrix_name)
         return tp_fail_memory(err);
+    if (checkpoint.has_projector)
+        TP_TRY(plan_projector(job, err));
     if (!checkpoint.stored->format->folder_file) /* what lies beside a GGUF may be about anything */
         return 0;
     if (tp_path_same_file(folder, job->gguf->folder))
@@ -129,14 +152,15 @@ static int open_model(tp_release_job *job, const char *folder, tp_error *err)
     return find_licences(job, err);
 }
 
-/* Adds the files to the job's inputs, and to a fingerprint. */
+/* Adds the files to the job's inputs, and to a fingerprint. A built-in recipe is named too, but is no file.
+ */
 static int add_inputs(const tp_release_job *job, const tp_names *paths, tp_names *inputs,
                       uint64_t *fingerprint, tp_error *err)
 {
     for (size_t i = 0; i < paths->count; i++) {
         tp_stamp stamp;
         if (!tp_stamp_of_path(paths->items[i], &stamp))
-            return tp_fail_errno(err, "%s: cannot read", paths->items[i]);
+            continue;
         *fingerprint = tp_fingerprint_add_file(*fingerprint, &stamp);
         TP_TRY(TP_PUSH(job->arena, inputs, err, paths->items[i]));
     }
@@ -156,9 +180,9 @@ static int take_fingerprints(tp_release_job *job, tp_names *inputs, const char *
 {
     const tp_release_options *options = job->options;
     const char *settings =
-        tp_arena_printf(job->arena, "%s %s %s %" PRIu64 " %" PRIu64 " %d %d", tp_version(), job->name,
+        tp_arena_printf(job->arena, "%s %s %s %" PRIu64 " %" PRIu64 " %d %d %d", tp_version(), job->name,
                         options->pre ? options->pre : "", options->tokens, options->max_shard_size,
-                        options->only_text, job->context->allow_mismatch);
+                        options->only_text, options->allow_requantize, job->context->allow_mismatch);
     if (!settings)
         return tp_fail_memory(err);
     uint64_t files = tp_fingerprint_add(0, tp_string_of(settings)), figures = options->evaluation_tokens;
@@ -273,28 +297,32 @@ static uint64_t statistics_bytes(const tp_model *gguf)
     return (uint64_t)fmin(bytes, 1e18);
 }
 
-static int plan_disk(tp_release_job *job, tp_error *err)
+static int foresee_all(tp_release_job *job, tp_error *err)
 {
     uint64_t converted[2] = {0};
     if (job->lacks_original) /* this is where the source's notes are heard */
         TP_TRY(foresee(job, "COPY", job->projector_name, *job->context, converted, err));
-    uint64_t working = converted[0] + (job->lacks_statistics ? statistics_bytes(job->gguf) : 0),
-             kept = converted[1];
+    job->working_bytes = converted[0] + (job->lacks_statistics ? statistics_bytes(job->gguf) : 0);
+    job->kept_bytes = converted[1];
     for (tp_released_model *model = job->types.items; model < TP_END(&job->types); model++) {
         TP_TRY(foresee(job, model->type, NULL, job->quiet, &model->bytes, err));
-        kept += model->bytes;
+        job->kept_bytes += model->bytes;
     }
-    job->disk_bytes = kept + working;
-    uint64_t available = tp_disk_available(job->folder.path);
-    if (job->disk_bytes > available)
+    return 0;
+}
+
+static int check_disk(const tp_release_job *job, tp_error *err)
+{
+    uint64_t needed = tp_release_disk_bytes(job), available = tp_disk_available(job->folder.path);
+    if (needed > available)
         return tp_fail(err, TP_ERR_IO,
                        "%s: no space for the release: it needs about %s, and %s is free; give fewer --types",
-                       job->folder.path, tp_size_text(job->disk_bytes).text, tp_size_text(available).text);
-    if (job->disk_bytes)
+                       job->folder.path, tp_size_text(needed).text, tp_size_text(available).text);
+    if (needed)
         tp_info(job->context,
                 "%s needs about %s of disk: %s for %zu model%s, and %s of working files that go at the end",
-                job->folder.path, tp_size_text(job->disk_bytes).text, tp_size_text(kept).text,
-                job->types.count, tp_plural(job->types.count), tp_size_text(working).text);
+                job->folder.path, tp_size_text(needed).text, tp_size_text(job->kept_bytes).text,
+                job->types.count, tp_plural(job->types.count), tp_size_text(job->working_bytes).text);
     return 0;
 }
 
@@ -307,7 +335,11 @@ int tp_release_plan(tp_release_job *job, const char *folder, tp_error *err)
     TP_TRY(job->options->types ? parse_types(job->arena, job->options->types, &types, err) : 0);
     TP_TRY(open_texts(job, err));
     TP_TRY(open_model(job, folder, err));
+    TP_TRY(watch_source(job, err));
     TP_TRY(types.count ? 0 : choose_types(job, &types, err));
     TP_TRY(open_folder(job, folder, &types, err));
-    return plan_disk(job, err);
+    TP_TRY(foresee_all(job, err));
+    if (!job->context->dry_run)
+        TP_TRY(tp_release_folder_begin(&job->folder, err));
+    return check_disk(job, err);
 }

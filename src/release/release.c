@@ -86,8 +86,8 @@ static int keep_result(const tp_release_job *job, owned_result *owned, tp_error 
         kept = keep_text(arena, &files[i].name) && keep_text(arena, &files[i].part) &&
                keep_text(arena, &files[i].sha256);
     }
-    owned->result =
-        (tp_release_result){models, record->models.count, files, record->files.count, job->disk_bytes};
+    owned->result = (tp_release_result){models, record->models.count, files, record->files.count,
+                                        tp_release_disk_bytes(job)};
     return kept ? 0 : tp_fail_memory(err);
 }
 

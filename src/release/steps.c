@@ -106,6 +106,7 @@ static int quantize(steps *self, const tp_released_model *model, tp_error *err)
                                        given->max_shard_size ? given->max_shard_size : HUB_SHARD_BYTES};
     const char *path = tp_release_work_path(self->folder, model->name);
     tp_quantize_result *result;
+    TP_TRY(tp_outputs_check_inputs(self->job->watched, err));
     announce(self, "quantizing to", model->type);
     TP_TRY(path ? tp_quantize(self->original, path, &options, self->job->context, &result, err)
                 : tp_fail_memory(err));
@@ -187,14 +188,13 @@ int tp_release_make(tp_release_job *job, tp_error *err)
                   .count = job->types.count + job->lacks_original + job->lacks_statistics + evaluates};
     if (!self.original || !self.statistics)
         return tp_fail_memory(err);
-    /* The record must not vouch for a file that is about to be made again. */
-    TP_TRY(folder->resumes ? tp_release_folder_save(folder, err) : 0);
     TP_TRY(job->lacks_original ? convert(&self, err) : 0);
     TP_TRY(job->lacks_statistics ? calibrate(&self, err) : 0);
     TP_TRY(tp_release_lacks(job, TP_PART_IMATRIX) ? add_imatrix(&self, err) : 0);
     for (size_t i = 0; i < job->types.count; i++)
         TP_TRY(quantize(&self, &job->types.items[i], err));
     TP_TRY(evaluates ? evaluate(&self, err) : 0);
+    TP_TRY(tp_outputs_check_inputs(job->watched, err));
     if (folder->record.models.count == 0)
         return tp_fail_input(err, "%s: its %s lists no models", folder->path, TP_RELEASE_RECORD);
     tp_release_record_sort(&folder->record);

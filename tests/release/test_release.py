@@ -136,6 +136,10 @@ def test_the_modelfile_has_the_models_own_settings(pair):
     assert {'PARAMETER stop "</s>"', "PARAMETER temperature 0.6", "PARAMETER top_k 20"} <= set(lines)
 
 
+def test_a_local_model_is_no_quantization_of_the_base_that_its_card_names(pair):
+    assert '- "some-owner/some-base"\nbase_model_relation: finetune' in (pair / "README.md").read_text()
+
+
 def test_a_second_run_does_nothing(top, folder):
     before = tree_state(folder)
     assert steps(*job(top, folder)) == []
@@ -207,12 +211,42 @@ def test_two_jobs_cannot_share_a_folder(top, tmp_path):
 def test_other_options_replace_the_release_and_keep_the_users_files(top, folder):
     (folder / "banner.png").write_bytes(b"mine")
     (folder / "My-Model-v2-Q8_0.gguf").write_bytes(b"mine too")
-    run(*job(top, folder, "--name", "Other", "--max-shard-size", "40kB", types="Q4_0"))
+    run(*job(top, folder, "--max-shard-size", "40kB", types="Q4_0"))
     shards = [file["name"] for file in record(folder)["files"] if file["part"] == "Q4_0"]
     assert len(shards) > 1 and all((folder / name).stat().st_size <= 40000 for name in shards)
-    others = {"banner.png", "My-Model-v2-Q8_0.gguf", "Other-imatrix.gguf", "LICENSE"}
+    others = {"banner.png", "My-Model-v2-Q8_0.gguf", "My-Model-v2-imatrix.gguf", "LICENSE"}
     assert set(tree_state(folder)) == DOCUMENTS | others | set(shards)
     assert f"({shards[0]}), the first of {len(shards)}" in (folder / "README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "types"), [(("--name", "Other"), "Q4_0,Q8_0"), (("--allow-requantize",), "Q4_0,Q5_0")]
+)
+def test_a_model_that_would_not_be_made_anew_is_not_removed(top, folder, flags, types):
+    assert_fails(*job(top, folder, *flags, types=types), says=["My-Model-v2-", "anew"], untouched=folder)
+
+
+def test_a_refused_job_leaves_anothers_work_and_a_damaged_file_is_made_again(top, pair, tmp_path):
+    out = tmp_path / "release"
+    run("quantize", top / "My Model (v2)", tmp_path / "q.gguf", "Q4_0")
+    with start_long_evaluation(top, out) as running:
+        running.send_signal(signal.SIGINT)
+        running.communicate()
+    assert "--allow-requantize" in run(*job(top, out, model=tmp_path / "q.gguf"), status=1).stderr
+    damaged = out / WORK / "My-Model-v2-Q8_0.gguf"
+    damaged.write_bytes(damaged.read_bytes()[:-100] + bytes(100))
+    assert steps(*job(top, out)) == ["quantizing to Q8_0", "evaluating the models"]
+    assert contents(out) == contents(pair)
+
+
+def test_a_gguf_that_is_replaced_between_the_steps_is_not_released(top, tmp_path):
+    model, other = tiny_llama(tmp_path / "tiny.gguf"), tiny_llama(tmp_path / "other.gguf")
+    arguments = job(top, tmp_path / "out", model=model, types="Q4_0,Q4_1,Q5_0,Q5_1,Q8_0")
+    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as running:
+        next(line for line in running.stderr if "step 2" in line)
+        other.replace(model)
+        assert "tiny.gguf: the file changed" in running.stderr.read()
+    assert not list((tmp_path / "out").glob("*.gguf"))
 
 
 @pytest.mark.parametrize("name", ["README.md", "My-Model-v2-Q8_0.gguf", "release.json"])
@@ -259,7 +293,9 @@ def test_an_adapter_is_merged_and_names_the_release(top, tmp_path):
     model = top / "My Model (v2)"
     shapes = {name: array.shape for name, array in safetensors_file.read(model / "model.safetensors").items()}
     write_adapter(tmp_path / "pirate", shapes)
-    run(*job(top, tmp_path / "out", "--lora", tmp_path / "pirate", types="F16"))
+    flags = "--lora", tmp_path / "pirate", "--base-model", "me/base", "--recipe", "gguf/llama"
+    run(*job(top, tmp_path / "out", *flags, types="F16"))
+    assert 'base_model: "me/base"\nbase_model_relation: finetune' in (tmp_path / "out/README.md").read_text()
     run("quantize", model, tmp_path / "merged.gguf", "F16", "--lora", tmp_path / "pirate")
     released, merged = arrays_of(tmp_path / "out/pirate-F16.gguf"), arrays_of(tmp_path / "merged.gguf")
     assert all(np.array_equal(released[name], merged[name]) for name in merged)
