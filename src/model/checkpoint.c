@@ -68,13 +68,14 @@ static int apply_scales(tp_checkpoint *checkpoint, tp_error *err)
     return 0;
 }
 
-static int unpack(tp_checkpoint *checkpoint, tp_error *err)
+static int unpack(tp_checkpoint *checkpoint, const tp_model **turned, tp_error *err)
 {
     TP_TRY(check_method(checkpoint, err));
-    tp_unpacking unpacking = {checkpoint->config, checkpoint->keeps_codes, false};
+    tp_unpacking unpacking = {checkpoint->config, .keeps_codes = checkpoint->keeps_codes};
     TP_TRY(tp_model_unpack(checkpoint->arena, checkpoint->values, &unpacking, &checkpoint->values, err));
     checkpoint->changes.dequantized = true;
     checkpoint->requantizes |= unpacking.has_decoded;
+    *turned = unpacking.turned;
     return 0;
 }
 
@@ -87,12 +88,12 @@ int tp_checkpoint_read_values(tp_checkpoint *checkpoint, tp_error *err)
     if (!is_packed && (is_graph || !tp_model_has_fp8(checkpoint->stored)))
         return apply_scales(checkpoint, err);
     TP_TRY(tp_checkpoint_read_config(checkpoint, err));
-    const tp_restoration restoration = {checkpoint->arena,   checkpoint->config,
-                                        checkpoint->stored,  checkpoint->keeps_codes,
-                                        &checkpoint->values, &checkpoint->requantizes};
+    tp_restoration restoration = {checkpoint->arena,   checkpoint->config,
+                                  checkpoint->stored,  checkpoint->keeps_codes,
+                                  &checkpoint->values, .requantizes = &checkpoint->requantizes};
     TP_TRY(tp_turn_conv1d_codes(&restoration, err));
     if (is_packed)
-        TP_TRY(unpack(checkpoint, err));
+        TP_TRY(unpack(checkpoint, &restoration.turned, err));
     TP_TRY(apply_scales(checkpoint, err));
     return tp_restore_original_layout(&restoration, err);
 }

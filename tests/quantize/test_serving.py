@@ -349,6 +349,22 @@ def test_transformers_is_stopped_where_it_would_load_random_weights(tmp_path, mo
         assert "transformers_weights" not in (tmp_path / name / "config.json").read_text()
 
 
+@pytest.mark.parametrize(
+    ("layout", "scheme"), [("gptq", "W4A16"), ("gptq", "W8A16"), ("awq", "W4A16"), (CT, "W4A16")]
+)
+def test_transposed_experts_are_decoded_the_way_round_that_they_came(tmp_path, layout, scheme):
+    random, shapes = np.random.default_rng(0), {"gate_up_proj": (2, 384, 512), "down_proj": (2, 256, 384)}
+    write_mixture(tmp_path / "m", "llama4", {k: random.standard_normal(v, "f4") for k, v in shapes.items()})
+    quantize(tmp_path / "m", tmp_path / "q", layout, scheme)
+    run("convert", tmp_path / "q", f"{tmp_path}/floats/", "--dtype", "f32")
+    block, decoded = "model.layers.0.mlp.experts", decode(tmp_path / "q")
+    floats = safetensors_file.read(tmp_path / "floats")
+    for i in range(2):
+        gate, up, down = (decoded[f"{block}.{i}.{word}_proj.weight"].T for word in ("gate", "up", "down"))
+        assert np.array_equal(floats[f"{block}.gate_up_proj"][i], np.hstack([gate, up]))
+        assert np.array_equal(floats[f"{block}.down_proj"][i], down)
+
+
 def test_experts_that_cannot_be_joined_again_are_refused(tmp_path):
     write_fused(tmp_path / "m", "gemma4_text")
     quantize(tmp_path / "m", tmp_path / "q", CT, "W4A16")

@@ -42,13 +42,34 @@ static int check_variant(const tp_packed_layer *layer, bool is_awq)
     return expect(layer, "packing_format", "auto_round:auto_gptq", "auto_round:gptqmodel");
 }
 
-/* Stored [G or K, N], as bit fields along N. */
+/* [G or K, N], from bit fields along N. */
 static int unpack_across(const tp_packed_layer *layer, const tp_tensor *packed, tp_bit_fields fields,
                          uint64_t outputs, const tp_tensor **codes)
 {
-    TP_TRY(tp_tensor_bit_fields(layer->arena, packed, fields,
-                                &(tp_shape){2, {packed->shape.dims[0], outputs}}, codes, layer->err));
-    return tp_tensor_permute(layer->arena, *codes, NULL, codes, layer->err);
+    return tp_tensor_bit_fields(layer->arena, packed, fields,
+                                &(tp_shape){2, {packed->shape.dims[0], outputs}}, codes, layer->err);
+}
+
+/* [K, N], from GPTQ's words, each of which holds some whole codes of a column. */
+static int unpack_down(const tp_packed_layer *layer, const tp_tensor *qweight, unsigned bits,
+                       const tp_tensor **codes)
+{
+    const uint64_t words = qweight->shape.dims[0], outputs = qweight->shape.dims[1], in_word = 32 / bits;
+    TP_TRY(tp_tensor_bit_fields(layer->arena, qweight, (tp_bit_fields){.bits = bits},
+                                &(tp_shape){3, {words, outputs, in_word}}, codes, layer->err));
+    TP_TRY(tp_tensor_permute(layer->arena, *codes, (const unsigned[]){0, 2, 1}, codes, layer->err));
+    return tp_tensor_reshape(layer->arena, *codes, &(tp_shape){2, {words * in_word, outputs}}, codes,
+                             layer->err);
+}
+
+static int unpack_awq(tp_packed_layer *layer, const tp_tensor *qweight, const tp_tensor *qzeros,
+                      uint64_t outputs)
+{
+    static const uint8_t places[] = {0, 4, 1, 5, 2, 6, 3, 7};
+    const tp_bit_fields fields = {4, places, false};
+    TP_TRY(unpack_across(layer, qweight, fields, outputs, &layer->turned.codes));
+    TP_TRY(unpack_across(layer, qzeros, fields, outputs, &layer->turned.zero_points));
+    return tp_tensor_permute(layer->arena, layer->turned.codes, NULL, &layer->scaled.codes, layer->err);
 }
 
 static int unpack_gptq(tp_packed_layer *layer, const tp_tensor *qweight, const tp_tensor *qzeros,
@@ -62,7 +83,9 @@ static int unpack_gptq(tp_packed_layer *layer, const tp_tensor *qweight, const t
     TP_TRY(tp_tensor_bit_fields(layer->arena, rows, (tp_bit_fields){.bits = bits}, &shape,
                                 &layer->scaled.codes, layer->err));
     TP_TRY(unpack_across(layer, qzeros, (tp_bit_fields){bits, NULL, !is_v2}, shape.dims[0],
-                         &layer->scaled.zero_points));
+                         &layer->turned.zero_points));
+    if (layer->wants_turned && 32 % bits == 0)
+        TP_TRY(unpack_down(layer, qweight, bits, &layer->turned.codes));
     return tp_packed_find(layer, ".g_idx", &layer->groups);
 }
 
@@ -78,7 +101,6 @@ static bool is_symmetric(const tp_json *settings)
 
 int tp_read_gptq_or_awq(tp_packed_layer *layer, const tp_tensor *qweight)
 {
-    static const uint8_t awq_places[] = {0, 4, 1, 5, 2, 6, 3, 7};
     const tp_tensor *qzeros, *scales;
     TP_TRY(tp_packed_need(layer, ".qweight", 2, &qweight));
     TP_TRY(tp_packed_need(layer, ".scales", 2, &scales));
@@ -93,13 +115,11 @@ int tp_read_gptq_or_awq(tp_packed_layer *layer, const tp_tensor *qweight)
             layer->err, TP_ERR_UNSUPPORTED,
             "it is already quantized with %s, in a layout that is not read: %s words of %d-bit codes",
             is_awq ? "AWQ" : "GPTQ", tp_type_name(qweight->type), (int)bits);
-    if (is_awq) {
-        tp_bit_fields fields = {4, awq_places, false};
-        TP_TRY(unpack_across(layer, qweight, fields, outputs, &layer->scaled.codes));
-        TP_TRY(unpack_across(layer, qzeros, fields, outputs, &layer->scaled.zero_points));
-    } else {
-        TP_TRY(unpack_gptq(layer, qweight, qzeros, (unsigned)bits));
-    }
+    TP_TRY(is_awq ? unpack_awq(layer, qweight, qzeros, outputs)
+                  : unpack_gptq(layer, qweight, qzeros, (unsigned)bits));
+    layer->turned.scales = scales;
+    TP_TRY(tp_tensor_permute(layer->arena, layer->turned.zero_points, NULL, &layer->scaled.zero_points,
+                             layer->err));
     TP_TRY(tp_tensor_permute(layer->arena, scales, NULL, &layer->scaled.scales, layer->err));
     layer->blocks = tp_packed_block_type((unsigned)bits, !is_symmetric(layer->settings));
     (void)tp_json_u64(tp_json_get(layer->settings, "group_size"), &length);

@@ -11,6 +11,7 @@ typedef struct tp_packed_layer {
     const tp_json *settings; /* the config's object that describes the quantization; may be NULL */
     const char *name;        /* of the layer, with no ".weight" */
     tp_map *used;            /* the names of the tensors that are parts of some layer */
+    bool wants_turned;
     tp_error *err;
 
     /* The reader's result */
@@ -19,6 +20,7 @@ typedef struct tp_packed_layer {
     tp_shape shape;          /* of the weight, if that is not the shape of the codes */
     tp_type blocks;          /* the type of ggml that could hold the same codes, or TP_TYPE_NONE */
     const tp_tensor *nibbles, *exponents; /* for MXFP4, the U8 codes and scales as they are stored */
+    tp_scaled turned; /* with a row for each input, if it is stored so; else it has no codes */
 } tp_packed_layer;
 
 /* Finds the layer's tensor with this ending, and marks it as used. It is NULL if there is none, or for

@@ -97,6 +97,16 @@ static int drop_ordered_groups(tp_packed_layer *layer)
     return status;
 }
 
+static int add_turned(const tp_packed_layer *layer, const char *name, tp_model *turned)
+{
+    tp_scaled scaled = layer->turned;
+    const tp_tensor *weight;
+    scaled.group = (tp_shape){2, {layer->scaled.group.dims[1], 1}};
+    TP_TRY(tp_tensor_scaled(layer->arena, &scaled, &weight, layer->err));
+    TP_TRY(tp_tensor_rename(layer->arena, weight, name, &weight, layer->err));
+    return tp_model_add(turned, weight, layer->err);
+}
+
 static int make_weight(tp_packed_layer *layer, tp_unpacking *unpacking, const tp_tensor **weight)
 {
     const char *name = tp_arena_printf(layer->arena, "%s.weight", layer->name);
@@ -105,6 +115,8 @@ static int make_weight(tp_packed_layer *layer, tp_unpacking *unpacking, const tp
     *weight = NULL;
     if (layer->groups)
         TP_TRY(drop_ordered_groups(layer));
+    if (layer->wants_turned && layer->turned.codes && !layer->groups)
+        TP_TRY(add_turned(layer, name, unpacking->turned));
     if (unpacking->keeps_codes)
         TP_TRY(tp_packed_to_blocks(layer, weight));
     unpacking->has_decoded |= !*weight;
@@ -195,19 +207,22 @@ int tp_model_unpack(tp_arena *arena, const tp_model *packed, tp_unpacking *unpac
                     tp_error *err)
 {
     const tp_tensor **weights = TP_NEW_ARRAY(arena, const tp_tensor *, packed->tensors.count);
-    const tp_mixture *mixture = tp_mixture_of(tp_json_string(tp_json_get(unpacking->config, "model_type")));
+    const tp_string model_type = tp_json_string(tp_json_get(unpacking->config, "model_type"));
+    const tp_mixture *mixture = tp_mixture_of(model_type);
+    const bool wants_turned = tp_has_conv1d_layers(model_type) || (mixture && mixture->is_transposed);
     const bool keeps_stacks = mixture && !mixture->is_published_apart; /* restore.c joins those */
     tp_map used = {0};
     bool all_have_biases = count_ending_in(packed, ".bias") == count_ending_in(packed, ".qweight");
     TP_TRY(weights ? tp_model_derive(arena, packed, real, err) : tp_fail_memory(err));
+    TP_TRY(tp_model_new(arena, &unpacking->turned, err));
     for (size_t i = 0; i < packed->tensors.count; i++) {
         const tp_tensor *tensor = packed->tensors.items[i];
         const layout *kind = layout_of(packed, tensor);
         if (!kind)
             continue;
         const char *name = tp_arena_copy(arena, tensor->name, strlen(tensor->name) - strlen(kind->ending));
-        tp_packed_layer layer = {arena, packed, tp_packed_settings(unpacking->config),
-                                 name,  &used,  .err = err};
+        tp_packed_layer layer = {arena,        packed,    tp_packed_settings(unpacking->config), name, &used,
+                                 wants_turned, .err = err};
         int status = name ? kind->read(&layer, tensor) : tp_fail_memory(err);
         TP_TRY(tp_error_at(err, status, "%s: tensor '%s'", packed->location, tensor->name));
         TP_TRY(make_weight(&layer, unpacking, &weights[i]));

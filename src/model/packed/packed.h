@@ -14,6 +14,9 @@ typedef struct tp_unpacking {
     const tp_json *config;
     bool keeps_codes; /* a weight whose codes fit a block type of ggml gets that type */
     bool has_decoded; /* the result: some weight is F32, and so no longer shows that it was rounded */
+    /* The result too, for a model whose original has a row for each input: those weights that are packed that
+     * way round as well, in F32. To transpose those of `real` back would take a read for every few codes. */
+    tp_model *turned;
 } tp_unpacking;
 
 /* A lazy model with a real weight for each packed layer, under the name that transformers gives it. */

@@ -56,8 +56,13 @@ static int add_as(const restorer *r, const tp_tensor *tensor, const char *name)
 static int transpose(const restorer *r, const tp_tensor **tensor)
 {
     static const unsigned of_stack[] = {0, 2, 1};
+    const tp_tensor *turned = r->job->turned ? tp_model_find(r->job->turned, (*tensor)->name) : NULL;
     *r->job->requantizes |= tp_type_is_quantized((*tensor)->type);
-    return tp_tensor_permute(r->arena, *tensor, (*tensor)->shape.rank == 3 ? of_stack : NULL, tensor, r->err);
+    if (!turned)
+        return tp_tensor_permute(r->arena, *tensor, (*tensor)->shape.rank == 3 ? of_stack : NULL, tensor,
+                                 r->err);
+    *tensor = turned;
+    return 0;
 }
 
 static bool is_conv1d(const tp_tensor *tensor)
@@ -100,16 +105,23 @@ static int take(restorer *r, const char *name, const tp_tensor **tensor)
     return *tensor ? tp_map_put(r->arena, &r->used, tp_string_of(name), 0, r->err) : 0;
 }
 
-/* One part of one projection of all experts: [experts, outputs, inputs], [experts, outputs] or NULL. */
+/* The same, the way round that the original has its experts. */
+static int take_experts(restorer *r, const char *name, const tp_tensor **tensor)
+{
+    TP_TRY(take(r, name, tensor));
+    return *tensor && r->mixture->is_transposed && tp_ends_with(name, ".weight") ? transpose(r, tensor) : 0;
+}
+
+/* One part of one projection of all experts: a stack of matrices or of biases, or NULL. */
 static int gather(restorer *r, const char *block, const char *word, const char *part, const tp_tensor **stack)
 {
     const char *mlx_module = r->mixture->mlx_module ? r->mixture->mlx_module : "switch_mlp";
     TP_VECTOR(const tp_tensor *) experts = {0};
-    TP_TRY(take(r, tp_arena_printf(r->arena, "%s%s.%s.%s", block, mlx_module, word, part), stack));
+    TP_TRY(take_experts(r, tp_arena_printf(r->arena, "%s%s.%s.%s", block, mlx_module, word, part), stack));
     while (!*stack) {
         const tp_tensor *one;
-        TP_TRY(take(r, tp_arena_printf(r->arena, "%sexperts.%zu.%s.%s", block, experts.count, word, part),
-                    &one));
+        TP_TRY(take_experts(
+            r, tp_arena_printf(r->arena, "%sexperts.%zu.%s.%s", block, experts.count, word, part), &one));
         if (!one)
             return experts.count ? tp_tensor_concat(r->arena, experts.items, experts.count, 0, stack, r->err)
                                  : 0;
@@ -135,13 +147,14 @@ static int join_gate_and_up(const restorer *r, const tp_tensor *gate, const tp_t
 {
     const bool take_turns = r->mixture->is_interleaved && !is_from_gptqmodel(r->job);
     tp_shape shape = gate->shape;
-    const uint64_t runs = shape.dims[0] * (take_turns ? shape.dims[1] : 1);
+    const unsigned outputs_axis = r->mixture->is_transposed ? shape.rank - 1 : 1;
+    const uint64_t runs = tp_shape_product(&shape, 0, outputs_axis + take_turns);
     const tp_tensor *parts[] = {gate, up};
     for (size_t i = 0; i < TP_COUNT_OF(parts); i++)
         TP_TRY(tp_tensor_reshape(r->arena, parts[i], &(tp_shape){2, {runs, gate->count / runs}}, &parts[i],
                                  r->err));
     TP_TRY(tp_tensor_concat(r->arena, parts, TP_COUNT_OF(parts), 1, joined, r->err));
-    shape.dims[1] *= 2;
+    shape.dims[outputs_axis] *= 2;
     return tp_tensor_reshape(r->arena, *joined, &shape, joined, r->err);
 }
 
@@ -165,13 +178,10 @@ static int add_experts(restorer *r, const char *block, bool of_biases, uint64_t 
             r->job->stored->location, of_biases ? "biases" : "weights", block);
     *experts = gate->shape.dims[0];
     TP_TRY(join_gate_and_up(r, gate, up, &joined[0]));
-    for (size_t i = 0; i < TP_COUNT_OF(joined); i++) {
-        if (r->mixture->is_transposed && !of_biases)
-            TP_TRY(transpose(r, &joined[i]));
+    for (size_t i = 0; i < TP_COUNT_OF(joined); i++)
         TP_TRY(add_as(r, joined[i],
                       tp_arena_printf(r->arena, "%s%s%s", block, names[r->mixture->has_granite_names][i],
                                       of_biases ? "_bias" : "")));
-    }
     return 0;
 }
 

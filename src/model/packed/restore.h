@@ -9,9 +9,10 @@ typedef struct tp_restoration {
     tp_arena *arena;
     const tp_json *config;
     const tp_model *stored;
-    bool keeps_codes;  /* as in tp_unpacking */
-    tp_model **values; /* is replaced by a lazy model, if there is work to do */
-    bool *requantizes; /* is set if blocks of codes had to be decoded */
+    bool keeps_codes;       /* as in tp_unpacking */
+    tp_model **values;      /* is replaced by a lazy model, if there is work to do */
+    bool *requantizes;      /* is set if blocks of codes had to be decoded */
+    const tp_model *turned; /* as in tp_unpacking; may be NULL */
 } tp_restoration;
 
 /* Before scales are applied: servers transpose a Conv1D's `weight` even if it holds 8-bit codes, but not its
