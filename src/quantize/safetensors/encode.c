@@ -11,7 +11,7 @@ enum {
     TILE_VALUES = 1 << 19,
     /* Of a transposed layout, each of whose rows is a write of its own for each tile. */
     TRANSPOSED_TILE_VALUES = 1 << 24,
-    /* Read at once from a source that is transposed, where each column is a read of its own. */
+    /* The most that is read at once from a source with a grain, such as a transposed one. */
     SPAN_VALUES = 1 << 21,
     FEEDBACK_BAND_ROWS = 192,
     PACKING_SLACK = 8
@@ -213,9 +213,8 @@ static void choose_tiles(layer_encoder *e)
                        TP_FEEDBACK_ROWS;
     else
         e->band_rows = tp_round_up(tp_divide_up(BAND_VALUES, e->length), TP_STRIP_WIDTH);
-    e->span_rows = e->layer->is_transposed && !has_feedback
-                       ? tp_round_up(tp_divide_up(SPAN_VALUES, e->length), e->band_rows)
-                       : e->band_rows;
+    const size_t span_values = has_feedback ? 1 : tp_max(tp_min(e->layer->tensor->grain, SPAN_VALUES), 1);
+    e->span_rows = tp_round_up(tp_divide_up(span_values, e->length), e->band_rows);
     e->tile_rows =
         has_feedback ? e->band_rows : tp_round_up(tp_divide_up(tile_values, e->length), e->span_rows);
     e->base = (tp_encoder){e->layer->tensor, tp_divide_up(e->rows, e->tile_rows), 1, encode_tile};
