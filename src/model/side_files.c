@@ -9,6 +9,8 @@
 #include "model/config.h"
 #include "remote/side_files.h"
 
+#define NAMED_TEMPLATES "additional_chat_templates"
+
 enum {
     NAMES_LISTED = 12
 };
@@ -79,14 +81,14 @@ static int copy_file(copier *c, const char *relative)
 }
 
 /* An adapter's config without its weights would keep transformers from loading the model. */
-static int want_if_known(copier *c, const char *relative)
+static int want_if_known(copier *c, const char *home, const char *relative)
 {
     bool is_known = tp_is_side_file(relative) || tp_is_model_document(relative);
     bool is_outdated =
         c->changes.dequantized && strstr(relative, "quant") && tp_ends_with(relative, "_config.json");
     if (!is_known || strcmp(relative, "adapter_config.json") == 0 || is_outdated)
         return 0;
-    const char *path = tp_path_join(c->writer->arena, c->checkpoint->stored->folder, relative);
+    const char *path = tp_path_join(c->writer->arena, home, relative);
     if (!path)
         return tp_fail_memory(c->err);
     if (!tp_path_exists(path) && !tp_is_model_document(relative))
@@ -94,11 +96,11 @@ static int want_if_known(copier *c, const char *relative)
     return TP_PUSH(c->writer->arena, &c->wanted, c->err, relative);
 }
 
-static int want_known(copier *c, const char *name)
+static int want_known(copier *c, const char *home, const char *name)
 {
     tp_arena *arena = c->writer->arena;
-    const char *folder = tp_path_join(arena, c->checkpoint->stored->folder, name);
-    bool may_hold_any = tp_is_digit(name[0]) || strcmp(name, "additional_chat_templates") == 0;
+    const char *folder = tp_path_join(arena, home, name);
+    bool may_hold_any = tp_is_digit(name[0]) || strcmp(name, NAMED_TEMPLATES) == 0;
     tp_names entries = {0};
     if (!folder)
         return tp_fail_memory(c->err);
@@ -106,9 +108,9 @@ static int want_known(copier *c, const char *name)
         TP_TRY(tp_path_list(arena, folder, &entries, c->err));
     for (size_t i = 0; i < entries.count; i++) {
         const char *relative = tp_path_join(arena, name, entries.items[i]);
-        TP_TRY(relative ? want_if_known(c, relative) : tp_fail_memory(c->err));
+        TP_TRY(relative ? want_if_known(c, home, relative) : tp_fail_memory(c->err));
     }
-    return want_if_known(c, name);
+    return want_if_known(c, home, name);
 }
 
 static int want_tuned_tokenizer(copier *c, const char *folder)
@@ -116,8 +118,8 @@ static int want_tuned_tokenizer(copier *c, const char *folder)
     tp_names entries;
     TP_TRY(tp_path_list(c->writer->arena, folder, &entries, c->err));
     for (size_t i = 0; i < entries.count; i++)
-        if (tp_is_tokenizer_file(entries.items[i]))
-            TP_TRY(TP_PUSH(c->writer->arena, &c->wanted, c->err, entries.items[i]));
+        if (tp_is_tokenizer_file(entries.items[i]) || strcmp(entries.items[i], NAMED_TEMPLATES) == 0)
+            TP_TRY(want_known(c, folder, entries.items[i]));
     return 0;
 }
 
@@ -188,7 +190,7 @@ int tp_copy_side_files(tp_writer *writer, const tp_checkpoint *checkpoint, const
     tp_names entries;
     TP_TRY(tp_path_list(writer->arena, source->folder, &entries, err));
     for (size_t i = 0; i < entries.count; i++)
-        TP_TRY(want_known(&c, entries.items[i]));
+        TP_TRY(want_known(&c, source->folder, entries.items[i]));
     if (source->adapter_folder)
         TP_TRY(want_tuned_tokenizer(&c, source->adapter_folder));
     for (size_t i = 0; i < c.wanted.count; i++)

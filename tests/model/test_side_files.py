@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from support import assert_fails, run, safetensors_file
+from support import assert_fails, gguf_file, hf_folder, run, safetensors_file
 from support.hf_folder import write_json
+from support.lora import write_adapter
 
 
 @pytest.fixture
@@ -87,3 +88,16 @@ def test_a_link_to_anything_else_is_never_copied(tmp_path, folder):
     assert_fails("convert", folder, tmp_path / "again", says=["vocab.txt", "link"], untouched=tmp_path)
     (tmp_path / "private/diary").unlink()
     assert_fails("convert", folder, tmp_path / "again", says=["vocab.txt", "link to nothing"])
+
+
+def test_an_adapters_named_chat_templates_come_along(tmp_path):
+    base, adapter = tmp_path / "base", tmp_path / "adapter"
+    weights = hf_folder.write_llama(base, eos_token_id=4)
+    write_adapter(adapter, {name: weight.shape for name, weight in weights.items()})
+    for home in base, adapter:
+        hf_folder.write_tokenizer(home)
+    put(adapter, {"tokenizer_config.json": "{}", "additional_chat_templates/rag.jinja": "tuned"})
+    run("convert", base, f"{tmp_path}/out/", "--lora", adapter)
+    assert (tmp_path / "out/additional_chat_templates/rag.jinja").read_text() == "tuned"
+    run("convert", base, tmp_path / "out.gguf", "--lora", adapter)
+    assert gguf_file.read(tmp_path / "out.gguf").metadata["tokenizer.chat_template.rag"] == "tuned"

@@ -47,7 +47,8 @@ static int store_file(templates *found, tp_string name, const char *file, tp_err
 static int store_folder(templates *found, tp_error *err)
 {
     tp_arena *scratch = found->vocabulary->scratch;
-    const char *folder = tp_path_join(scratch, found->vocabulary->run->source->folder, NAMED_FOLDER);
+    const char *home = tp_model_folder_of(found->vocabulary->run->source, NAMED_FOLDER "/any.jinja");
+    const char *folder = tp_path_join(scratch, home, NAMED_FOLDER);
     tp_names files = {0};
     if (!folder)
         return tp_fail_memory(err);
