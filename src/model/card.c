@@ -10,16 +10,23 @@ enum {
     DEEPEST_YAML = 64 /* libyaml takes quadratic time in the depth */
 };
 
+/* Each field may be one text or a list of them. */
+typedef struct card_header {
+    tp_names license, license_name, license_link;
+    tp_names base_models, datasets; /* as OWNER/NAME; local paths are left out */
+    tp_names languages, tags, pipeline_tag;
+} card_header;
+
 typedef struct card_reader {
     tp_arena *arena;
-    tp_card *card;
+    card_header *card;
     unsigned depth; /* of mappings and sequences; the header's own keys are at 1 */
     bool expects_key;
     bool in_list;    /* the value is a sequence, whose items are at depth 2 */
     tp_names *field; /* that the current key fills, or NULL */
 } card_reader;
 
-static tp_names *field_of(tp_card *card, const char *key)
+static tp_names *field_of(card_header *card, const char *key)
 {
     const struct {
         const char *key;
@@ -134,7 +141,7 @@ static void cut_header(char *text, tp_buffer *header)
     header->size = 0;
 }
 
-static int read_file(tp_arena *arena, const char *path, tp_card *card, tp_error *err)
+static int read_file(tp_arena *arena, const char *path, card_header *card, tp_error *err)
 {
     tp_buffer header = {0};
     char *text;
@@ -149,17 +156,17 @@ static int read_file(tp_arena *arena, const char *path, tp_card *card, tp_error 
 }
 
 /* The card is empty if there is none. One that cannot be read gets a note, as it changes no result. */
-static int read_card(tp_arena *arena, tp_model *model, const tp_context *context, tp_card *card,
+static int read_card(tp_arena *arena, tp_model *model, const tp_context *context, card_header *card,
                      tp_error *err)
 {
     const char *path;
-    *card = (tp_card){0};
+    *card = (card_header){0};
     TP_TRY(tp_model_side_file(model, "README.md", &path, err));
     int status = path ? read_file(arena, path, card, err) : 0;
     if (status != TP_ERR_INPUT)
         return status;
     tp_info(context, "%s; its licence and tags are left out", err->message);
-    *card = (tp_card){0};
+    *card = (card_header){0};
     return 0;
 }
 
@@ -240,7 +247,7 @@ static int set_sampling(tp_model *gguf, tp_error *err)
 int tp_card_to_gguf(tp_model *gguf, const tp_context *context, tp_error *err)
 {
     tp_metadata *keys = &gguf->metadata;
-    tp_card card;
+    card_header card;
     TP_TRY(read_card(gguf->arena, gguf, context, &card, err));
     TP_TRY(set_joined(keys, "general.license", &card.license, err));
     TP_TRY(set_joined(keys, "general.license.name", &card.license_name, err));

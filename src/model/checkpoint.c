@@ -15,8 +15,8 @@ static const char *const known_methods[] = {
 
 static int check_method(const tp_checkpoint *checkpoint, tp_error *err)
 {
-    const char *method = tp_json_text(tp_json_get(tp_packed_settings(checkpoint->config), "quant_method"));
-    if (!method || tp_fits_any(method, tp_same_name, TP_WORDS(known_methods)))
+    const char *method = tp_packed_method(checkpoint->config);
+    if (!*method || tp_fits_any(method, tp_same_name, TP_WORDS(known_methods)))
         return 0;
     return tp_fail(err, TP_ERR_UNSUPPORTED,
                    "%s: the checkpoint is already quantized with %s (quantization_config), which is not "

@@ -224,8 +224,7 @@ static int read_value(tp_arena *arena, const tp_key_edit *edit, key_type type, t
 
 static bool names_phi3(const tp_value *name)
 {
-    const char *text = tp_value_string(name).data;
-    return text && (strcasestr(text, "phi3") || strcasestr(text, "phi-3"));
+    return tp_find_phi3(tp_value_string(name).data) != NULL;
 }
 
 /* Values on which llama.cpp would abort, or read past an array. */

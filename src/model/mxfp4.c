@@ -1,5 +1,7 @@
 #include "model/mxfp4.h"
 
+#include "model/packed/packed.h"
+
 #define CODES_SUFFIX "_blocks"
 #define SCALES_SUFFIX "_scales"
 
@@ -65,8 +67,12 @@ static int find_partner(tp_arena *arena, const tp_model *source, const tp_tensor
     return *partner ? 0 : tp_tensor_fail(tensor, err, TP_ERR_INPUT, "its other half, '%s', is missing", name);
 }
 
-int tp_model_join_mxfp4(tp_arena *arena, tp_model *source, tp_model **joined, tp_error *err)
+int tp_model_join_mxfp4(tp_arena *arena, tp_model *source, const tp_json *config, tp_model **joined,
+                        tp_error *err)
 {
+    *joined = source;
+    if (!tp_same_name(tp_packed_method(config), "mxfp4"))
+        return 0;
     TP_TRY(tp_model_derive(arena, source, joined, err));
     for (size_t i = 0; i < source->tensors.count; i++) {
         const tp_tensor *tensor = source->tensors.items[i], *partner;

@@ -5,7 +5,9 @@
 
 #include "tensor/model.h"
 
-/* A lazy model in which each X_blocks is of the type MXFP4, [..., 32 n], and the scales are gone. */
-int tp_model_join_mxfp4(tp_arena *arena, tp_model *source, tp_model **joined, tp_error *err);
+/* A lazy model in which each X_blocks is of the type MXFP4, [..., 32 n], and the scales are gone. Gives
+ * `source` itself unless its `config` names that method. */
+int tp_model_join_mxfp4(tp_arena *arena, tp_model *source, const tp_json *config, tp_model **joined,
+                        tp_error *err);
 
 #endif

@@ -236,9 +236,8 @@ bool tp_operand_equal(tp_operand a, tp_operand b)
 static double calculate(operation op, double a, double b)
 {
     const double results[OPERATION_COUNT] = {
-        [AT_MOST] = a <= b, [AT_LEAST] = a >= b,     [LESS] = a<b, [MORE] = a> b,
-        [ADD] = a + b,      [SUBTRACT] = a - b,      [MULTIPLY] = a * b,
-        [DIVIDE] = a / b,   [REMAINDER] = fmod(a, b)};
+        [AT_MOST] = a <= b, [AT_LEAST] = a >= b, [LESS] = (a < b), [MORE] = (a > b),        [ADD] = a + b,
+        [SUBTRACT] = a - b, [MULTIPLY] = a * b,  [DIVIDE] = a / b, [REMAINDER] = fmod(a, b)};
     return results[op];
 }
 

@@ -68,8 +68,7 @@ static int search(tp_evaluator *e, tp_operand *value)
     return 0;
 }
 
-/* Parses the condition at `e` once for each value of the counter, or only once if it does not depend on it.
- */
+/* Parses the condition at `e` once for each value of the counter, or once if it does not depend on it. */
 static int run_loop(tp_evaluator *e, const tp_variable *counter, double count, bool wants_first,
                     tp_operand *value)
 {

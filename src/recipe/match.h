@@ -35,8 +35,7 @@ typedef struct tp_matching {
 /* Fills `rules` and `groups`, and notes as problems the tensors that are unknown, ambiguous or missing. */
 int tp_match_tensors(tp_matching *matching, const tp_model *source, tp_error *err);
 
-/* Gives the placeholders that have a bit in `mask` the values of combination `index`, the last one fastest.
- */
+/* Gives the placeholders that have a bit in `mask` the values of combination `index`, the last fastest. */
 int tp_bind_combination(tp_arena *arena, unsigned mask, const uint64_t *counts, uint64_t index,
                         tp_bindings *bindings, tp_error *err);
 

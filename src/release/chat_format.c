@@ -61,8 +61,8 @@ static tp_string find_default_system(const char *source, const tp_chat_format *f
 
 int tp_chat_format_learn(tp_llama *llama, tp_arena *arena, tp_chat_format *format, tp_error *err)
 {
-    static const char *const plain[] = {"user", "assistant", "user"}, *const instructed[] = {"system",
-                                                                                             "user"};
+    static const char *const plain[] = {"user", "assistant", "user"};
+    static const char *const instructed[] = {"system", "user"};
     tp_string turns[TP_COUNT_OF(plain) + 1], system[TP_COUNT_OF(instructed) + 1];
     bool has_system;
     *format = (tp_chat_format){0};

@@ -1,12 +1,9 @@
 /* Ollama's Modelfile. Its TEMPLATE is in Go's language, and the Modelfile itself has no escapes. */
 #include "base/checked.h"
 #include "format/format.h"
+#include "model/tokenizer/vocabulary.h"
 #include "release/chat_format.h"
 #include "release/job.h"
-
-enum {
-    CONTROL_TOKEN = 3
-};
 
 /* A string of Go's in which only the outer quotes are quotes, so that no text can end the TEMPLATE. */
 static void add_literal(tp_buffer *text, const char *before, tp_string value, const char *after)
@@ -45,16 +42,11 @@ static void add_template(const tp_chat_format *format, tp_buffer *text)
 
 static bool ends_an_answer(const tp_model *gguf, size_t id, tp_string token, const tp_chat_format *format)
 {
-    static const char *const keys[] = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
-                                       "tokenizer.ggml.eom_token_id"};
-    uint64_t number;
-    if (token.size <= format->next_turn.size && memcmp(token.data, format->next_turn.data, token.size) == 0)
-        return tp_value_u64(tp_metadata_find(&gguf->metadata, "tokenizer.ggml.token_type"), id, &number) &&
-               number == CONTROL_TOKEN;
-    for (size_t i = 0; i < TP_COUNT_OF(keys); i++)
-        if (tp_value_u64(tp_metadata_find(&gguf->metadata, keys[i]), 0, &number) && number == id)
-            return true;
-    return false;
+    uint64_t type;
+    if (token.size > format->next_turn.size || memcmp(token.data, format->next_turn.data, token.size) != 0)
+        return tp_is_stop_id(&gguf->metadata, id);
+    return tp_value_u64(tp_metadata_find(&gguf->metadata, "tokenizer.ggml.token_type"), id, &type) &&
+           type == TP_TOKEN_CONTROL;
 }
 
 /* Ollama stops at the model's end tokens by itself, so one that cannot be spelt here may be left out. */

@@ -63,12 +63,6 @@ int tp_hf_map_tensors(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
     return 0;
 }
 
-static const char *find_phi3(const char *name)
-{
-    const char *found = strcasestr(name, "phi3");
-    return found ? found : strcasestr(name, "phi-3");
-}
-
 /* llama.cpp tokenizes differently when the name holds "phi3" or "phi-3". The tokenizer must decide that, and
  * not what a folder happens to be called. */
 static int add_name(tp_model *gguf, bool strips_like_phi3, tp_error *err)
@@ -76,9 +70,9 @@ static int add_name(tp_model *gguf, bool strips_like_phi3, tp_error *err)
     const char *name = tp_hf_model_name(gguf->arena, gguf->folder);
     if (name && !tp_utf8_valid(tp_string_of(name)))
         name = "model";
-    if (name && strips_like_phi3 && !find_phi3(name))
+    if (name && strips_like_phi3 && !tp_find_phi3(name))
         name = tp_arena_printf(gguf->arena, "%s (phi3)", name);
-    for (const char *found; name && !strips_like_phi3 && (found = find_phi3(name));) {
+    for (const char *found; name && !strips_like_phi3 && (found = tp_find_phi3(name));) {
         const char *digit = strchr(found, '3');
         name = tp_arena_printf(gguf->arena, "%.*s %s", (int)(found - name) + 3, name, digit);
     }

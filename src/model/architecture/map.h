@@ -17,8 +17,7 @@ int tp_hf_check_bare(tp_checkpoint *checkpoint, tp_error *err);
  * for those that arithmetic changes (scaled FP8, Gemma's norms) or makes (rope factors), which are F32. */
 int tp_hf_map_tensors(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err);
 
-/* The same with general.name and the tokenizer: all but general.file_type and general.quantization_version.
- */
+/* The same with general.name and the tokenizer. */
 int tp_hf_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err);
 
 #endif

@@ -28,7 +28,7 @@ static int add_rows(tp_hf_mapping *mapping, const char *name, const tp_json *def
                              tp_recipe_name(mapping->recipe), name);
 
     uint64_t count = tp_json_count(tokens), width = tp_tensor_row_length(table), id;
-    float *values = TP_NEW_ARRAY(mapping->arena, float, count *width);
+    float *values = TP_NEW_ARRAY(mapping->arena, float, (count * width));
     if (!values)
         return tp_fail_memory(err);
     for (size_t i = 0; i < count; i++) {

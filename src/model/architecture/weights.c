@@ -31,10 +31,8 @@ int tp_hf_unwrap(tp_hf_mapping *mapping, tp_error *err)
 int tp_hf_prepare_weights(tp_hf_mapping *mapping, tp_error *err)
 {
     TP_TRY(tp_checkpoint_require_values(mapping->checkpoint, err));
-    mapping->source = mapping->checkpoint->values;
-    const tp_json *method = tp_json_get(tp_json_get(mapping->config, "quantization_config"), "quant_method");
-    if (tp_same_name(tp_json_string(method).data, "mxfp4"))
-        TP_TRY(tp_model_join_mxfp4(mapping->arena, mapping->source, &mapping->source, err));
+    TP_TRY(tp_model_join_mxfp4(mapping->arena, mapping->checkpoint->values, mapping->config, &mapping->source,
+                               err));
     return tp_hf_unwrap(mapping, err);
 }
 

@@ -111,7 +111,7 @@ static int put_splits(const tp_stored_tokenizer *tokenizer, tp_json_writer *json
 static bool strips_right(const tp_stored_tokenizer *tokenizer, tp_string token)
 {
     const char *name = tp_value_string(tp_metadata_find(tokenizer->keys, "general.name")).data;
-    return (strcasestr(name, "phi3") || strcasestr(name, "phi-3")) && !tp_phi3_spares(token);
+    return tp_find_phi3(name) && !tp_phi3_spares(token);
 }
 
 static void put_added_tokens(const tp_stored_tokenizer *tokenizer, tp_json_writer *json)

@@ -8,9 +8,7 @@
 
 static int load_table(tp_way_back *way, tp_error *err)
 {
-    const tp_embedded_file *file = tp_embedded_files;
-    while (strcmp(file->path, TABLE) != 0)
-        file++;
+    const tp_embedded_file *file = tp_embedded_find(TABLE);
     char *text = tp_arena_copy(way->arena, file->text, file->size);
     return text ? tp_json_parse(way->arena, text, file->size, &way->table, err) : tp_fail_memory(err);
 }

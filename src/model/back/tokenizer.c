@@ -32,12 +32,6 @@ static void put_settings(const tp_stored_tokenizer *tokenizer, const tp_json *co
         put_role(tokenizer, json, "cls_token", tokenizer->opening);
 }
 
-static bool is_id(const tp_stored_tokenizer *tokenizer, const char *key, size_t id)
-{
-    uint64_t stored;
-    return tp_value_u64(tp_metadata_find(tokenizer->keys, key), 0, &stored) && stored == id;
-}
-
 /* As in llama.cpp, for which "<|end|>" only ends a part of gpt-oss's answer. */
 static bool also_stops(const tp_stored_tokenizer *tokenizer, size_t id)
 {
@@ -45,8 +39,7 @@ static bool also_stops(const tp_stored_tokenizer *tokenizer, size_t id)
     if (tp_string_is(text, "<|end|>") && (tp_map_find(&tokenizer->ids, tp_string_of("<|return|>"), NULL) ||
                                           tp_map_find(&tokenizer->ids, tp_string_of("<|calls|>"), NULL)))
         return false;
-    return is_id(tokenizer, "tokenizer.ggml.eot_token_id", id) ||
-           is_id(tokenizer, "tokenizer.ggml.eom_token_id", id) ||
+    return tp_is_stop_id(tokenizer->keys, id) ||
            ((tokenizer->types[id] == TP_TOKEN_CONTROL || tp_string_is(text, "<|tool_response>")) &&
             tp_is_stop_name(text));
 }

@@ -78,6 +78,11 @@ const tp_json *tp_packed_settings(const tp_json *config)
     return NULL;
 }
 
+const char *tp_packed_method(const tp_json *config)
+{
+    return tp_json_string(tp_json_get(tp_packed_settings(config), "quant_method")).data;
+}
+
 /* Most files that list each column's group have them in order. */
 static int drop_ordered_groups(tp_packed_layer *layer)
 {

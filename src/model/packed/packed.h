@@ -10,6 +10,9 @@ const char *tp_packed_layout(const tp_model *model);
 /* The object of config.json that describes the quantization, or NULL. `config` may be NULL. */
 const tp_json *tp_packed_settings(const tp_json *config);
 
+/* Its quant_method, or "": MLX names none. */
+const char *tp_packed_method(const tp_json *config);
+
 typedef struct tp_unpacking {
     const tp_json *config;
     bool keeps_codes; /* a weight whose codes fit a block type of ggml gets that type */

@@ -19,20 +19,14 @@ static tp_string model_type_of(const tp_restoration *job)
     return tp_json_string(tp_json_get(job->config, "model_type"));
 }
 
-/* MLX names none. */
-static const char *method_of(const tp_restoration *job)
-{
-    return tp_json_string(tp_json_get(tp_packed_settings(job->config), "quant_method")).data;
-}
-
 static bool is_from_mlx(const tp_restoration *job)
 {
-    return tp_packed_settings(job->config) && !*method_of(job);
+    return tp_packed_settings(job->config) && !*tp_packed_method(job->config);
 }
 
 static bool is_from_compressed_tensors(const tp_restoration *job)
 {
-    return tp_same_name(method_of(job), "compressed-tensors");
+    return tp_same_name(tp_packed_method(job->config), "compressed-tensors");
 }
 
 /* Replaces `values` by what `add` makes of each. */

@@ -191,8 +191,7 @@ int tp_read_gemma4(tp_vocabulary *vocabulary, tp_error *err)
     return 0;
 }
 
-/* llama.cpp joins the pair whose result scores highest, so a token's score is minus its first merge's rank.
- */
+/* llama.cpp joins the pair whose result scores highest, so a score is minus the rank of the first merge. */
 int tp_read_byte_fallback(tp_vocabulary *vocabulary, tp_error *err)
 {
     const tp_json *merges;

@@ -76,8 +76,7 @@ typedef struct splitter {
     const char *name;
     const char *name_ignoring_merges; /* where a word that is a token stays whole; NULL if the same */
     const char *steps[MAX_STEPS + 1];
-    bool needs_lone_digits; /* llama.cpp groups digits otherwise, which shows only if tokens can hold several
-                             */
+    bool needs_lone_digits; /* llama.cpp groups digits otherwise, which shows if tokens hold several */
 } splitter;
 
 static const splitter splitters[] = {

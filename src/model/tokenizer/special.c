@@ -204,8 +204,7 @@ int tp_store_special_tokens(tp_vocabulary *vocabulary, tp_error *err)
     return store_flags(&special, err);
 }
 
-/* GLM starts a text with "[gMASK]<sop>". Its chat template spells both out, so only a bare prompt lacks one.
- */
+/* GLM starts a text with "[gMASK]<sop>". Its chat template has both, so only a bare prompt lacks one. */
 int tp_check_added_frame(tp_vocabulary *vocabulary, tp_error *err)
 {
     const tp_json *processor;

@@ -2,7 +2,7 @@
  * has keys for two more. */
 #include "model/tokenizer/vocabulary.h"
 
-#include "base/checked.h"
+#include "base/words.h"
 
 /* As of llama.cpp b9222. */
 static const char *const known_names[] = {
@@ -34,19 +34,14 @@ static const char *const stop_keys[] = {"tokenizer.ggml.eos_token_id", "tokenize
 
 bool tp_is_stop_name(tp_string token)
 {
-    for (size_t i = 0; i < TP_COUNT_OF(known_names); i++)
-        if (tp_string_is(token, known_names[i]))
-            return true;
-    return false;
+    return tp_string_is_among(token, TP_WORDS(known_names));
 }
 
-static bool stops_already(const tp_vocabulary *vocabulary, uint64_t id)
+bool tp_is_stop_id(const tp_metadata *keys, uint64_t id)
 {
-    if (tp_is_stop_name(vocabulary->texts[id]))
-        return true;
     for (size_t i = 0; i < TP_COUNT_OF(stop_keys); i++) {
         uint64_t stored;
-        if (tp_value_u64(tp_metadata_find(vocabulary->metadata, stop_keys[i]), 0, &stored) && stored == id)
+        if (tp_value_u64(tp_metadata_find(keys, stop_keys[i]), 0, &stored) && stored == id)
             return true;
     }
     return false;
@@ -74,7 +69,8 @@ int tp_store_stop_tokens(tp_vocabulary *vocabulary, const tp_json *generation, t
     for (size_t i = 0; i < (is_list ? tp_json_count(ids) : 1); i++) {
         uint64_t id;
         if (!tp_json_u64(is_list ? tp_json_at(ids, i) : ids, &id) || id >= vocabulary->run->rows ||
-            vocabulary->types[id] == TP_TOKEN_ABSENT || stops_already(vocabulary, id))
+            vocabulary->types[id] == TP_TOKEN_ABSENT || tp_is_stop_name(vocabulary->texts[id]) ||
+            tp_is_stop_id(vocabulary->metadata, id))
             continue;
         /* An ordinary word in config.json alone is its class's default, left in by mistake. */
         if (stated || is_list || vocabulary->types[id] != TP_TOKEN_NORMAL)

@@ -2,7 +2,7 @@
  * none, or, for Phi-3, after all but three. */
 #include "model/tokenizer/vocabulary.h"
 
-#include "base/checked.h"
+#include "base/words.h"
 
 /* The rule looks these up, and "</s>" too, and the model fails to load without them. */
 static const char *const spared[] = {"<unk>", "<s>", "<|endoftext|>"};
@@ -19,12 +19,15 @@ static bool can_strip(const tp_vocabulary *vocabulary)
     return tp_vocabulary_find(vocabulary, "</s>", NULL);
 }
 
+const char *tp_find_phi3(const char *name)
+{
+    const char *found = strcasestr(name, "phi3");
+    return found ? found : strcasestr(name, "phi-3");
+}
+
 bool tp_phi3_spares(tp_string token)
 {
-    for (size_t i = 0; i < TP_COUNT_OF(spared); i++)
-        if (tp_string_is(token, spared[i]))
-            return true;
-    return false;
+    return tp_string_is_among(token, TP_WORDS(spared));
 }
 
 /* Whether the template has the token and then a blank: as it is, escaped, or starting a joined string. */

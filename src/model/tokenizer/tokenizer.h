@@ -23,4 +23,10 @@ int tp_tokenizer_to_gguf(tp_tokenizer_run *run, tp_metadata *metadata, tp_error 
 /* Fails, with a suggestion, unless llama.cpp has a pre-tokenizer of this name. */
 int tp_tokenizer_check_pre(const char *name, tp_error *err);
 
+/* Where a general.name holds "phi3" or "phi-3", by which llama.cpp strips like Phi-3; else NULL. */
+const char *tp_find_phi3(const char *name);
+
+/* Whether the keys name this token as the end of a text, a turn or a message. */
+bool tp_is_stop_id(const tp_metadata *keys, uint64_t id);
+
 #endif

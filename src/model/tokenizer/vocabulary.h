@@ -104,8 +104,7 @@ int tp_lose_byte_fallback(const tp_vocabulary *vocabulary, tp_error *err);
 /* bpe.c: lists every way in which two tokens join to a third, in the order of the third's id. */
 int tp_derive_merges(tp_vocabulary *vocabulary, tp_error *err);
 
-/* normalizer.c: what is done to the text before it is looked up. Refuses what llama.cpp would leave undone.
- */
+/* normalizer.c: what is done to a text before it is looked up. Refuses what llama.cpp would not do. */
 int tp_read_normalizer(tp_vocabulary *vocabulary, tp_error *err);
 int tp_store_normalizer(tp_vocabulary *vocabulary, tp_error *err);
 

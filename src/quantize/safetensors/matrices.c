@@ -248,14 +248,12 @@ int tp_serving_arrange_matrices(tp_serving_job *job, tp_error *err)
 {
     const tp_string type = tp_serving_model_type(job);
     arranger a = {job, .model_type = type.data, .is_mlx = job->scheme->layout == TP_LAYOUT_MLX};
-    job->sources = job->checkpoint.values;
     job->mixture = tp_mixture_of(type);
     job->has_conv1d = tp_has_conv1d_layers(type);
     if (job->has_conv1d)
         TP_TRY(check_conv1d_model(&a, err));
-    const tp_json *method = tp_json_get(tp_serving_setting(job, "quantization_config"), "quant_method");
-    if (tp_same_name(tp_json_string(method).data, "mxfp4"))
-        TP_TRY(tp_model_join_mxfp4(job->arena, job->sources, &job->sources, err));
+    TP_TRY(
+        tp_model_join_mxfp4(job->arena, job->checkpoint.values, job->checkpoint.config, &job->sources, err));
     TP_TRY(tp_model_derive(job->arena, job->sources, &a.model, err));
     job->matrices = a.model;
     for (adder *add = adder_for(&a); a.at < job->sources->tensors.count; a.at++)
