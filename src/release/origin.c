@@ -1,5 +1,6 @@
 /* What is being released: its name, and where on the hub it comes from. */
 #include "base/path.h"
+#include "model/architecture/map.h"
 #include "quantize/naming.h"
 #include "release/job.h"
 #include "release/names.h"
@@ -51,7 +52,9 @@ static int name_of_location(const tp_release_job *job, const tp_model *stored, c
         place = tp_path_is_folder(lora) ? lora : tp_path_parent(job->arena, lora);
         TP_TRY(place ? tp_path_resolve_fully(job->arena, place, &place, err) : 0);
     } else {
-        place = tp_language_model_name(job->arena, stored);
+        tp_model named = *stored; /* "." and a snapshot's hash are no names */
+        named.location = tp_hf_model_name(job->arena, stored->folder);
+        place = named.location ? tp_language_model_name(job->arena, &named) : NULL;
     }
     *name = place ? tp_path_name(place) : NULL;
     return *name ? 0 : tp_fail_memory(err);

@@ -64,6 +64,29 @@ static int choose_types(const tp_release_job *job, tp_names *types, tp_error *er
     return 0;
 }
 
+/* By their contents, so that a copy is found too. */
+static int check_texts_differ(const tp_release_job *job, tp_error *err)
+{
+    const tp_corpus *calibrating = &job->texts, *measuring = &job->evaluation_texts;
+    tp_map sums = {0};
+    tp_label sum;
+    for (const tp_corpus_file *file = measuring->files.items; file < TP_END(&measuring->files); file++) {
+        TP_TRY(tp_checksum_file(file->path, job->context, &sum, err));
+        const char *kept = tp_arena_strdup(job->arena, sum.text);
+        TP_TRY(kept ? tp_map_put(job->arena, &sums, tp_string_of(kept), 0, err) : tp_fail_memory(err));
+    }
+    for (const tp_corpus_file *file = calibrating->files.items;
+         sums.count && file < TP_END(&calibrating->files); file++) {
+        TP_TRY(tp_checksum_file(file->path, job->context, &sum, err));
+        if (file->size && tp_map_find(&sums, tp_string_of(sum.text), NULL))
+            return tp_fail(err, TP_ERR_ARGUMENT,
+                           "%s: figures from the calibration's own text would be too good; give another "
+                           "--evaluation-text, or none",
+                           file->path);
+    }
+    return 0;
+}
+
 static int open_texts(tp_release_job *job, tp_error *err)
 {
     const tp_release_options *options = job->options;
@@ -72,16 +95,7 @@ static int open_texts(tp_release_job *job, tp_error *err)
     TP_TRY(tp_llama_calibration_begin(job->arena, &settings, &calibration, err));
     job->texts = calibration.corpus;
     TP_TRY(tp_corpus_open(job->arena, options->evaluation_texts, &job->evaluation_texts, err));
-    for (size_t i = 0; i < job->evaluation_texts.files.count; i++) {
-        const char *path = job->evaluation_texts.files.items[i].path;
-        for (size_t k = 0; k < job->texts.files.count; k++)
-            if (tp_path_same_file(path, job->texts.files.items[k].path))
-                return tp_fail(err, TP_ERR_ARGUMENT,
-                               "%s: figures from the calibration's own text would be too good; give another "
-                               "--evaluation-text, or none",
-                               path);
-    }
-    return 0;
+    return check_texts_differ(job, err);
 }
 
 static int find_licences(tp_release_job *job, tp_error *err)

@@ -309,6 +309,11 @@ def test_a_dry_run_gives_the_sizes_and_writes_nothing(top, pair, tmp_path):
         assert foreseen["kl"] is None and foreseen["bytes"] == pytest.approx(real["bytes"], rel=0.01)
 
 
+def test_the_current_folder_gives_its_own_name(top, tmp_path, monkeypatch):
+    monkeypatch.chdir(top / "My Model (v2)")
+    assert "My-Model-v2-Q8_0.gguf" in run("release", ".", tmp_path / "out", "--dry-run").stdout
+
+
 def test_what_would_fail_later_is_refused_at_once(top, tmp_path):
     out = tmp_path / "new/out"
     embedder = tiny_llama(tmp_path / "embedder.gguf", as_embedder)
@@ -318,7 +323,7 @@ def test_what_would_fail_later_is_refused_at_once(top, tmp_path):
         (job(top, out, types=","), "names none"),
         (job(top, out, "--name", "../up"), "--name"),
         (job(top, out, "--base-model", "a b"), "OWNER/NAME"),
-        (job(top, out, "--evaluation-text", top / "wiki.txt"), "too good"),
+        (job(top, out, "--evaluation-text", shutil.copy(top / "wiki.txt", tmp_path)), "too good"),
         (job(top, top / "My Model (v2)"), "own folder"),
     ):
         assert_fails(*arguments, says=says, untouched=tmp_path, status=2)

@@ -20,4 +20,7 @@ int tp_hf_map_tensors(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err)
 /* The same with general.name and the tokenizer. */
 int tp_hf_to_gguf(tp_checkpoint *checkpoint, tp_model **gguf, tp_error *err);
 
+/* The folder's name, or the repository's for .../models--OWNER--NAME/snapshots/HASH. NULL without memory. */
+const char *tp_hf_model_name(tp_arena *arena, const char *folder);
+
 #endif

@@ -2,7 +2,7 @@
 #ifndef TP_MODEL_ARCHITECTURE_MAPPING_H
 #define TP_MODEL_ARCHITECTURE_MAPPING_H
 
-#include "model/checkpoint.h"
+#include "model/architecture/map.h"
 #include "recipe/recipe.h"
 
 typedef struct tp_hf_mapping {
@@ -66,8 +66,6 @@ int tp_hf_make_scope(tp_hf_mapping *mapping, tp_error *err);
 
 /* Whether the recipe has this variable, and it is true. */
 int tp_hf_flag(const tp_hf_mapping *mapping, const char *name, bool *holds, tp_error *err);
-/* The folder's name, or the repository's for .../models--OWNER--NAME/snapshots/HASH. NULL without memory. */
-const char *tp_hf_model_name(tp_arena *arena, const char *folder);
 
 /* map.c: makes `gguf` from `source`, with the recipe's keys and tensors. */
 int tp_hf_apply_recipe(tp_hf_mapping *mapping, tp_error *err);
