@@ -8,7 +8,7 @@
 typedef struct tp_release_options {
     const char *types;       /* presets with commas between; NULL: a ladder for the model's size */
     const char *name;        /* with which the files' names start; NULL: the model's, or its adapter's */
-    const char *base_model;  /* the model's name on the hub, as OWNER/NAME, for the card; may be NULL */
+    const char *base_model;  /* for the card: OWNER/NAME of the model or its adapter's base; may be NULL */
     uint64_t max_shard_size; /* 0: just under the hub's 50 GB */
 
     /* As in tp_calibrate_options */
