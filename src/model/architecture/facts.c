@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/regex.h"
 #include "base/text_file.h"
+#include "model/architecture/map.h"
 
 /* The first tensor whose name matches, or NULL. */
 static int find_tensor(const tp_hf_mapping *mapping, const tp_json *pattern, const tp_tensor **tensor,

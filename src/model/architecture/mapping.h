@@ -2,7 +2,7 @@
 #ifndef TP_MODEL_ARCHITECTURE_MAPPING_H
 #define TP_MODEL_ARCHITECTURE_MAPPING_H
 
-#include "model/architecture/map.h"
+#include "model/checkpoint.h"
 #include "recipe/recipe.h"
 
 typedef struct tp_hf_mapping {
