@@ -81,7 +81,8 @@ static const cli_topic topics[] = {
      "tensorpress quantize resnet.onnx small.onnx int8 --input_data images.npy --min-snr 25"},
     {"tflite",
      "For TFLite and circle models. int8 and int16x8 follow LiteRT's rules, and uint8 and int16\n"
-     "those of Samsung ONE. With --weights-only, TYPE is int4, int8 or int16.",
+     "those of Samsung ONE. With --weights-only, TYPE is int4, int8 or int16. That and fp16 need\n"
+     "no samples; given some, they too end with the SNR of the outputs.",
      "tensorpress quantize m.tflite m.int8.tflite int8 --input_data samples.npy --html layers.html\n"
      "tensorpress quantize m.circle m.q.circle uint8 --granularity channel --input_data data.h5"},
     {0},
@@ -99,7 +100,7 @@ const cli_command cli_command_quantize = {
                    "Hugging Face, or GGUF    Q4_K_M, Q5_K_M, Q8_0, IQ4_XS, ...     --help gguf\n"
                    "Hugging Face, to serve   FP8_DYNAMIC, W4A16, ...               --help serving\n"
                    "ONNX                     int8, int4, fp16                      --help onnx\n"
-                   "TFLite, circle           int8, int16x8, uint8, int16           --help tflite\n"
+                   "TFLite, circle           int8, int16x8, fp16, uint8, int16     --help tflite\n"
                    "circle, stage by stage   as in ONE's circle-quantizer          --help one",
     .examples = "tensorpress quantize hf:HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf Q4_K_M\n"
                 "tensorpress quantize model-f16.gguf small.gguf --target-size 4.5GB --imatrix imatrix.gguf\n"

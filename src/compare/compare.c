@@ -20,13 +20,30 @@ static int add_pair(tp_compare_job *job, const tp_tensor *a, const tp_tensor *b,
     return TP_PUSH(&job->arena, &job->pairs, err, pair);
 }
 
-static int pair_by_name(tp_compare_job *job, tp_error *err)
+/* `taken` gets the names of each side's tensors that are paired so. */
+static int pair_by_reader(tp_compare_job *job, tp_map taken[2], tp_error *err)
 {
+    tp_tensor_matches matches = {0};
+    TP_TRY(tp_compare_match_graphs(job, &matches, err));
+    for (const tp_tensor_match *match = matches.items; match != TP_END(&matches); match++) {
+        TP_TRY(add_pair(job, match->a, match->b, err));
+        TP_TRY(tp_map_put(&job->arena, &taken[0], tp_string_of(match->a->name), 0, err));
+        TP_TRY(tp_map_put(&job->arena, &taken[1], tp_string_of(match->b->name), 0, err));
+    }
+    return 0;
+}
+
+static int pair_tensors(tp_compare_job *job, tp_error *err)
+{
+    tp_map taken[2] = {{0}};
+    TP_TRY(pair_by_reader(job, taken, err));
     for (size_t side = 0; side < 2; side++)
         for (size_t i = 0; i < job->models[side]->tensors.count; i++) {
             const tp_tensor *tensor = job->models[side]->tensors.items[i];
             const tp_tensor *twin = tp_model_find(job->models[1 - side], tensor->name);
-            if (!twin)
+            if (tp_map_find(&taken[side], tp_string_of(tensor->name), NULL))
+                continue;
+            if (!twin || tp_map_find(&taken[1 - side], tp_string_of(tensor->name), NULL))
                 TP_TRY(TP_PUSH(&job->arena, &job->unpaired[side], err, tensor));
             else if (side == 0)
                 TP_TRY(add_pair(job, tensor, twin, err));
@@ -149,7 +166,7 @@ static int run(tp_compare_job *job, const char *a, const char *b, tp_error *err)
         tp_report_heading heading = {"Comparison", a, b};
         TP_TRY(tp_report_new(&job->arena, writer->outputs, job->options->html, &heading, &job->report, err));
     }
-    TP_TRY(pair_by_name(job, err));
+    TP_TRY(pair_tensors(job, err));
     TP_TRY(tp_pairs_measure(job, &job->pairs, err));
     TP_TRY(tp_compare_explain_layouts(job, err));
     TP_TRY(tp_compare_explain_names(job, err));

@@ -32,6 +32,15 @@ typedef struct tp_compare_job {
 /* Fills `stored` and `models`. */
 int tp_compare_open(tp_compare_job *job, const char *a, const char *b, tp_error *err);
 
+typedef struct tp_tensor_match {
+    const tp_tensor *a, *b;
+} tp_tensor_match;
+
+typedef TP_VECTOR(tp_tensor_match) tp_tensor_matches;
+
+/* Adds the tensors of `models` that the same operators read, if both are such graphs. */
+int tp_compare_match_graphs(tp_compare_job *job, tp_tensor_matches *matches, tp_error *err);
+
 /* A pair that is not measured yet, and has no `sides`. */
 int tp_pair_new(tp_compare_job *job, const tp_tensor *a, const tp_tensor *b, tp_pair **pair, tp_error *err);
 

@@ -7,6 +7,7 @@
 #include "evaluate/nodes.h"
 #include "evaluate/pair.h"
 #include "evaluate/reference.h"
+#include "run/interpreter/graph.h"
 #include "run/onnx/graph.h"
 
 #define TIMED_SECONDS 0.25
@@ -30,7 +31,15 @@ static int open_onnx(tp_arena *arena, const tp_model *model, const tp_run_graph 
     return tp_onnx_graph_open(arena, tp_onnx_of(model), model->location, graph, err);
 }
 
-static const graph_kind kinds[] = {{&tp_format_onnx, open_onnx}};
+static int open_tflite(tp_arena *arena, const tp_model *model, const tp_run_graph **graph, uint64_t *bytes,
+                       tp_error *err)
+{
+    *bytes = tp_circle_of(model)->source->size;
+    return tp_net_graph_open(arena, tp_circle_of(model), model->location, graph, err);
+}
+
+static const graph_kind kinds[] = {
+    {&tp_format_onnx, open_onnx}, {&tp_format_tflite, open_tflite}, {&tp_format_circle, open_tflite}};
 
 typedef struct trial {
     tp_evaluate_job *job;
@@ -173,7 +182,7 @@ static int run(tp_evaluate_job *job, tp_error *err)
     tp_arena scratch = {0};
     int status = judge_all(&t, &scratch, err);
     tp_arena_free(&scratch);
-    for (size_t i = 0; status == 0 && i < job->count; i++)
+    for (size_t i = 0; status == 0 && i < job->count && !t.graphs[i]->is_imitation; i++)
         status = measure_latency(&t, i, err);
     for (size_t i = 1; status == 0 && job->page && i < job->count; i++)
         status = tp_trace_nodes(job->result_arena, t.graphs[0], t.graphs[i], &t.samples, job->context,

@@ -41,6 +41,20 @@ static int pair_tensors(tp_arena *arena, const tp_run_graph *original, const tp_
     return 0;
 }
 
+/* What saturating costs is then seen where it matters, at the next node. */
+static int saturate(tp_arena *arena, tp_range limits, tp_floats *values, tp_error *err)
+{
+    if (limits.min == limits.max)
+        return 0;
+    float *data = TP_NEW_ARRAY(arena, float, values->count);
+    if (!data)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < values->count; i++)
+        data[i] = tp_lesser(limits.max, tp_greater(limits.min, values->data[i]));
+    values->data = data;
+    return 0;
+}
+
 static int compare(void *user, size_t index, const tp_array *result, tp_error *err)
 {
     const sample_trace *s = user;
@@ -52,10 +66,13 @@ static int compare(void *user, size_t index, const tp_array *result, tp_error *e
         return 0;
     s->tracer->is_narrowed[index - outputs] = exact->type != result->type;
     tp_arena arena = {0};
-    tp_floats got;
+    tp_floats got, wanted = *exact;
+    size_t tensor = s->tracer->watched[1].items[index - outputs];
     int status = tp_floats_of(&arena, result, &got, err);
     if (status == 0)
-        tp_meter_add_sums(&s->tracer->meters[index - outputs], tp_floats_error(exact, &got, SMALLEST_MASK));
+        status = saturate(&arena, s->tracer->runners[1].graph->tensors.items[tensor].limits, &wanted, err);
+    if (status == 0)
+        tp_meter_add_sums(&s->tracer->meters[index - outputs], tp_floats_error(&wanted, &got, SMALLEST_MASK));
     tp_arena_free(&arena);
     return status;
 }

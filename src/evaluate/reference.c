@@ -85,8 +85,10 @@ static int keep(tp_reference *r, kept_sample *kept, size_t output, const tp_arra
 int tp_reference_keep(tp_reference *reference, uint64_t sample, size_t output, const tp_array *values,
                       tp_error *err)
 {
+    if (sample >= reference->kept_count)
+        return 0;
     reference->kept_bytes += sizeof(tp_floats) + values->count * sizeof(float);
-    if (sample >= reference->kept_count || reference->kept_bytes > MOST_KEPT_BYTES)
+    if (reference->kept_bytes > MOST_KEPT_BYTES)
         return 0;
     pthread_mutex_t *lock = tp_job_lock();
     int status = keep(reference, &reference->kept[sample], output, values, err);

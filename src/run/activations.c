@@ -24,6 +24,7 @@ typedef struct sample_record {
 typedef struct calibrator {
     const tp_net *net;
     const tp_samples *samples;
+    const tp_calibration_request *request;
     tp_progress progress;
     uint64_t sample_bytes;
     uint64_t first;         /* sample of this round */
@@ -37,6 +38,7 @@ typedef struct calibrator {
 typedef struct observation {
     const calibrator *c;
     const sample_record *record;
+    uint64_t sample;
 } observation;
 
 static bool is_recorded(const tp_net_value *value)
@@ -45,8 +47,9 @@ static bool is_recorded(const tp_net_value *value)
 }
 
 /* The lowest float is what graphs pad with before a maximum, and is left out as NaN is. */
-static int record_range(const sample_record *r, const tp_net_value *value, const float *data, tp_error *err)
+static int record_range(const observation *o, const tp_net_value *value, const float *data, tp_error *err)
 {
+    const sample_record *r = o->record;
     if (!is_recorded(value))
         return 0;
     tp_range range = value->count ? tp_range_of(data, value->count) : (tp_range){0, 0};
@@ -56,12 +59,28 @@ static int record_range(const sample_record *r, const tp_net_value *value, const
         for (size_t i = 0; i < value->count; i++)
             if (data[i] != -FLT_MAX)
                 range = tp_range_join((tp_range){data[i], data[i]}, range);
+        if (range.min > range.max && o->c->request->allows_lowest)
+            range = (tp_range){-FLT_MAX, -FLT_MAX};
     }
     if (range.min > range.max)
         return tp_fail_input(err,
                              "tensor '%s' holds nothing but NaN (or the lowest float), so it has no range",
                              value->tensor->name);
     r->ranges[value->tensor->index] = range;
+    return 0;
+}
+
+static int record(const observation *o, const tp_net_value *value, const float *data, tp_error *err)
+{
+    const tp_calibration_request *request = o->c->request;
+    const tp_circle_tensors *outputs = &o->c->net->graph->outputs;
+    TP_TRY(record_range(o, value, data, err));
+    for (size_t i = 0, number = 0; request->see_output && is_recorded(value) && i < outputs->count; i++) {
+        if (outputs->items[i] == value->tensor)
+            TP_TRY(request->see_output(request->user, o->sample, number,
+                                       &(tp_array){TP_TYPE_F32, value->shape, value->count, data}, err));
+        number += !outputs->items[i]->data;
+    }
     return 0;
 }
 
@@ -91,18 +110,18 @@ static int observe(void *user, const tp_net_call *call, tp_error *err)
                      o->record->means + offsets[0]);
     }
     for (size_t i = 0; i < node->out_count; i++)
-        TP_TRY(record_range(o->record, node->out[i], call->out[i], err));
+        TP_TRY(record(o, node->out[i], call->out[i], err));
     return 0;
 }
 
 static int run_sample(calibrator *c, uint64_t index, tp_worker *worker, tp_error *err)
 {
-    observation o = {c, &c->records[index]};
+    observation o = {c, &c->records[index], c->first + index};
     tp_net_session session;
     TP_TRY(tp_samples_load(c->samples, c->first + index, c->net, worker, &session, err));
     for (size_t i = 0; i < c->net->graph->inputs.count; i++) {
         const tp_net_value *input = &c->net->values[c->net->graph->inputs.items[i]->index];
-        TP_TRY(record_range(o.record, input, tp_net_data(&session, input), err));
+        TP_TRY(record(&o, input, tp_net_data(&session, input), err));
     }
     TP_TRY(tp_net_run(&session, observe, &o, err));
     return tp_progress_advance(&c->progress, c->sample_bytes, err);
@@ -138,8 +157,7 @@ static size_t input_channels(const tp_net_node *node)
     return shape->dims[shape->rank - 1];
 }
 
-static int allocate(tp_arena *arena, calibrator *c, const tp_range_rule *rule, bool wants_means, size_t round,
-                    tp_error *err)
+static int allocate(tp_arena *arena, calibrator *c, size_t round, tp_error *err)
 {
     const tp_net *net = c->net;
     size_t tensors = net->graph->tensors.count;
@@ -149,11 +167,11 @@ static int allocate(tp_arena *arena, calibrator *c, const tp_range_rule *rule, b
     c->holds_lowest = TP_NEW_ARRAY(arena, bool, tensors);
     if (!c->mean_offsets || !c->records || !c->extremes || !c->holds_lowest)
         return tp_fail_memory(err);
-    for (size_t i = 0; wants_means && i < net->node_count; i++)
+    for (size_t i = 0; c->request->wants_means && i < net->node_count; i++)
         c->mean_offsets[i + 1] = c->mean_offsets[i] + input_channels(&net->nodes[i]);
     for (size_t i = 0; i < 2 * tensors; i++)
         if (is_recorded(&net->values[i / 2]))
-            TP_TRY(tp_extremes_init(arena, &c->extremes[i], rule, i % 2, c->samples->count, err));
+            TP_TRY(tp_extremes_init(arena, &c->extremes[i], c->request->rule, i % 2, c->samples->count, err));
     size_t channels = c->mean_offsets[net->node_count];
     for (sample_record *r = c->records; r < c->records + round; r++) {
         *r = (sample_record){TP_NEW_ARRAY(arena, tp_range, tensors), TP_NEW_ARRAY(arena, bool, tensors),
@@ -168,28 +186,39 @@ static int allocate(tp_arena *arena, calibrator *c, const tp_range_rule *rule, b
 static int conclude(tp_arena *arena, calibrator *c, tp_calibration *result, tp_error *err)
 {
     const tp_net *net = c->net;
-    *result = (tp_calibration){net, TP_NEW_ARRAY(arena, tp_range, net->graph->tensors.count), c->holds_lowest,
-                               TP_NEW_ARRAY(arena, double *, net->node_count)};
-    if (!result->ranges || !result->means)
+    size_t tensors = net->graph->tensors.count;
+    double **means = TP_NEW_ARRAY(arena, double *, net->node_count);
+    *result = (tp_calibration){net,
+                               TP_NEW_ARRAY(arena, tp_range, tensors),
+                               c->holds_lowest,
+                               TP_NEW_ARRAY(arena, tp_range, tensors),
+                               c->samples->count,
+                               c->request->wants_means ? means : NULL};
+    if (!result->ranges || !result->tails || !means)
         return tp_fail_memory(err);
-    for (size_t i = 0; i < net->graph->tensors.count; i++)
-        result->ranges[i] = is_recorded(&net->values[i])
-                                ? (tp_range){tp_extremes_result(&c->extremes[2 * i]),
-                                             tp_extremes_result(&c->extremes[2 * i + 1])}
-                                : (tp_range){INFINITY, -INFINITY};
+    for (size_t i = 0; i < tensors; i++) {
+        tp_extremes *ends = &c->extremes[2 * i];
+        result->ranges[i] = (tp_range){INFINITY, -INFINITY};
+        if (!is_recorded(&net->values[i]))
+            continue;
+        result->ranges[i] = (tp_range){tp_extremes_result(&ends[0]), tp_extremes_result(&ends[1])};
+        result->tails[i] = (tp_range){tp_extremes_tail(&ends[0]), tp_extremes_tail(&ends[1])};
+    }
     for (size_t i = 0; i < net->node_count; i++)
         if (c->mean_offsets[i + 1] > c->mean_offsets[i])
-            result->means[i] = c->means + c->mean_offsets[i];
+            means[i] = c->means + c->mean_offsets[i];
     return 0;
 }
 
-int tp_net_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *samples, const tp_range_rule *rule,
-                     bool wants_means, const tp_context *context, tp_calibration *calibration, tp_error *err)
+int tp_net_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *samples,
+                     const tp_calibration_request *request, const tp_context *context,
+                     tp_calibration *calibration, tp_error *err)
 {
-    calibrator c = {net, samples, .progress = {context, "calibrating", 0, 0}, .sample_bytes = samples->bytes};
+    calibrator c = {net, samples, request, .progress = {context, "calibrating", 0, 0},
+                    .sample_bytes = samples->bytes};
     c.progress.total = c.sample_bytes * samples->count;
     size_t round = tp_min((size_t)SAMPLES_PER_THREAD * tp_context_threads(context), samples->count);
-    TP_TRY(allocate(arena, &c, rule, wants_means, round, err));
+    TP_TRY(allocate(arena, &c, round, err));
     for (; c.first < samples->count; c.first += round) {
         size_t count = tp_min(round, samples->count - c.first);
         TP_TRY(tp_parallel_for(context, count, sample_task, &c, err));
@@ -197,6 +226,12 @@ int tp_net_calibrate(tp_arena *arena, const tp_net *net, const tp_samples *sampl
             merge(&c, &c.records[i]);
     }
     return conclude(arena, &c, calibration, err);
+}
+
+tp_range tp_calibration_range(const tp_calibration *calibration, size_t tensor, double levels)
+{
+    double count = (double)calibration->sample_count * (double)calibration->net->values[tensor].count;
+    return tp_range_with_headroom(calibration->ranges[tensor], calibration->tails[tensor], count, levels);
 }
 
 bool tp_calibration_covers(const tp_calibration *calibration, size_t tensor)

@@ -5,6 +5,12 @@
 
 #include "base/checked.h"
 
+#define THINNING 0.5F /* past the values that were seen, a normal tail falls faster than among them */
+
+enum {
+    TAIL = 9 /* extremes from which the spread of their tail is told */
+};
+
 int tp_range_rule_check(const tp_range_rule *rule, tp_error *err)
 {
     if (!(rule->min_percentile >= 0 && rule->min_percentile <= 100 && rule->max_percentile >= 0 &&
@@ -32,7 +38,7 @@ int tp_extremes_init(tp_arena *arena, tp_extremes *e, const tp_range_rule *rule,
     e->rank = percentile == 100 ? total - 1
                                 : tp_min((uint64_t)((float)(total - 1) * percentile / 100.0), total - 1);
     e->sign = e->rank + 2 <= total - e->rank ? 1 : -1;
-    e->needed = tp_min(e->rank + 2, total - e->rank);
+    e->needed = tp_max(tp_min(e->rank + 2, total - e->rank), tp_min(total, TAIL));
     e->tail = TP_NEW_ARRAY(arena, float, 2 * e->needed);
     return e->tail ? 0 : tp_fail_memory(err);
 }
@@ -90,4 +96,17 @@ float tp_extremes_result(tp_extremes *e)
     float start = (float)((double)e->rank / steps);
     float fraction = (float)((percentile_of(e) / 100.0 - start) / ((double)(e->rank + 1) / steps - start));
     return low + fraction * (value_of_rank(e, e->rank + 1) - low);
+}
+
+float tp_extremes_tail(const tp_extremes *e)
+{
+    bool takes_the_end = !e->rule->moving_average && percentile_of(e) == (e->of_maxima ? 100.0F : 0.0F);
+    size_t last = tp_min(e->total, TAIL) - 1;
+    /* An end that two samples reach is a bound. */
+    if (!takes_the_end || last == 0 || e->tail[0] == e->tail[1])
+        return 0;
+    float excess = 0;
+    for (size_t i = 0; i < last; i++)
+        excess += (e->tail[last] - e->tail[i]) / (float)last;
+    return THINNING * excess;
 }

@@ -28,4 +28,8 @@ int tp_extremes_init(tp_arena *arena, tp_extremes *extremes, const tp_range_rule
 void tp_extremes_add(tp_extremes *extremes, float value);
 float tp_extremes_result(tp_extremes *extremes);
 
+/* After the result: how far a new extreme is likely to pass it, for tp_range_with_headroom(). 0 unless the
+ * rule takes the very extreme. */
+float tp_extremes_tail(const tp_extremes *extremes);
+
 #endif

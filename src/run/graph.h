@@ -1,7 +1,8 @@
-/* A graph that can be run on a sample, whatever its format. run/onnx/graph.c makes one of an ONNX model. */
+/* A graph that can be run on a sample, whatever its format. run/onnx/ and run/interpreter/ make them. */
 #ifndef TP_RUN_GRAPH_H
 #define TP_RUN_GRAPH_H
 
+#include "metric/range.h"
 #include "run/array.h"
 
 /* A value that a node computes from the inputs. */
@@ -13,6 +14,7 @@ typedef struct tp_graph_tensor {
     /* Its node does not round, and reads nothing but the sources and these. False where that is not known. */
     bool is_plain;
     TP_VECTOR(const tp_tensor *) constants;
+    tp_range limits; /* at which it saturates, perhaps by design, as before a ReLU; {0, 0} if it does not */
 } tp_graph_tensor;
 
 /* What a session is for. `= {0}` gives the outputs alone. */
@@ -36,6 +38,7 @@ struct tp_run_graph {
     TP_VECTOR(tp_graph_tensor) tensors; /* in an order in which they can be computed */
     bool uses_threads;                  /* one run keeps all threads busy, so samples go one after another */
     bool hides_halves;                  /* an untouched session computes float16 nodes in float32 */
+    bool is_imitation;                  /* of the engine that will serve it, so its speed says nothing */
 
     /* The session lasts until `arena` is freed. Errors name the model. */
     int (*load)(const tp_run_graph *graph, tp_arena *arena, const tp_graph_request *request,

@@ -350,10 +350,9 @@ def test_layers_are_reported_worst_first(tmp_path, scheme):
     graph.add("MUL", ["t0", graph.constant("c", [1e-3, 1, 1, 1])], {"<b>frail": [4]})
     np.save(tmp_path / "x.npy", F([[1000, 1, 2, 1.5]]))
     model, page = graph.save(tmp_path / "m.circle"), tmp_path / "page.html"
-    said = run(
-        "quantize", model, tmp_path / "q.circle", scheme, "--input_data", tmp_path / "x.npy", "--html", page
-    ).stdout
-    rows = [line.split() for line in said.split("worst first:\n")[1].splitlines()]
+    options = "--input_data", tmp_path / "x.npy", "--html", page, "--min-snr", 0
+    said = run("quantize", model, tmp_path / "q.circle", scheme, *options).stdout
+    rows = [line.split() for line in said.split("worst first:\n")[1].split("  SNR of")[0].splitlines()]
     assert [row[-1] for row in rows] == ["<b>frail", "t0"]
     exact = np.array([1000, 1, 2, 1.5])
     noise = exact - away(exact * 0.255) / 0.255

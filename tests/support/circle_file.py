@@ -59,17 +59,24 @@ OPERATORS = {
     "CAST": (53, 37, "in_data_type:b out_data_type:b"),
     "ONE_HOT": (85, 61, "axis:i"),
     "SHAPE": (77, 55, "out_type:b"),
+    "LSTM": (16, 14, _ACT),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": (44, 71, _ACT),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": (52, 69, f"{_ACT} cell_clip:f proj_clip:f merge_outputs:b time_major:b"),
+    "RNN": (24, 7, _ACT),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": (35, 31, f"time_major:b {_ACT}"),
+    "BIDIRECTIONAL_SEQUENCE_RNN": (46, 70, f"time_major:b {_ACT} merge_outputs:b"),
+    "SVDF": (27, 6, f"rank:i {_ACT}"),
     "INSTANCE_NORM": (-2, 254, f"epsilon:f {_ACT}"),
     "RMS_NORM": (-6, 250, "epsilon:f"),
 }
 _REDUCERS = "MEAN:40 SUM:74 REDUCE_PROD:81 REDUCE_MAX:82 REDUCE_MIN:89 REDUCE_ANY:91 REDUCE_ALL:140"
-_PLAIN = """DEQUANTIZE:6 EMBEDDING_LOOKUP:7 FLOOR:8 LOGISTIC:14 LSTM:16 RELU:19 RELU_N1_TO_1:20 RELU6:21
+_PLAIN = """DEQUANTIZE:6 EMBEDDING_LOOKUP:7 FLOOR:8 LOGISTIC:14 RELU:19 RELU_N1_TO_1:20 RELU6:21
     CUSTOM:32 PAD:34 BATCH_TO_SPACE_ND:37 SPACE_TO_BATCH_ND:38 TRANSPOSE:39 EXP:47 LOG_SOFTMAX:50 PRELU:54
     MAXIMUM:55 MINIMUM:57 LESS:58 NEG:59 PADV2:60 GREATER:61 GREATER_EQUAL:62 LESS_EQUAL:63 SELECT:64 SLICE:65
     SIN:66 TILE:69 EXPAND_DIMS:70 EQUAL:71 NOT_EQUAL:72 LOG:73 SQRT:75 RSQRT:76 POW:78 LOGICAL_OR:84
     LOGICAL_AND:86 LOGICAL_NOT:87 FLOOR_DIV:90 SQUARE:92 ZEROS_LIKE:93 FILL:94 FLOOR_MOD:95 RANGE:96
     SQUARED_DIFFERENCE:99 ABS:101 CEIL:104 REVERSE_V2:105 ADD_N:106 COS:108 ELU:111 ROUND:116 HARD_SWISH:117
-    SELECT_V2:123 BROADCAST_TO:130 RELU_0_TO_1:152 ATAN2:156 SIGN:158 TANH:28"""
+    SELECT_V2:123 BROADCAST_TO:130 RELU_0_TO_1:152 ATAN2:156 SIGN:158 TANH:28 DENSIFY:124"""
 for _names, _options in ((_REDUCERS, (27, "keep_dims:b")), (_PLAIN, (0, ""))):
     OPERATORS |= {name: (int(code), *_options) for name, code in (word.split(":") for word in _names.split())}
 
@@ -123,6 +130,8 @@ class Graph:
 
     def __init__(self):
         self.tensors, self.operators, self.inputs, self.outputs = {}, [], [], None
+        self.more_fields = {}  # of a tensor's table, by its name
+        self.metadata = {}
 
     def tensor(self, name, shape, dtype="float32", values=None):
         self.tensors[name] = (list(shape), np.dtype(dtype), values)
@@ -138,6 +147,26 @@ class Graph:
         values = values.astype(dtype or {"f": "float32", "i": "int32", "b": "bool"}[values.dtype.kind])
         return self.tensor(name, values.shape, values.dtype, values)
 
+    def variable(self, name, shape):
+        self.more_fields[name] = {5: ("b", 1)}
+        return self.tensor(name, shape)
+
+    def sparse(self, name, matrix, block=1):
+        """Holds the runs of `block` values in a row that are not all zero."""
+        blocks = np.asarray(matrix, "f").reshape(len(matrix), -1, block)
+        is_held = blocks.any(2)
+        segments, indices = np.cumsum([0, *is_held.sum(1)]), is_held.nonzero()[1]
+        compressed = {
+            0: ("b", 1),
+            2: ("B", 1),
+            3: {0: _ints(segments)},
+            4: ("B", 3),
+            5: {0: indices.astype("u1")},
+        }
+        levels = [{1: ("i", len(matrix))}, compressed] + [{1: ("i", block)}] * (block > 1)
+        self.more_fields[name] = {6: {0: _ints(range(len(levels))), 1: _ints([1] * (block > 1)), 2: levels}}
+        return self.tensor(name, np.shape(matrix), values=blocks[is_held])
+
     def add(self, operator, inputs, outputs, dtype="float32", **options):
         """`outputs` maps new names to shapes, or lists known ones. Returns the first."""
         for name in outputs if isinstance(outputs, dict) else ():
@@ -147,12 +176,13 @@ class Graph:
 
     def tables(self, is_circle):
         index = {None: -1} | {name: place for place, name in enumerate(self.tensors)}
-        buffers, tensors, operators = [{}], [], []
+        buffers, tensors, operators, places = [{}], [], [], {id(None): 0}
         for name, (shape, dtype, values) in self.tensors.items():
-            if values is not None:
+            if id(values) not in places:  # tensors that are given one array share a buffer
+                places[id(values)] = len(buffers)
                 buffers.append({0: np.frombuffer(values.tobytes(), np.uint8)})
-            buffer = 0 if values is None else len(buffers) - 1
-            tensors.append({0: _ints(shape), 1: ("b", TYPES[dtype.name]), 2: ("I", buffer), 3: name})
+            fields = {0: _ints(shape), 1: ("b", TYPES[dtype.name]), 2: ("I", places[id(values)]), 3: name}
+            tensors.append(fields | self.more_fields.get(name, {}))
         names = list(dict.fromkeys(name for name, *_ in self.operators))
         for name, inputs, outputs, options in self.operators:
             _, kind, layout = OPERATORS[name]
@@ -177,7 +207,9 @@ class Graph:
             for n in names
         ]
         subgraph = {0: tensors, 1: edges[0], 2: edges[1], 3: operators}
-        return {0: ("I", 0 if is_circle else 3), 1: codes, 2: [subgraph], 4: buffers}
+        metadata = [{0: key, 1: ("I", len(buffers) + i)} for i, key in enumerate(self.metadata)]
+        buffers += [{0: np.frombuffer(text, np.uint8)} for text in self.metadata.values()]
+        return {0: ("I", 0 if is_circle else 3), 1: codes, 2: [subgraph], 4: buffers, 6: metadata or None}
 
     def save(self, path):
         is_circle = path.suffix == ".circle"

@@ -37,6 +37,56 @@ def selected_mask(size, reader):
     return graph
 
 
+def masked(graph, x, size, how):
+    """Puts `size` where x is not to be seen, in each of the ways that graphs have."""
+    visible, out = graph.constant("visible", VISIBLE), {"masked": SHAPE}
+    if how == "added":
+        return graph.add("ADD", [x, graph.constant("mask", np.where(VISIBLE, 0, size))], out)
+    if how == "subtracted":
+        return graph.add("SUB", [x, graph.constant("mask", np.where(VISIBLE, 0, -size))], out)
+    if how == "joined":
+        part = graph.add(
+            "SLICE",
+            [x, graph.constant("at", [0] * 4), graph.constant("n", [1, 8, 8, 3])],
+            {"part": [1, 8, 8, 3]},
+        )
+        return graph.add(
+            "CONCATENATION", [part, graph.constant("mask", np.full([1, 8, 8, 1], size))], out, axis=3
+        )
+    mask = graph.constant("mask", size)
+    if how == "filled":
+        mask = graph.add("FILL", [graph.constant("shape", SHAPE), mask], {"filled": SHAPE})
+    elif how == "broadcast":
+        mask = graph.add("BROADCAST_TO", [mask, graph.constant("shape", SHAPE)], {"filled": SHAPE})
+    return graph.add("SELECT_V2", [visible, x, mask], out)
+
+
+def discarded_mask(size, how, reader):
+    graph, x = start()
+    hidden, y = masked(graph, x, -size if reader in ("MINIMUM", "REDUCE_MIN") else size, how), {"y": SHAPE}
+    if reader == "SOFTMAX":
+        graph.add(reader, [hidden], y, beta=1.0)
+    elif reader in ("REDUCE_MAX", "REDUCE_MIN"):
+        graph.add(reader, [hidden, graph.constant("axis", [3])], {"y": [1, 8, 8, 1]}, keep_dims=1)
+    elif reader in ("MAXIMUM", "MINIMUM"):
+        graph.add(reader, [hidden, graph.constant("limit", [0.5])], y)
+    elif reader == "fused RELU":
+        graph.add("ADD", [hidden, x], y, fused_activation_function="RELU")
+    elif reader == "SELECT_V2":
+        seen = graph.constant("seen", VISIBLE & [True, True, True, False])
+        graph.add(reader, [seen, hidden, x], y)
+    else:
+        graph.add(reader, [hidden], y)
+    return graph
+
+
+def fused_mask(size):
+    graph, x = start()
+    mask = graph.constant("mask", np.where(VISIBLE, 0, size))
+    graph.add("ADD", [x, mask], {"y": SHAPE}, fused_activation_function="RELU")
+    return graph
+
+
 def padded_pool(size):
     graph, x = start()
     pads = graph.constant("pads", [[0, 0], [1, 1], [1, 1], [0, 0]])

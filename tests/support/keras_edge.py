@@ -42,7 +42,9 @@ def transformer_block(length=16, width=32):
 def converter(model):
     """For a batch of one."""
     function = tf.function(lambda x: model(x, training=False), autograph=False)
-    concrete = function.get_concrete_function(tf.TensorSpec((1, *model.input_shape[1:])))
+    concrete = function.get_concrete_function(
+        tf.TensorSpec((1, *model.input_shape[1:]), model.inputs[0].dtype)
+    )
     return tf.lite.TFLiteConverter.from_concrete_functions([concrete])
 
 

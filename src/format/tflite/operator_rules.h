@@ -53,6 +53,12 @@ static inline bool tp_circle_has_grid(const tp_circle_tensor *tensor)
     return tensor && tensor->type != TP_TYPE_F32 && tensor->quantization.scale.count;
 }
 
+/* Of real values, whether as floats or on a grid. */
+static inline bool tp_circle_is_activation(const tp_circle_tensor *tensor)
+{
+    return (tp_circle_is_float(tensor) || tp_circle_has_grid(tensor)) && !tensor->data;
+}
+
 static inline tp_circle_tensor *tp_circle_first_output(const tp_circle_operator *op)
 {
     return op->outputs.count ? op->outputs.items[0] : NULL;

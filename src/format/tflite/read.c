@@ -82,12 +82,32 @@ static int read_shape(tp_circle_tensor *tensor, uint64_t *count, tp_error *err)
 
 static const char *why_unreadable(const tp_circle *circle, const tp_circle_tensor *tensor)
 {
-    if (tp_fb_get(tensor->table, TENSOR_SPARSITY, TP_FB_TABLE).table)
-        return "it is stored sparsely, which can be copied but not decoded";
+    if (tensor->is_sparse && !tensor->sparsity)
+        return "it is stored sparsely, in a layout that can be copied but not decoded";
     if (tp_fb_unsigned(tensor->table, TENSOR_DIALECT))
         return circle->is_circle ? "it is compressed, which can be copied but not decoded"
                                  : "its values are in another file";
     return tensor->type == TP_TYPE_STRING ? "strings have no numeric values" : NULL;
+}
+
+static int read_sparsity(tp_arena *arena, tp_circle_tensor *tensor, tp_error *err)
+{
+    const tp_fb_table *table = tp_fb_get(tensor->table, TENSOR_SPARSITY, TP_FB_TABLE).table;
+    tensor->is_sparse = table != NULL;
+    return table && tp_type_block_length(tensor->type) == 1
+               ? tp_sparsity_read(arena, table, &tensor->shape, &tensor->sparsity, err)
+               : 0;
+}
+
+static int read_values(const tp_circle *circle, tp_circle_tensor *tensor, uint64_t offset, tp_error *err)
+{
+    tp_shape shape = tensor->sparsity ? (tp_shape){1, {tp_sparsity_stored(tensor->sparsity)}} : tensor->shape;
+    TP_TRY(tp_tensor_stored(circle->arena, tensor->name, tensor->type, &shape, circle->source, offset,
+                            &tensor->data, err));
+    if (!tensor->sparsity)
+        return 0;
+    tensor->identity = tensor->data; /* another may put the same values in other places */
+    return tp_sparsity_expand(circle->arena, tensor->sparsity, tensor->data, &tensor->data, err);
 }
 
 static int read_constant(const tp_circle *circle, tp_circle_tensor *tensor, uint64_t count, tp_error *err)
@@ -98,6 +118,7 @@ static int read_constant(const tp_circle *circle, tp_circle_tensor *tensor, uint
     const tp_tensor *bytes = index < circle->buffer_count ? circle->buffers[index] : NULL;
     if (!bytes && (circle->is_circle || !tp_fb_unsigned(tensor->table, TENSOR_DIALECT)))
         return 0;
+    tensor->identity = bytes;
     if (bytes && tensor->type == TP_TYPE_NONE)
         return tp_tensor_rename(circle->arena, bytes, tensor->name, &tensor->data, err);
     const char *problem = why_unreadable(circle, tensor);
@@ -115,14 +136,14 @@ static int read_constant(const tp_circle *circle, tp_circle_tensor *tensor, uint
     if (problem)
         return tp_tensor_attach_text(circle->arena, circle->source, (tp_extent){offset, size}, &tensor->data,
                                      err);
+    count = tensor->sparsity ? tp_sparsity_stored(tensor->sparsity) : count;
     uint64_t needed = tp_type_bytes(tensor->type, tp_round_up(count, block));
     if (size < needed)
         return fail_damaged(err, "%s %s needs %" PRIu64 " bytes, but its buffer has %" PRIu64,
                             tp_type_name(tensor->type), tp_shape_text(&tensor->shape).text, needed, size);
     if (block == 2 && count % 2)
         return tp_circle_unpack(circle->arena, tensor, bytes, &tensor->data, err);
-    return tp_tensor_stored(circle->arena, tensor->name, tensor->type, &tensor->shape, circle->source, offset,
-                            &tensor->data, err);
+    return read_values(circle, tensor, offset, err);
 }
 
 static int read_tensor(const tp_circle *circle, const tp_fb_table *table, tp_circle_tensor *tensor,
@@ -135,6 +156,8 @@ static int read_tensor(const tp_circle *circle, const tp_fb_table *table, tp_cir
     tensor->quantization = quantization_of(tp_fb_get(table, TENSOR_QUANTIZATION, TP_FB_TABLE).table);
     uint64_t count;
     int status = read_shape(tensor, &count, err);
+    if (status == 0)
+        status = read_sparsity(circle->arena, tensor, err);
     if (status == 0)
         status = read_constant(circle, tensor, count, err);
     return tp_error_at(err, status, "tensor '%s'", tensor->name);
@@ -251,6 +274,7 @@ int tp_circle_read(tp_arena *arena, const tp_source *source, tp_circle **result,
     circle->arena = arena;
     circle->source = source;
     circle->is_circle = memcmp(identifier, CIRCLE_IDENTIFIER, sizeof identifier) == 0;
+    circle->is_for_litert = !circle->is_circle;
     TP_TRY(tp_fb_read(arena, source, circle->is_circle ? &tp_circle_schema : &tp_tflite_schema,
                       &circle->table, err));
     TP_TRY(read_buffers(circle, err));

@@ -8,6 +8,7 @@
 #include "codec/flatbuffer.h"
 #include "format/format.h"
 #include "format/tflite/operators.h"
+#include "format/tflite/sparse.h"
 
 extern const tp_format tp_format_circle;
 extern const tp_format tp_format_tflite;
@@ -36,6 +37,10 @@ typedef struct tp_circle_tensor {
     tp_circle_quantization quantization;
     const tp_tensor *data; /* NULL unless it is a constant */
     bool has_new_data;     /* `data` is to be written, and not the buffer that the table names */
+    const void *identity;  /* constants of one type and size that share it are written to one buffer */
+    const tp_sparsity
+        *sparsity;  /* where the file that was read had the values; `data` is dense all the same */
+    bool is_sparse; /* they are to be written so */
 } tp_circle_tensor;
 
 typedef TP_VECTOR(tp_circle_tensor *) tp_circle_tensors;
@@ -73,6 +78,7 @@ typedef struct tp_circle {
     tp_arena *arena;
     const tp_source *source;
     bool is_circle;
+    bool is_for_litert;        /* as read, or as it is to be written */
     bool is_edited;            /* to be set by whoever changes the graph */
     bool has_outside_payloads; /* as files past 2 GB must */
     const tp_fb_table *table;
@@ -92,6 +98,9 @@ int tp_circle_read(tp_arena *arena, const tp_source *source, tp_circle **circle,
 int tp_circle_write(tp_writer *writer, const tp_circle *circle, bool to_circle, const char *path,
                     tp_error *err);
 
+/* Raises the model's `min_runtime_version`, if it has one, to what its quantized operators need. */
+int tp_circle_update_runtime_version(tp_circle *circle, tp_error *err);
+
 /* "CONV_2D", a custom operator's own name, or "OPERATOR_300". */
 tp_label tp_circle_operator_name(const tp_circle_operator *op);
 
@@ -104,8 +113,18 @@ static inline tp_circle_tensor *tp_circle_input(const tp_circle_operator *op, si
     return index < op->inputs.count ? op->inputs.items[index] : NULL;
 }
 
+/* Gives a constant values that no other has. */
+static inline void tp_circle_set_data(tp_circle_tensor *tensor, const tp_tensor *data)
+{
+    tensor->identity = tensor->data = data;
+    tensor->has_new_data = true;
+}
+
 /* Integers that stand for real numbers. */
 bool tp_circle_is_quantized(const tp_circle_tensor *tensor);
+
+/* Its data is only the first state of a recurrent layer. */
+bool tp_circle_is_variable(const tp_circle_tensor *tensor);
 
 /* What the first signature of the main graph calls one of that graph's inputs, or NULL. */
 const char *tp_circle_signature_name(const tp_circle *circle, const tp_circle_tensor *input);

@@ -23,6 +23,7 @@ typedef struct tree_builder {
     table_list buffers;
     table_list codes;
     tp_map code_index;
+    tp_map new_buffers; /* by a buffer_key */
     tp_error *err;
 } tree_builder;
 
@@ -127,6 +128,40 @@ static int set_shape(tree_builder *b, tp_fb_table *table, const tp_shape *shape)
     return 0;
 }
 
+typedef struct buffer_key {
+    const void *identity;
+    uint64_t type, bytes;
+} buffer_key;
+
+static int find_new_buffer(tree_builder *b, const tp_circle_tensor *tensor, size_t *index)
+{
+    const tp_tensor *bytes = tensor->data;
+    if (tensor->is_sparse && tensor->sparsity)
+        TP_TRY(tp_sparsity_compress(b->arena, tensor->sparsity, bytes, &bytes, b->err));
+    buffer_key *key = TP_NEW(b->arena, buffer_key);
+    if (!key)
+        return tp_fail_memory(b->err);
+    *key = (buffer_key){tensor->identity, bytes->type, bytes->bytes};
+    tp_string text = {(const char *)key, sizeof *key};
+    if (tensor->identity && tp_map_find(&b->new_buffers, text, index))
+        return 0;
+    *index = b->buffers.count;
+    TP_TRY(tp_map_put(b->arena, &b->new_buffers, text, *index, b->err));
+    return add_buffer(b, NULL, bytes);
+}
+
+static int set_new_data(tree_builder *b, tp_fb_table *table, const tp_circle_tensor *tensor)
+{
+    size_t buffer = 0;
+    if (tensor->data)
+        TP_TRY(find_new_buffer(b, tensor, &buffer));
+    set_number(table, TENSOR_BUFFER, 4, (int64_t)buffer);
+    bool is_sparse = tensor->data && tensor->is_sparse && tensor->sparsity;
+    table->fields[TENSOR_SPARSITY] =
+        tp_fb_reference(TP_FB_TABLE, is_sparse ? tp_sparsity_table(tensor->sparsity) : NULL, 0);
+    return 0;
+}
+
 static int add_tensor(tree_builder *b, const tp_circle_tensor *tensor, table_list *list)
 {
     tp_fb_table *table;
@@ -141,9 +176,7 @@ static int add_tensor(tree_builder *b, const tp_circle_tensor *tensor, table_lis
     if (b->converts)
         table->fields[TENSOR_DIALECT] = (tp_fb_field){0};
     if (tensor->has_new_data)
-        set_number(table, TENSOR_BUFFER, 4, tensor->data ? (int64_t)b->buffers.count : 0);
-    if (tensor->has_new_data && tensor->data)
-        TP_TRY(add_buffer(b, NULL, tensor->data));
+        TP_TRY(set_new_data(b, table, tensor));
     TP_TRY(set_quantization(b, table, &tensor->quantization));
     return TP_PUSH(b->arena, list, b->err, table);
 }

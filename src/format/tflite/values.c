@@ -10,6 +10,11 @@ bool tp_circle_is_quantized(const tp_circle_tensor *tensor)
            (tensor->quantization.scale.count && tp_type_is_integer(tensor->type));
 }
 
+bool tp_circle_is_variable(const tp_circle_tensor *tensor)
+{
+    return tp_fb_unsigned(tensor->table, TENSOR_IS_VARIABLE);
+}
+
 int tp_circle_unpack(tp_arena *arena, const tp_circle_tensor *tensor, const tp_tensor *packed,
                      const tp_tensor **unpacked, tp_error *err)
 {
@@ -32,6 +37,8 @@ int tp_circle_dequantize(tp_arena *arena, const tp_circle_tensor *tensor, const 
 {
     const tp_circle_quantization *q = &tensor->quantization;
     *values = tensor->data;
+    if (tensor->type == TP_TYPE_I4 && tensor->has_new_data)
+        TP_TRY(tp_circle_unpack(arena, tensor, tensor->data, values, err));
     if (!tp_circle_is_quantized(tensor) || tp_type_is_quantized(tensor->type))
         return 0;
     /* TensorFlow gives the bias of a depthwise convolution the axis of its weights. */
@@ -47,7 +54,7 @@ int tp_circle_dequantize(tp_arena *arena, const tp_circle_tensor *tensor, const 
         return tp_fail_memory(err);
     for (size_t i = 0; q->zero_point_count && i < count; i++)
         zero_points[i] = (float)q->zero_points[i % q->zero_point_count];
-    tp_scaled scaled = {.codes = tensor->data,
+    tp_scaled scaled = {.codes = *values,
                         .group = count > 1 ? tp_group_of_channel(&tensor->shape, axis) : tensor->shape};
     tp_shape list = {1, {count}};
     TP_TRY(tp_tensor_of_memory(arena, tensor->name, TP_TYPE_F32, &list, q->scale.items, &scaled.scales, err));

@@ -13,6 +13,8 @@ static const char *objection(tp_edge_action action, tp_precision p)
 {
     if (action == TP_EDGE_LITERT)
         return p.type == TP_TYPE_I8 || p.type == TP_TYPE_I16 ? NULL : "LiteRT's types are int8 and int16x8";
+    if (action == TP_EDGE_HALVES)
+        return p.type == TP_TYPE_F16 ? NULL : "beside fp16 a layer can only stay float32";
     if (action == TP_EDGE_WEIGHTS_ONLY && p.type != TP_TYPE_I4 && p.type != TP_TYPE_I8 &&
         p.type != TP_TYPE_I16)
         return "weights alone become int4, int8 or int16";
@@ -29,6 +31,8 @@ static tp_edge_scheme scheme_of(const char *word)
     tp_type type = tp_type_from_name(word);
     if (tp_same_name(word, "int16x8"))
         return (tp_edge_scheme){TP_EDGE_LITERT, TP_TYPE_I16};
+    if (type == TP_TYPE_F16)
+        return (tp_edge_scheme){TP_EDGE_HALVES, type};
     if (type == TP_TYPE_I8)
         return (tp_edge_scheme){TP_EDGE_LITERT, type};
     bool is_ones = type == TP_TYPE_U8 || type == TP_TYPE_I16 || type == TP_TYPE_I4;
@@ -48,12 +52,18 @@ const tp_range_rule *tp_edge_default_rule(const char *type)
 
 static int choose_action(const tp_quantize_options *options, tp_edge_scheme *scheme, tp_error *err)
 {
-    bool has_activations = tp_same_name(options->type, "int16x8") || options->calibration.data ||
-                           options->input_types.count || options->output_types.count;
-    if (options->weights_only && has_activations)
-        return tp_fail(err, TP_ERR_ARGUMENT,
-                       "--weights-only leaves the activations float, so it does not go with int16x8, "
-                       "--input_data, --input_type or --output_type");
+    bool has_activations =
+        tp_same_name(options->type, "int16x8") || options->input_types.count || options->output_types.count;
+    bool is_half = scheme->action == TP_EDGE_HALVES && !options->stage;
+    if ((options->weights_only || is_half) && has_activations)
+        return tp_fail(
+            err, TP_ERR_ARGUMENT,
+            "%s leaves the activations float, so it does not go with %s--input_type or --output_type",
+            is_half ? "fp16" : "--weights-only", is_half ? "" : "int16x8, ");
+    if (options->has_min_snr && (!options->calibration.data || options->stage))
+        return tp_fail(err, TP_ERR_ARGUMENT, "--min-snr is measured on samples; give them with --input_data");
+    if (is_half)
+        return 0;
     if (options->weights_only || options->stage == TP_STAGE_WEIGHTS_ONLY)
         scheme->action = TP_EDGE_WEIGHTS_ONLY;
     else if (options->stage)
@@ -69,8 +79,8 @@ int tp_edge_choose_scheme(const tp_quantize_options *options, tp_edge_scheme *sc
     const char *word = options->type ? options->type : "";
     *scheme = scheme_of(word);
     if (!scheme->type)
-        return tp_fail(err, TP_ERR_ARGUMENT, "unknown type '%s' (known: int8, int16x8, uint8, int16, int4)",
-                       word);
+        return tp_fail(err, TP_ERR_ARGUMENT,
+                       "unknown type '%s' (known: int8, int16x8, fp16, uint8, int16, int4)", word);
     TP_TRY(choose_action(options, scheme, err));
     const char *problem = objection(scheme->action, precision_of(scheme->type, options->granularity));
     if (problem)
@@ -100,8 +110,9 @@ static int read_precision(const loader *l, const tp_json *entry, tp_precision *p
         return tp_fail_input(l->err, "\"granularity\" is \"layer\" or \"channel\"");
     p->type = tp_same_name(type, "int16x8") ? TP_TYPE_I16 : tp_type_from_name(type);
     p->per_channel = tp_same_name(grain, "channel") || (!given && p->type == TP_TYPE_I16);
-    const char *problem =
-        l->action == TP_EDGE_LITERT && p->type == TP_TYPE_F32 ? NULL : objection(l->action, *p);
+    bool may_be_float =
+        l->action == TP_EDGE_LITERT || l->action == TP_EDGE_WEIGHTS_ONLY || l->action == TP_EDGE_HALVES;
+    const char *problem = may_be_float && p->type == TP_TYPE_F32 ? NULL : objection(l->action, *p);
     return problem ? tp_fail_input(l->err, "a layer cannot be '%s': %s", type, problem) : 0;
 }
 

@@ -11,6 +11,7 @@ typedef enum tp_edge_action {
     TP_EDGE_ROUND_WEIGHTS, /* ONE's first stage: the weights stay float, on their grid */
     TP_EDGE_WITH_RANGES,   /* ONE's third stage, for a calibrated model */
     TP_EDGE_WEIGHTS_ONLY,  /* I4, I8 or I16 weights, and the rest float */
+    TP_EDGE_HALVES,        /* F16 constants, and the rest float */
 } tp_edge_action;
 
 /* What the options' type, stage and `weights_only` mean together. */

@@ -1,7 +1,5 @@
 #include "quantize/tflite/edit.h"
 
-#include "tensor/cast.h"
-
 int tp_edit_begin(tp_edit *edit, tp_circle *circle, size_t graph, const tp_context *context,
                   tp_edit_changes *changes, tp_error *err)
 {
@@ -53,21 +51,26 @@ int tp_edit_copy(tp_edit *edit, const tp_circle_tensor *model, const char *suffi
     return TP_PUSH(edit->arena, &edit->graph->tensors, err, copy);
 }
 
-int tp_edit_append_conversion(tp_edit *edit, tp_circle_tensor *from, tp_circle_tensor *to, tp_error *err)
+int tp_edit_append_operator(tp_edit *edit, int code, int version, tp_circle_tensor *from,
+                            tp_circle_tensor *to, tp_error *err)
 {
     tp_circle_operator *op = TP_NEW(edit->arena, tp_circle_operator);
     if (!op)
         return tp_fail_memory(err);
-    bool widens = to->type == TP_TYPE_F32;
     to->data = NULL;
-    op->code = widens ? TP_OP_DEQUANTIZE : TP_OP_QUANTIZE;
-    if (widens)
-        op->version = from->type == TP_TYPE_I16 ? 3 : from->type == TP_TYPE_I8 ? 2 : 1;
-    else
-        op->version = to->type == TP_TYPE_I16 ? 2 : 1;
+    op->code = code;
+    op->version = version;
     TP_TRY(TP_PUSH(edit->arena, &op->inputs, err, from));
     TP_TRY(TP_PUSH(edit->arena, &op->outputs, err, to));
     return TP_PUSH(edit->arena, &edit->graph->operators, err, op);
+}
+
+int tp_edit_append_conversion(tp_edit *edit, tp_circle_tensor *from, tp_circle_tensor *to, tp_error *err)
+{
+    if (to->type != TP_TYPE_F32)
+        return tp_edit_append_operator(edit, TP_OP_QUANTIZE, to->type == TP_TYPE_I16 ? 2 : 1, from, to, err);
+    int version = from->type == TP_TYPE_U8 ? 1 : from->type == TP_TYPE_I8 ? 2 : 3;
+    return tp_edit_append_operator(edit, TP_OP_DEQUANTIZE, version, from, to, err);
 }
 
 int tp_edit_set_option(tp_edit *edit, tp_circle_operator *op, unsigned options_type, unsigned slot,
@@ -145,6 +148,25 @@ bool tp_edit_same_grid(tp_affine_grid a, tp_affine_grid b)
     return a.scale == b.scale && a.zero == b.zero;
 }
 
+int tp_edit_list_once(tp_edit *edit, tp_edit_change change, tp_error *err)
+{
+    uint64_t words[] = {(uintptr_t)change.after->identity, change.after->type, change.before->count};
+    tp_string key = {tp_arena_copy(edit->arena, words, sizeof words), sizeof words};
+    if (!key.data)
+        return tp_fail_memory(err);
+    if (tp_map_find(&edit->changes->listed, key, NULL))
+        return 0;
+    TP_TRY(tp_map_put(edit->arena, &edit->changes->listed, key, 0, err));
+    return TP_PUSH(edit->arena, &edit->changes->list, err, change);
+}
+
+void tp_edit_note(tp_edit *edit, const tp_circle_tensor *tensor, const char *note)
+{
+    tp_edit_change *last = TP_END(&edit->changes->list) - 1;
+    if (last->after == tensor)
+        last->note = note;
+}
+
 int tp_edit_replace_input(tp_edit *edit, tp_circle_operator *op, size_t index, const tp_tensor *values,
                           tp_type type, tp_affine_grids grids, tp_error *err)
 {
@@ -152,23 +174,54 @@ int tp_edit_replace_input(tp_edit *edit, tp_circle_operator *op, size_t index, c
     if ((*slot)->index < edit->link_count && edit->links[(*slot)->index].reads > 1)
         TP_TRY(tp_edit_copy(edit, *slot, "", slot, err));
     tp_circle_tensor *tensor = *slot;
+    tp_edit_change change = {tensor->data, tensor, NULL};
     /* Weights that an earlier stage of this job rounded are on the list already, with their exact values. */
-    if (!tensor->has_new_data || !tensor->quantization.scale.count)
-        TP_TRY(TP_PUSH(edit->arena, edit->changes, err, (tp_edit_change){tensor->data, tensor}));
-    tensor->data = values;
-    tensor->has_new_data = true;
+    bool is_listed = tensor->has_new_data && tensor->quantization.scale.count;
+    tp_circle_set_data(tensor, values);
     tensor->type = type;
-    return set_grids(edit, tensor, grids, err);
+    TP_TRY(set_grids(edit, tensor, grids, err));
+    return is_listed ? 0 : tp_edit_list_once(edit, change, err);
+}
+
+/* All that the rounded values depend on. */
+static tp_string rounding_key(tp_arena *arena, const tp_circle_tensor *tensor, tp_type type,
+                              tp_affine_grids grids, tp_encoding encoding)
+{
+    uint64_t head[] = {(uintptr_t)tensor->identity, type, encoding, grids.axis, tensor->shape.rank};
+    size_t dims = tensor->shape.rank * sizeof *tensor->shape.dims, items = grids.count * sizeof *grids.items;
+    char *key = tp_arena_alloc(arena, sizeof head + dims + items, 1);
+    if (key) {
+        memcpy(key, head, sizeof head);
+        memcpy(key + sizeof head, tensor->shape.dims, dims);
+        memcpy(key + sizeof head + dims, grids.items, items);
+    }
+    return (tp_string){key, sizeof head + dims + items};
 }
 
 int tp_edit_encode_input(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type,
                          tp_affine_grids grids, tp_encoding encoding, tp_error *err)
 {
-    const tp_tensor *values;
-    TP_TRY(
-        tp_tensor_on_grids(edit->arena, op->inputs.items[index]->data, grids, type, encoding, &values, err));
-    return tp_edit_replace_input(edit, op, index, values, encoding == TP_ENCODE_DECODED ? TP_TYPE_F32 : type,
-                                 grids, err);
+    tp_edit_changes *changes = edit->changes;
+    tp_circle_tensor **slot = &op->inputs.items[index];
+    tp_string key = rounding_key(edit->arena, *slot, type, grids, encoding);
+    size_t at = changes->roundings.count;
+    if (!key.data)
+        return tp_fail_memory(err);
+    if (!tp_map_find(&changes->rounded, key, &at)) {
+        tp_edit_rounding fresh = {0};
+        TP_TRY(tp_tensor_on_grids(edit->arena, (*slot)->data, grids, type, encoding, &fresh.values, err));
+        TP_TRY(TP_PUSH(edit->arena, &changes->roundings, err, fresh));
+        TP_TRY(tp_map_put(edit->arena, &changes->rounded, key, at, err));
+    }
+    tp_edit_rounding *rounding = &changes->roundings.items[at];
+    if (!changes->shares_tensors || rounding->from != *slot) {
+        rounding->from = *slot;
+        TP_TRY(tp_edit_replace_input(edit, op, index, rounding->values,
+                                     encoding == TP_ENCODE_DECODED ? TP_TYPE_F32 : type, grids, err));
+        rounding->to = *slot;
+    }
+    *slot = rounding->to;
+    return 0;
 }
 
 int tp_edit_encode_whole(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type,
@@ -177,23 +230,4 @@ int tp_edit_encode_whole(tp_edit *edit, tp_circle_operator *op, size_t index, tp
     tp_affine_grids grids = {tp_arena_copy(edit->arena, &grid, sizeof grid), 1, 0};
     return grids.items ? tp_edit_encode_input(edit, op, index, type, grids, encoding, err)
                        : tp_fail_memory(err);
-}
-
-int tp_edit_widen_halves(tp_edit *edit, tp_error *err)
-{
-    tp_circle_operators *operators = &edit->graph->operators;
-    size_t kept = 0, count = operators->count;
-    for (size_t i = 0; i < count; i++) {
-        tp_circle_operator *op = operators->items[i];
-        tp_circle_tensor *half = tp_circle_input(op, 0), *output = tp_circle_first_output(op);
-        if (op->code == TP_OP_DEQUANTIZE && half && half->type == TP_TYPE_F16 && half->data &&
-            tp_circle_is_float(output) && tp_shape_equal(&half->shape, &output->shape)) {
-            TP_TRY(tp_tensor_cast(edit->arena, half->data, TP_TYPE_F32, NULL, &output->data, err));
-            output->has_new_data = true;
-        } else {
-            operators->items[kept++] = op;
-        }
-    }
-    operators->count = kept;
-    return kept < count ? tp_edit_finish(edit, err) : 0;
 }

@@ -2,18 +2,37 @@
 #ifndef TP_QUANTIZE_TFLITE_EDIT_H
 #define TP_QUANTIZE_TFLITE_EDIT_H
 
+#include "base/map.h"
 #include "format/tflite/dataflow.h"
 #include "format/tflite/operator_rules.h"
 #include "quantize/tflite/grid.h"
 #include "run/activations.h"
 
-/* A constant that got new values. */
+#define TP_EDIT_LAYER_STAYS_FLOAT "stays float32, as its layer does"
+
+/* A constant that got new values, or that keeps its own. */
 typedef struct tp_edit_change {
     const tp_tensor *before;
     const tp_circle_tensor *after;
+    const char *note; /* why it keeps them; may be NULL */
 } tp_edit_change;
 
-typedef TP_VECTOR(tp_edit_change) tp_edit_changes;
+/* One way in which a constant was rounded, and the last tensor that was given the result. */
+typedef struct tp_edit_rounding {
+    const tp_tensor *values;
+    const tp_circle_tensor *from;
+    tp_circle_tensor *to;
+} tp_edit_rounding;
+
+/* What the edits of all graphs of a model share. Readers that want a constant rounded alike get one buffer.
+ */
+typedef struct tp_edit_changes {
+    bool shares_tensors; /* and one tensor; ONE gives each reader its own */
+    TP_VECTOR(tp_edit_change) list;
+    tp_map listed;
+    TP_VECTOR(tp_edit_rounding) roundings;
+    tp_map rounded;
+} tp_edit_changes;
 
 typedef struct tp_edit {
     tp_arena *arena;
@@ -36,6 +55,10 @@ int tp_edit_relink(tp_edit *edit, tp_error *err);
 /* Adds a tensor like `model`, with `suffix` after its name. */
 int tp_edit_copy(tp_edit *edit, const tp_circle_tensor *model, const char *suffix, tp_circle_tensor **copy,
                  tp_error *err);
+
+/* Appends to the graph an operator of one input and one output. */
+int tp_edit_append_operator(tp_edit *edit, int code, int version, tp_circle_tensor *from,
+                            tp_circle_tensor *to, tp_error *err);
 
 /* Appends to the graph the QUANTIZE or DEQUANTIZE that makes `to` of `from`. `to` has its type already. */
 int tp_edit_append_conversion(tp_edit *edit, tp_circle_tensor *from, tp_circle_tensor *to, tp_error *err);
@@ -70,7 +93,10 @@ int tp_edit_encode_input(tp_edit *edit, tp_circle_operator *op, size_t index, tp
 int tp_edit_encode_whole(tp_edit *edit, tp_circle_operator *op, size_t index, tp_type type,
                          tp_affine_grid grid, tp_encoding encoding, tp_error *err);
 
-/* Makes float32 constants of the float16 ones that a DEQUANTIZE widens. */
-int tp_edit_widen_halves(tp_edit *edit, tp_error *err);
+/* Says of a constant that was changed last why its error is not measured. */
+void tp_edit_note(tp_edit *edit, const tp_circle_tensor *tensor, const char *note);
+
+/* Lists a change, unless one with the same bytes is listed. */
+int tp_edit_list_once(tp_edit *edit, tp_edit_change change, tp_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 #include "quantize/tflite/fake_quantize.h"
 
-#include "quantize/tflite/edit.h"
+#include "format/tflite/operator_rules.h"
+#include "run/interpreter/rounding.h"
 
 int tp_fake_quant_plan(tp_arena *arena, const tp_net_node *node, const tp_circle_operator *op,
                        tp_fake_quant *layer, tp_error *err)
@@ -31,7 +32,7 @@ int tp_fake_quant_run(const tp_fake_quant *layer, tp_net_call *call, float *room
         if (tensor->data)
             TP_TRY(tp_tensor_read_floats(layer->constants[i], 0, count, room, worker, err));
         else
-            tp_grid_snap(tp_edit_grid_of(tensor), tensor->type, call->in[i], room, count);
+            tp_net_round(tensor, call->in[i], room, count);
         call->in[i] = room;
         room += count;
     }
@@ -39,8 +40,7 @@ int tp_fake_quant_run(const tp_fake_quant *layer, tp_net_call *call, float *room
     for (size_t i = 0; i < node->out_count; i++) {
         const tp_circle_tensor *tensor = layer->op->outputs.items[i];
         if (tp_circle_has_grid(tensor))
-            tp_grid_snap(tp_edit_grid_of(tensor), tensor->type, call->out[i], call->out[i],
-                         node->out[i]->count);
+            tp_net_round(tensor, call->out[i], call->out[i], node->out[i]->count);
     }
     return 0;
 }

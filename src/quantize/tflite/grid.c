@@ -6,9 +6,14 @@
 #include "format/tflite/tflite.h"
 #include "kernel/kernels.h"
 
+#define MEAN_WEIGHT 0.3F /* the squared mean of a typical input, over its variance */
+
 enum {
     CHUNK = 16384,
     UINT8_STEPS = 255,
+    LANES = 16,
+    RIVALS = 16,
+    LONGEST_REFINED = 1024, /* in longer channels luck evens out */
 };
 
 /* The largest stored value, as far as a float can hold it. */
@@ -73,25 +78,6 @@ static float inverse_of(float scale)
     return scale == 0 ? 0 : (float)(1.0 / scale);
 }
 
-/* What truncates to the nearest integer, halves away from zero. A full half would round 0.49999997 up. */
-static inline float with_half(float x)
-{
-    return x + copysignf(0x1.fffffep-2F, x);
-}
-
-static inline float snapped(float x, float inverse, float low, float high, float scale)
-{
-    return (float)(int32_t)with_half(tp_lesser(tp_greater(x * inverse, low), high)) * scale;
-}
-
-void tp_grid_snap(tp_affine_grid grid, tp_type type, const float *src, float *dst, size_t count)
-{
-    float inverse = inverse_of(grid.scale);
-    float low = bottom_of(type, false) - (float)grid.zero, high = top_of(type) - (float)grid.zero;
-    for (size_t i = 0; i < count; i++)
-        dst[i] = snapped(src[i], inverse, low, high, grid.scale);
-}
-
 /* Walks a stretch of a tensor in runs that lie within one channel. */
 typedef struct run {
     uint64_t stride;
@@ -142,12 +128,104 @@ int tp_measure_ranges(const tp_tensor *values, unsigned axis, size_t count, tp_r
     return status;
 }
 
+int tp_grids_fit(tp_arena *arena, const tp_tensor *values, tp_type type, double floor, tp_affine_grids *grids,
+                 tp_error *err)
+{
+    TP_TRY(tp_tensor_check_decodable(values, err));
+    tp_range *ranges = TP_NEW_ARRAY(arena, tp_range, grids->count);
+    grids->items = TP_NEW_ARRAY(arena, tp_affine_grid, grids->count);
+    if (!ranges || !grids->items)
+        return tp_fail_memory(err);
+    TP_TRY(tp_measure_ranges(values, grids->axis, grids->count, ranges, err));
+    for (size_t i = 0; i < grids->count; i++)
+        grids->items[i] = tp_grid_covering(ranges[i], type, floor);
+    return 0;
+}
+
+/* How many of a rival's steps make one of the covering grid's. */
+static float rival_ratio(int rival)
+{
+    return 1 - 0.003F * (float)rival;
+}
+
+/* Of one channel, in steps of each rival. */
+typedef struct rival_errors {
+    float sums[RIVALS], squares[RIVALS];
+} rival_errors;
+
+/* Errors that lean one way add up in an input that has a mean, as one that comes from a ReLU has. */
+static float cost_of(const rival_errors *errors, int rival)
+{
+    float ratio = rival_ratio(rival), sum = errors->sums[rival];
+    return (errors->squares[rival] + MEAN_WEIGHT * sum * sum) / (ratio * ratio);
+}
+
+static void add_rival_errors(const float *values, size_t count, float scale, rival_errors *errors)
+{
+    float inverses[RIVALS];
+    rival_errors so_far = *errors;
+    for (int k = 0; k < RIVALS; k++)
+        inverses[k] = rival_ratio(k) / scale;
+    for (size_t i = 0; i < count; i++)
+        for (int k = 0; k < RIVALS; k++) {
+            float x = values[i] * inverses[k], error = x - (float)(int32_t)tp_with_half(x);
+            so_far.sums[k] += error;
+            so_far.squares[k] += error * error;
+        }
+    *errors = so_far;
+}
+
+static int try_rivals(const tp_tensor *tensor, tp_affine_grids grids, rival_errors *errors, tp_worker *worker,
+                      tp_error *err)
+{
+    float *values = tp_worker_scratch(worker, CHUNK * sizeof *values);
+    if (!values)
+        return tp_fail_memory(err);
+    for (uint64_t first = 0; first < tensor->count; first += CHUNK) {
+        size_t count = tp_min(CHUNK, tensor->count - first);
+        TP_TRY(tp_tensor_read_floats(tensor, first, count, values, worker, err));
+        for (run r = first_run(tensor, grids.axis, grids.count, first, count); r.at < count; next_run(&r))
+            add_rival_errors(values + r.at, r.end - r.at, grids.items[r.channel].scale, &errors[r.channel]);
+    }
+    return 0;
+}
+
+int tp_grids_refine(const tp_tensor *values, tp_affine_grids grids, tp_error *err)
+{
+    if (values->count > grids.count * LONGEST_REFINED)
+        return 0;
+    rival_errors *errors = tp_calloc(grids.count, sizeof *errors);
+    tp_worker worker = {0};
+    int status = errors ? try_rivals(values, grids, errors, &worker, err) : tp_fail_memory(err);
+    tp_worker_free(&worker);
+    for (size_t i = 0; status == 0 && i < grids.count; i++) {
+        int best = 0;
+        for (int k = 1; k < RIVALS; k++)
+            if (cost_of(&errors[i], k) < cost_of(&errors[i], best))
+                best = k;
+        grids.items[i].scale /= rival_ratio(best);
+    }
+    tp_free(errors);
+    return status;
+}
+
 typedef struct encoder {
     const tp_tensor *values;
     tp_affine_grids grids;
     tp_type type;
     tp_encoding encoding;
 } encoder;
+
+/* The usual case, in loops of a fixed length, which become vector instructions. Returns how many it did. */
+static size_t encode_int8_lanes(float *values, size_t count, float inverse, float high)
+{
+    size_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        for (size_t lane = 0; lane < LANES; lane++)
+            values[at + lane] =
+                (float)(int32_t)tp_with_half(tp_lesser(tp_greater(values[at + lane] * inverse, -high), high));
+    return at;
+}
 
 /* In place. Floats hold the integers exactly, since those come from floats. */
 static void encode_run(const encoder *e, const tp_affine_grid *grid, float *values, size_t count)
@@ -158,9 +236,10 @@ static void encode_run(const encoder *e, const tp_affine_grid *grid, float *valu
         for (size_t i = 0; i < count; i++)
             values[i] = (float)fmin(fmax(round((double)values[i] * inverse) + grid->zero, low), high);
     else
-        for (size_t i = 0; i < count; i++)
-            values[i] =
-                (float)(int64_t)with_half(tp_lesser(tp_greater((values[i] - origin) * inverse, low), high));
+        for (size_t i = e->type == TP_TYPE_I8 ? encode_int8_lanes(values, count, inverse, high) : 0;
+             i < count; i++)
+            values[i] = (float)(int64_t)tp_with_half(
+                tp_lesser(tp_greater((values[i] - origin) * inverse, low), high));
     for (size_t i = 0; e->encoding == TP_ENCODE_DECODED && i < count; i++)
         values[i] = values[i] * grid->scale + origin;
 }

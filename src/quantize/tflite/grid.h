@@ -30,9 +30,6 @@ tp_affine_grid tp_grid_covering(tp_range range, tp_type type, double floor);
 /* The same with ONE's floor. */
 tp_affine_grid tp_grid_of_one(tp_range range, tp_type type);
 
-/* Replaces values by the nearest that a tensor of `type` can hold. `dst` may be `src`. */
-void tp_grid_snap(tp_affine_grid grid, tp_type type, const float *src, float *dst, size_t count);
-
 /* One grid for a tensor, or one for each index of an axis. */
 typedef struct tp_affine_grids {
     tp_affine_grid *items;
@@ -49,6 +46,14 @@ typedef enum tp_encoding {
 /* The range of each of `count` channels along `axis`; a count of 1 means the whole tensor. Fails for NaN
  * and infinity. */
 int tp_measure_ranges(const tp_tensor *values, unsigned axis, size_t count, tp_range *ranges, tp_error *err);
+
+/* Makes the items of `grids`, which has its count and axis. */
+int tp_grids_fit(tp_arena *arena, const tp_tensor *values, tp_type type, double floor, tp_affine_grids *grids,
+                 tp_error *err);
+
+/* For symmetric int8 grids. The values of a short channel lie closer to some grids than to others, by luck;
+ * this tries a few that are a little coarser, and keeps the best. */
+int tp_grids_refine(const tp_tensor *values, tp_affine_grids grids, tp_error *err);
 
 /* Borrows the grids. I4 comes as a vector of bytes, since it is packed across rows. */
 int tp_tensor_on_grids(tp_arena *arena, const tp_tensor *values, tp_affine_grids grids, tp_type type,

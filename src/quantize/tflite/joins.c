@@ -8,11 +8,6 @@ enum {
     FEWEST_LEVELS = 16
 };
 
-static double width_of(tp_range range)
-{
-    return (double)fmaxf(range.max, 0) - fminf(range.min, 0);
-}
-
 /* It moves or clips values, and so leaves the parts as far apart as they were. */
 static bool keeps_parts(const tp_circle_operator *op)
 {
@@ -31,7 +26,7 @@ static tp_join narrowest_part(const tp_circle_operator *op, const tp_range *rang
             continue;
         tp_join part = joins[input->index];
         if (is_join && !part.narrowest)
-            part = (tp_join){op, input, width_of(ranges[input->index]), 0};
+            part = (tp_join){op, input, tp_range_span(ranges[input->index]), 0};
         if (part.part_width > 0 && (!narrowest.narrowest || part.part_width < narrowest.part_width))
             narrowest = part;
     }
@@ -52,7 +47,7 @@ tp_join *tp_joins_trace(const tp_edit *edit, const tp_range *ranges, const tp_ed
             const tp_circle_tensor *output = op->outputs.items[k];
             if (!tp_circle_is_float(output))
                 continue;
-            join.spread = width_of(ranges[output->index]) / join.part_width;
+            join.spread = tp_range_span(ranges[output->index]) / join.part_width;
             joins[output->index] = join;
         }
     }

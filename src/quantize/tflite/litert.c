@@ -5,10 +5,8 @@
 
 #include <math.h>
 
-#include "base/checked.h"
-#include "quantize/tflite/joins.h"
+#include "quantize/tflite/layer_types.h"
 #include "quantize/tflite/litert_operators.h"
-#include "quantize/tflite/masks.h"
 #include "quantize/tflite/weights.h"
 
 enum {
@@ -26,111 +24,14 @@ typedef struct quantizer {
     const tp_calibration *calibration;
     tp_edge_config *config;
     tp_range *ranges; /* by tensor index, as are the next */
+    const bool *saturates;
     const tp_join *joins;
+    bool *is_looked_up; /* a table of embeddings */
+    bool *is_weights;
     bool *has_8_bits; /* as it is made */
     copy **copies;
     tp_error *err;
 } quantizer;
-
-static bool is_activation(const tp_circle_tensor *tensor)
-{
-    return tensor && !tensor->data && (tensor->type == TP_TYPE_F32 || tp_circle_has_grid(tensor));
-}
-
-/* Clears `*finite` if one of them has no usable range. */
-static bool has_floats(const quantizer *q, const tp_circle_tensors *tensors, bool *finite)
-{
-    bool found = false;
-    for (size_t i = 0; i < tensors->count; i++) {
-        found |= tp_circle_is_float(tensors->items[i]);
-        if (is_activation(tensors->items[i]))
-            *finite &= tp_range_is_finite(q->ranges[tensors->items[i]->index]);
-    }
-    return found;
-}
-
-static bool mixes_types(const tp_circle_operator *op, tp_litert_rule rule)
-{
-    bool computes = rule != TP_LITERT_MOVES && rule != TP_LITERT_JOINS;
-    return (computes && !tp_circle_is_float(tp_circle_input(
-                            op, tp_circle_weighted_of(op) ? tp_circle_weighted_of(op)->data : 0))) ||
-           (op->code == TP_OP_MUL &&
-            (!tp_circle_is_float(tp_circle_input(op, 1)) || !tp_circle_is_float(tp_circle_first_output(op))));
-}
-
-/* The join that an operator's tensors hold whose parts differ most. */
-static const tp_join *worst_join(const quantizer *q, const tp_circle_operator *op)
-{
-    static const tp_join none = {0};
-    const tp_join *worst = &none;
-    const tp_circle_tensors *sides[] = {&op->inputs, &op->outputs};
-    for (size_t side = 0; side < TP_COUNT_OF(sides); side++)
-        for (size_t i = 0; i < sides[side]->count; i++)
-            if (sides[side]->items[i] && q->joins[sides[side]->items[i]->index].spread > worst->spread)
-                worst = &q->joins[sides[side]->items[i]->index];
-    return worst;
-}
-
-/* A layer that int8 would not serve takes int16. But LiteRT convolves far faster in float32 than in that. */
-static void widen_for_joins(const quantizer *q)
-{
-    for (size_t i = 0; i < q->edit->graph->operators.count; i++) {
-        const tp_circle_operator *op = q->edit->graph->operators.items[i];
-        const tp_litert_operator *known = tp_litert_find(op->code);
-        const tp_join *join = worst_join(q, op);
-        bool convolves = tp_circle_weighted_of(op) && op->code != TP_OP_FULLY_CONNECTED;
-        if (q->config->layers[i].type != TP_TYPE_I8 || q->config->is_named[i] || convolves || !known ||
-            !known->int16_version || !tp_join_is_crushed(join, TP_TYPE_I8) ||
-            tp_join_is_crushed(join, TP_TYPE_I16))
-            continue;
-        q->config->layers[i].type = TP_TYPE_I16;
-        if (join->op == op)
-            tp_info(q->edit->context,
-                    "%s '%s' and its readers take int16, as int8 would leave '%s' too few levels",
-                    tp_circle_operator_name(op).text, tp_circle_layer_name(op), join->narrowest->name);
-    }
-}
-
-static const char *why_float(const quantizer *q, size_t position, bool finite)
-{
-    const tp_circle_operator *op = q->edit->graph->operators.items[position];
-    tp_type type = q->config->layers[position].type;
-    const tp_litert_operator *known = tp_litert_find(op->code);
-    if (!known || (type == TP_TYPE_I16 && !known->int16_version) || mixes_types(op, known->rule) ||
-        tp_circle_fused_activation(op) == TP_FUSED_TANH)
-        return "LiteRT has no such kernel";
-    if (tp_circle_weighted_of(op) && !tp_weights_are_constant(op))
-        return "its weights or its bias are computed";
-    if (!finite)
-        return "its values reach infinity or hold a mask";
-    bool is_crushed = !q->config->is_named[position] && tp_join_is_crushed(worst_join(q, op), type);
-    return is_crushed ? "its values join very unequal ranges" : NULL;
-}
-
-/* Operators on integers alone get no type. One warning covers all that stay float for the same reason. */
-static int choose_types(const quantizer *q)
-{
-    tp_map warned = {0};
-    for (size_t i = 0; i < q->edit->graph->operators.count; i++) {
-        const tp_circle_operator *op = q->edit->graph->operators.items[i];
-        tp_type *type = &q->config->layers[i].type;
-        bool finite = true, reads = has_floats(q, &op->inputs, &finite),
-             writes = has_floats(q, &op->outputs, &finite);
-        *type = reads || writes ? *type : TP_TYPE_NONE;
-        const char *reason = *type == TP_TYPE_I8 || *type == TP_TYPE_I16 ? why_float(q, i, finite) : NULL;
-        if (!reason)
-            continue;
-        const char *text =
-            tp_arena_printf(q->edit->arena, "%s stays float32 and not %s, as %s",
-                            tp_circle_operator_name(op).text, tp_circle_type_name(*type), reason);
-        *type = TP_TYPE_F32;
-        if (text && !tp_map_find(&warned, tp_string_of(text), NULL))
-            tp_warn(q->edit->context, "%s (first at '%s')", text, tp_circle_layer_name(op));
-        TP_TRY(text ? tp_map_put(q->edit->arena, &warned, tp_string_of(text), 0, q->err)
-                    : tp_fail_memory(q->err));
-    }
-    return 0;
-}
 
 static void note_8_bit_tensors(const quantizer *q)
 {
@@ -146,21 +47,53 @@ static void note_8_bit_tensors(const quantizer *q)
     }
 }
 
+static void note_tables(const quantizer *q)
+{
+    for (size_t i = 0; i < q->edit->graph->operators.count; i++) {
+        const tp_circle_operator *op = q->edit->graph->operators.items[i];
+        if (q->config->layers[i].type != TP_TYPE_I8)
+            continue;
+        if (op->code == TP_OP_GATHER || op->code == TP_OP_EMBEDDING_LOOKUP)
+            q->is_looked_up[op->inputs.items[op->code == TP_OP_EMBEDDING_LOOKUP]->index] = true;
+        else if (tp_circle_weighted_of(op) && !q->config->is_named[i])
+            q->is_weights[op->inputs.items[TP_CIRCLE_WEIGHTS]->index] = true;
+    }
+}
+
+/* A table that is also a layer's weights is stored once, with the one symmetric scale that suits both. */
+static bool is_tied(const quantizer *q, const tp_circle_tensor *tensor)
+{
+    return q->is_looked_up[tensor->index] && q->is_weights[tensor->index];
+}
+
+/* Any grid holds a tensor that is always 0, as a recurrent layer's first state is. On a fine one the bias
+ * would overflow, and the layer would need a coarser copy of its weights. */
+static void coarsen_zero_input(const quantizer *q, const tp_circle_operator *op)
+{
+    const tp_circle_weighted *weighted = tp_circle_weighted_of(op);
+    if (!weighted || !tp_circle_is_activation(op->inputs.items[weighted->data]))
+        return;
+    tp_range *range = &q->ranges[op->inputs.items[weighted->data]->index];
+    if (range->min == 0 && range->max == 0)
+        *range = q->ranges[op->outputs.items[0]->index];
+}
+
 /* An input that only a join or a move reads is made on the output's grid in the first place, unless it is
  * made with fewer bits. */
 static void share_range(const quantizer *q, const tp_circle_operator *op, tp_type type)
 {
     tp_litert_rule rule = tp_litert_find(op->code)->rule;
+    coarsen_zero_input(q, op);
     if ((rule != TP_LITERT_MOVES && rule != TP_LITERT_JOINS) || op->outputs.count != 1 ||
-        !is_activation(op->outputs.items[0]))
+        !tp_circle_is_activation(op->outputs.items[0]))
         return;
     tp_range *shared = &q->ranges[op->outputs.items[0]->index];
     for (size_t i = 0; i < op->inputs.count; i++)
-        if (is_activation(op->inputs.items[i]))
+        if (tp_circle_is_activation(op->inputs.items[i]))
             *shared = tp_range_join(*shared, q->ranges[op->inputs.items[i]->index]);
     for (size_t i = 0; i < op->inputs.count; i++) {
         const tp_circle_tensor *input = op->inputs.items[i];
-        if (is_activation(input) && q->edit->links[input->index].readers == 1 &&
+        if (tp_circle_is_activation(input) && q->edit->links[input->index].readers == 1 &&
             !(type == TP_TYPE_I16 && q->has_8_bits[input->index]))
             q->ranges[input->index] = *shared;
     }
@@ -209,21 +142,38 @@ static int provide(const quantizer *q, tp_circle_tensor **slot, tp_type type, co
     return tp_edit_append_conversion(q->edit, original, *slot, q->err);
 }
 
+static int encode_constant(const quantizer *q, tp_circle_operator *op, size_t index, tp_type type,
+                           const tp_affine_grid *grid)
+{
+    const tp_circle_tensor *constant = op->inputs.items[index];
+    if (grid) {
+        TP_TRY(tp_edit_encode_whole(q->edit, op, index, type, *grid, TP_ENCODE_BORROWED, q->err));
+        if (q->saturates[op->outputs.items[0]->index])
+            tp_edit_note(q->edit, op->inputs.items[index],
+                         "is a mask, which saturates just past the real values");
+        return 0;
+    }
+    tp_range range;
+    TP_TRY(tp_measure_ranges(constant->data, 0, 1, &range, q->err));
+    if (type == TP_TYPE_I8 && is_tied(q, constant))
+        return tp_edit_encode_whole(q->edit, op, index, type,
+                                    tp_grid_symmetric(range, type, TP_LITERT_SCALE_FLOOR), TP_ENCODE_OWN,
+                                    q->err);
+    return tp_edit_encode_whole(q->edit, op, index, type, grid_for(range, type, 0), TP_ENCODE_BORROWED,
+                                q->err);
+}
+
 static int provide_inputs(const quantizer *q, tp_circle_operator *op, tp_type type,
                           const tp_affine_grid *grid)
 {
     const tp_circle_weighted *weighted = tp_circle_weighted_of(op);
     for (size_t i = 0; i < op->inputs.count; i++) {
         const tp_circle_tensor *input = op->inputs.items[i];
-        tp_range range = {0};
-        if (is_activation(input))
+        if (tp_circle_is_activation(input))
             TP_TRY(provide(q, &op->inputs.items[i], type, grid));
-        if (type == TP_TYPE_F32 || !tp_circle_is_float_constant(input) || (weighted && i != weighted->data))
-            continue;
-        if (!grid)
-            TP_TRY(tp_measure_ranges(input->data, 0, 1, &range, q->err));
-        TP_TRY(tp_edit_encode_whole(q->edit, op, i, type, grid ? *grid : grid_for(range, type, 0),
-                                    TP_ENCODE_BORROWED, q->err));
+        else if (type != TP_TYPE_F32 && tp_circle_is_float_constant(input) &&
+                 (!weighted || i == weighted->data))
+            TP_TRY(encode_constant(q, op, i, type, grid));
     }
     return 0;
 }
@@ -235,36 +185,27 @@ static tp_affine_grid joined_grid(const quantizer *q, const tp_circle_operator *
     bool agree = first->type == type && tp_circle_has_grid(first);
     tp_affine_grid grid = agree ? tp_edit_grid_of(first) : (tp_affine_grid){0};
     for (size_t i = 1; agree && i < op->inputs.count; i++)
-        agree = is_activation(op->inputs.items[i]) && serves(op->inputs.items[i], type, &grid);
+        agree = tp_circle_is_activation(op->inputs.items[i]) && serves(op->inputs.items[i], type, &grid);
     return agree ? grid : grid_for(q->ranges[op->outputs.items[0]->index], type, 0);
 }
 
-/* Gives the layer a float bias of its own, less the mean error that its rounded weights cause. */
+/* Takes the mean error that the layer's rounded weights cause out of its bias. */
 static int correct_bias(const quantizer *q, tp_circle_operator *op, size_t position)
 {
     tp_arena *arena = q->edit->arena;
-    const tp_circle_weighted *weighted = tp_circle_weighted_of(op);
-    const tp_circle_tensor *weights = op->inputs.items[TP_CIRCLE_WEIGHTS],
-                           *old = tp_circle_input(op, weighted->bias);
-    tp_circle_tensor model = {.name = tp_circle_layer_name(op),
-                              .type = TP_TYPE_F32,
-                              .shape = {1, {weights->shape.dims[weighted->axis]}}};
-    float *values = TP_NEW_ARRAY(arena, float, model.shape.dims[0]);
-    const tp_tensor *rounded;
+    tp_circle_tensor **bias = &op->inputs.items[tp_circle_weighted_of(op)->bias];
+    const tp_tensor *old = (*bias)->data, *rounded, *corrected;
+    float *values = TP_NEW_ARRAY(arena, float, old->count);
     if (!values)
         return tp_fail_memory(q->err);
-    if (old)
-        TP_TRY(tp_tensor_get_floats(old->data, 0, old->data->count, values, q->err));
-    TP_TRY(tp_circle_dequantize(arena, weights, &rounded, q->err));
+    TP_TRY(tp_tensor_get_floats(old, 0, old->count, values, q->err));
+    TP_TRY(tp_circle_dequantize(arena, op->inputs.items[TP_CIRCLE_WEIGHTS], &rounded, q->err));
     TP_TRY(tp_calibration_correct(q->calibration, position, rounded, values, q->err));
-
-    while (op->inputs.count <= weighted->bias)
-        TP_TRY(TP_PUSH(arena, &op->inputs, q->err, NULL));
-    tp_circle_tensor **bias = &op->inputs.items[weighted->bias];
-    if (!old || q->edit->links[old->index].reads > 1)
-        TP_TRY(tp_edit_copy(q->edit, old ? old : &model, old ? "" : "_bias", bias, q->err));
-    return tp_tensor_of_memory(arena, (*bias)->name, TP_TYPE_F32, &(*bias)->shape, values, &(*bias)->data,
-                               q->err);
+    TP_TRY(tp_tensor_of_memory(arena, old->name, TP_TYPE_F32, &old->shape, values, &corrected, q->err));
+    if (q->edit->links[(*bias)->index].reads > 1)
+        TP_TRY(tp_edit_copy(q->edit, *bias, "", bias, q->err));
+    tp_circle_set_data(*bias, corrected);
+    return 0;
 }
 
 static int quantize_weights(const quantizer *q, tp_circle_operator *op, size_t position)
@@ -272,11 +213,14 @@ static int quantize_weights(const quantizer *q, tp_circle_operator *op, size_t p
     tp_precision precision = q->config->layers[position];
     bool is_wide = precision.type == TP_TYPE_I16;
     tp_affine_grids grids;
-    TP_TRY(tp_weights_fit(q->edit, op, (tp_precision){TP_TYPE_I8, precision.per_channel},
-                          TP_LITERT_SCALE_FLOOR, &grids, q->err));
+    bool per_channel = precision.per_channel &&
+                       (q->config->is_named[position] || !is_tied(q, op->inputs.items[TP_CIRCLE_WEIGHTS]));
+    TP_TRY(tp_weights_fit(q->edit, op, (tp_precision){TP_TYPE_I8, per_channel}, TP_LITERT_SCALE_FLOOR, &grids,
+                          q->err));
     TP_TRY(tp_weights_make_room(q->edit, op, is_wide ? INT16_ACCUMULATOR_BITS : 32, grids, q->err));
     TP_TRY(tp_edit_encode_input(q->edit, op, TP_CIRCLE_WEIGHTS, TP_TYPE_I8, grids, TP_ENCODE_OWN, q->err));
-    if (q->calibration->means && q->calibration->means[position])
+    if (q->calibration->means && q->calibration->means[position] &&
+        tp_circle_input(op, tp_circle_weighted_of(op)->bias))
         TP_TRY(correct_bias(q, op, position));
     return tp_weights_encode_bias(q->edit, op, is_wide ? TP_TYPE_I64 : TP_TYPE_I32, q->err);
 }
@@ -302,6 +246,8 @@ static int quantize_operator(const quantizer *q, tp_circle_operator *op, size_t 
 {
     tp_type type = q->config->layers[position].type;
     tp_litert_rule rule = tp_litert_find(op->code)->rule;
+    if (rule == TP_LITERT_MOVES && q->saturates[op->outputs.items[0]->index] && op->outputs.count == 1)
+        rule = TP_LITERT_JOINS; /* so that a constant takes the output's grid */
     tp_affine_grid grid =
         rule == TP_LITERT_JOINS ? joined_grid(q, op, type) : tp_litert_fixed_grid(op->code, type);
     TP_TRY(provide_inputs(q, op, type, rule == TP_LITERT_JOINS ? &grid : NULL));
@@ -339,7 +285,7 @@ static int type_inputs(const quantizer *q)
     for (size_t i = 0; i < q->edit->graph->inputs.count; i++) {
         tp_circle_tensor *input = q->edit->graph->inputs.items[i];
         tp_type type = q->config->inputs[i];
-        if (!is_activation(input) || type == TP_TYPE_F32)
+        if (!tp_circle_is_activation(input) || type == TP_TYPE_F32)
             continue;
         TP_TRY(check_edge(q, input, type));
         TP_TRY(tp_edit_set_grid(q->edit, input, type, grid_for(q->ranges[input->index], type, 0), q->err));
@@ -352,7 +298,7 @@ static int type_outputs(const quantizer *q)
 {
     for (size_t i = 0; i < q->edit->graph->outputs.count; i++) {
         tp_circle_tensor **output = &q->edit->graph->outputs.items[i], *inner = *output;
-        if (!is_activation(inner))
+        if (!tp_circle_is_activation(inner))
             continue;
         TP_TRY(check_edge(q, inner, q->config->outputs[i]));
         if (inner->type == TP_TYPE_I16 && q->config->outputs[i] == TP_TYPE_U8)
@@ -378,23 +324,30 @@ static bool is_integer(tp_type type)
 }
 
 int tp_litert_quantize(tp_edit *edit, const tp_calibration *calibration, tp_edge_config *config,
-                       tp_error *err)
+                       const tp_range **needs, tp_error *err)
 {
     tp_circle_operators layers = edit->graph->operators;
     size_t count = edit->graph->tensors.count;
+    tp_fitted_ranges fitted;
+    TP_TRY(tp_masks_fit_ranges(edit, calibration, config->usual.type == TP_TYPE_I16 ? UINT16_MAX : UINT8_MAX,
+                               &fitted, err));
+    *needs = fitted.needs;
     quantizer q = {edit,
                    calibration,
                    config,
-                   tp_masks_fit_ranges(edit, calibration),
-                   NULL,
+                   fitted.ranges,
+                   fitted.saturates,
+                   tp_joins_trace(edit, fitted.ranges, config),
+                   TP_NEW_ARRAY(edit->arena, bool, count),
+                   TP_NEW_ARRAY(edit->arena, bool, count),
                    TP_NEW_ARRAY(edit->arena, bool, count),
                    TP_NEW_ARRAY(edit->arena, copy *, count),
                    err};
-    if (!q.ranges || !q.has_8_bits || !q.copies || !(q.joins = tp_joins_trace(edit, q.ranges, config)))
+    if (!q.joins || !q.is_looked_up || !q.is_weights || !q.has_8_bits || !q.copies)
         return tp_fail_memory(err);
-    widen_for_joins(&q);
-    TP_TRY(choose_types(&q));
+    TP_TRY(tp_choose_layer_types(edit, calibration->net, &fitted, q.joins, config, err));
     note_8_bit_tensors(&q);
+    note_tables(&q);
     for (size_t i = layers.count; i-- > 0;)
         if (is_integer(config->layers[i].type))
             share_range(&q, layers.items[i], config->layers[i].type);

@@ -7,8 +7,11 @@
 #include "report/result.h"
 
 enum {
-    MEASURED_SAMPLES = 8, /* spread evenly; each gives a layer thousands of values */
+    MOST_SAMPLES = 8, /* spread evenly; each gives a layer thousands of values */
+    FEWEST_SAMPLES = 4,
+    LARGE_MODEL = 8 << 20, /* weights and activations */
     CHUNK = 65536,
+    CLAMPED = 4096,
 };
 
 typedef struct probe {
@@ -19,6 +22,7 @@ typedef struct probe {
 typedef struct meter {
     const tp_net *net;
     const tp_samples *samples;
+    const tp_range *needs;
     probe *probes; /* for each node */
     size_t count;  /* of samples */
     size_t floats; /* the most that any probe needs for its inputs and outputs */
@@ -31,6 +35,24 @@ typedef struct pass {
     tp_net_call call;
     float *memory;
 } pass;
+
+/* What no reader needs is neither signal nor noise. */
+static void add_error(tp_meter *error, const float *exact, float *got, size_t count, tp_range need)
+{
+    if (!(need.min <= need.max) || (need.min == -INFINITY && need.max == INFINITY)) {
+        tp_meter_add(error, exact, got, count);
+        return;
+    }
+    for (size_t first = 0; first < count; first += CLAMPED, got += CLAMPED) {
+        float wanted[CLAMPED];
+        size_t size = tp_min(CLAMPED, count - first);
+        for (size_t i = 0; i < size; i++) {
+            wanted[i] = tp_lesser(need.max, tp_greater(need.min, exact[first + i]));
+            got[i] = tp_lesser(need.max, tp_greater(need.min, got[i]));
+        }
+        tp_meter_add(error, wanted, got, size);
+    }
+}
 
 static int observe(void *user, const tp_net_call *exact, tp_error *err)
 {
@@ -45,8 +67,11 @@ static int observe(void *user, const tp_net_call *exact, tp_error *err)
     for (size_t i = 0; i < node->out_count; room += node->out[i++]->count)
         p->call.out[i] = room;
     TP_TRY(tp_fake_quant_run(&layer->fake_quant, &p->call, room, p->worker, err));
-    for (size_t i = 0; i < node->out_count; i++)
-        tp_meter_add(&layer->error, exact->out[i], p->call.out[i], node->out[i]->count);
+    for (size_t i = 0; i < node->out_count; i++) {
+        const tp_range *needs = p->meter->needs;
+        tp_range need = needs ? needs[node->out[i]->tensor->index] : (tp_range){-INFINITY, INFINITY};
+        add_error(&layer->error, exact->out[i], p->call.out[i], node->out[i]->count, need);
+    }
     return 0;
 }
 
@@ -78,11 +103,12 @@ static int compare_layers(const void *a, const void *b)
 }
 
 int tp_measure_layers(tp_arena *arena, const tp_net *net, const tp_samples *samples,
-                      const tp_circle_operators *quantized, tp_report *report, const tp_context *context,
-                      tp_edge_layers *layers, tp_error *err)
+                      const tp_circle_operators *quantized, const tp_range *needs, tp_report *report,
+                      const tp_context *context, tp_edge_layers *layers, tp_error *err)
 {
+    size_t count = tp_net_value_count(net) < LARGE_MODEL ? MOST_SAMPLES : FEWEST_SAMPLES;
     meter m = {
-        net, samples, TP_NEW_ARRAY(arena, probe, net->node_count), tp_min(samples->count, MEASURED_SAMPLES),
+        net, samples, needs, TP_NEW_ARRAY(arena, probe, net->node_count), tp_min(samples->count, count),
         0,   context};
     if (!m.probes)
         return tp_fail_memory(err);
@@ -132,35 +158,43 @@ static int compare_constant(void *job, uint64_t index, tp_worker *worker, tp_err
 static int plan_comparison(tp_arena *arena, tp_edit_change change, tp_report *report, comparison *c,
                            tp_error *err)
 {
-    tp_circle_tensor stored = *change.after;
-    if (stored.type == TP_TYPE_I4)
-        TP_TRY(tp_circle_unpack(arena, change.after, change.after->data, &stored.data, err));
+    const tp_circle_tensor *stored = change.after;
     /* A bias is rounded far more finely than its layer's output, so its own error tells nothing. */
-    if (stored.type == TP_TYPE_I32 || stored.type == TP_TYPE_I64)
+    if (stored->type == TP_TYPE_I32 || stored->type == TP_TYPE_I64 || change.note ||
+        stored->data == change.before)
         return 0;
     c->before = change.before;
-    TP_TRY(tp_circle_dequantize(arena, &stored, &c->after, err));
-    tp_report_row row = {NULL, stored.name, stored.shape, TP_TYPE_F32, stored.type, NULL};
+    TP_TRY(tp_circle_dequantize(arena, stored, &c->after, err));
+    tp_report_row row = {NULL, stored->name, stored->shape, TP_TYPE_F32, stored->type, NULL};
     return report ? tp_report_add_row(report, &row, &c->error.tally, err) : 0;
 }
 
 int tp_measure_changes(tp_arena *arena, const tp_edit_changes *changes, tp_report *report,
                        const tp_context *context, tp_quantize_result *result, tp_error *err)
 {
-    comparison *all = TP_NEW_ARRAY(arena, comparison, changes->count);
+    comparison *all = TP_NEW_ARRAY(arena, comparison, changes->list.count);
     if (!all)
         return tp_fail_memory(err);
-    for (size_t i = 0; i < changes->count; i++)
-        TP_TRY(plan_comparison(arena, changes->items[i], report, &all[i], err));
+    for (size_t i = 0; i < changes->list.count; i++)
+        TP_TRY(plan_comparison(arena, changes->list.items[i], report, &all[i], err));
     if (!tp_context_or_default(context)->dry_run)
-        TP_TRY(tp_parallel_for(context, changes->count, compare_constant, all, err));
-    for (size_t i = 0; i < changes->count; i++) {
-        const tp_circle_tensor *tensor = changes->items[i].after;
+        TP_TRY(tp_parallel_for(context, changes->list.count, compare_constant, all, err));
+    for (size_t i = 0; i < changes->list.count; i++) {
+        const tp_circle_tensor *tensor = changes->list.items[i].after;
         tp_error_sums sums = tp_meter_read(&all[i].error);
-        tp_quantized_tensor entry = {tensor->name,        TP_TYPE_F32,        tensor->type,
-                                     tensor->shape.rank,  tensor->shape.dims, changes->items[i].before->count,
-                                     tensor->data->bytes, sums.signal,        sums.noise,
-                                     .note = NULL};
+        uint64_t bytes = tensor->is_sparse && tensor->sparsity
+                             ? tp_sparsity_bytes(tensor->sparsity, tensor->type)
+                             : tensor->data->bytes;
+        tp_quantized_tensor entry = {tensor->name,
+                                     TP_TYPE_F32,
+                                     tensor->type,
+                                     tensor->shape.rank,
+                                     tensor->shape.dims,
+                                     changes->list.items[i].before->count,
+                                     bytes,
+                                     sums.signal,
+                                     sums.noise,
+                                     .note = changes->list.items[i].note};
         TP_TRY(tp_quantize_result_add_tensor(result, &entry, err));
     }
     return 0;

@@ -32,17 +32,9 @@ typedef struct forward_pass {
     float *outputs; /* where the next one goes */
 } forward_pass;
 
-static uint64_t count_values(const tp_net *net)
-{
-    uint64_t count = 1;
-    for (size_t i = 0; i < net->graph->tensors.count; i++)
-        count += net->values[i].count;
-    return count;
-}
-
 bool tp_output_error_is_cheap(const tp_net *net)
 {
-    return count_values(net) <= MAX_MODEL_VALUES;
+    return tp_net_value_count(net) <= MAX_MODEL_VALUES;
 }
 
 static int step(void *user, tp_net_call *call, tp_error *err)
@@ -132,7 +124,7 @@ int tp_output_error_compare(tp_arena *arena, const tp_net *net, const tp_samples
                             const tp_context *context, bool *wins, tp_error *err)
 {
     contest t = {net, samples, context, .is_output = TP_NEW_ARRAY(arena, bool, net->graph->tensors.count)};
-    t.count = tp_min(tp_min(samples->count, MAX_TRIED_SAMPLES), MAX_TRIED_VALUES / count_values(net));
+    t.count = tp_min(tp_min(samples->count, MAX_TRIED_SAMPLES), MAX_TRIED_VALUES / tp_net_value_count(net));
     t.leads = TP_NEW_ARRAY(arena, double, t.count);
     if (!t.is_output || !t.leads)
         return tp_fail_memory(err);

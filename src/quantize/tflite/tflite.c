@@ -8,112 +8,44 @@
 #include "base/path.h"
 #include "format/tflite/open.h"
 #include "quantize/target.h"
+#include "quantize/tflite/constants.h"
 #include "quantize/tflite/joins.h"
-#include "quantize/tflite/litert.h"
 #include "quantize/tflite/masks.h"
-#include "quantize/tflite/noise.h"
 #include "quantize/tflite/one.h"
-#include "quantize/tflite/output_error.h"
+#include "quantize/tflite/trials.h"
 #include "quantize/tflite/weights.h"
 #include "run/extremes.h"
 
-typedef struct edge_job {
-    tp_arena *arena;
-    tp_arena net_arena; /* holds one interpreter at a time, with its copy of the weights */
-    const tp_quantize_options *options;
-    tp_edge_scheme scheme;
-    const tp_context *context;
-    const char *out;
-    bool to_circle;
-    const tp_source *source;
-    tp_circle *exact;  /* stays as it was read */
-    tp_circle *circle; /* is edited */
-    tp_edit edit;
-    tp_edit_changes changes;
-    tp_edge_config config;
-    const tp_net *net;
-    tp_samples samples;
-    tp_writer *writer;
-    tp_report *report;
-    tp_edge_layers layers;
-    tp_error *err;
-} edge_job;
+#define NAMED_SHARE 0.1
 
-static int blame_model(const edge_job *j, int status)
+enum {
+    NOTED_VALUES = 1024 /* a smaller constant that stays float needs no reason */
+};
+
+static int open_samples(tp_edge_job *j, const tp_circle *circle)
 {
-    return status == TP_ERR_ARGUMENT ? status : tp_error_at(j->err, status, "%s", j->source->name);
+    TP_TRY(tp_edge_load_net(j, circle));
+    return tp_net_open_samples(j->arena, &j->options->calibration, j->exact, j->writer->outputs, j->context,
+                               &j->samples, j->err);
 }
 
-static int refuse_quantized(const tp_circle *circle, tp_error *err)
+/* Runs the samples through the job's net. A dry run makes do with the first. */
+static int calibrate(tp_edge_job *j)
 {
-    for (const tp_circle_graph *graph = circle->graphs; graph < circle->graphs + circle->graph_count; graph++)
-        for (size_t i = 0; i < graph->tensors.count; i++)
-            if (tp_circle_is_quantized(graph->tensors.items[i]))
-                return tp_fail_input(
-                    err, "the model is already quantized: tensor '%s' is %s; start from the float model",
-                    graph->tensors.items[i]->name, tp_circle_type_name(graph->tensors.items[i]->type));
-    return 0;
-}
-
-static int read_float_model(edge_job *j, tp_circle **circle)
-{
-    TP_TRY(tp_circle_read(j->arena, j->source, circle, j->err));
-    TP_TRY(refuse_quantized(*circle, j->err));
-    for (size_t i = (*circle)->graph_count; i-- > 0;) {
-        TP_TRY(tp_edit_begin(&j->edit, *circle, i, j->context, &j->changes, j->err));
-        TP_TRY(tp_edit_widen_halves(&j->edit, j->err));
-    }
-    return 0;
-}
-
-static void free_net(void *arena)
-{
-    tp_arena_free(arena);
-}
-
-static int read_model(edge_job *j, const tp_circle *opened)
-{
-    const tp_format *format = tp_format_for_extension(tp_path_extension(j->out));
-    j->source = opened->source;
-    j->to_circle = format ? format == &tp_format_circle : opened->is_circle;
-    TP_TRY(tp_arena_defer(j->arena, free_net, &j->net_arena, j->err));
-    TP_TRY(blame_model(j, read_float_model(j, &j->exact)));
-    return blame_model(j, read_float_model(j, &j->circle));
-}
-
-static int build_net(edge_job *j, const tp_circle *circle)
-{
-    tp_arena_free(&j->net_arena);
-    return tp_net_build(&j->net_arena, circle, j->context, &j->net, j->err);
-}
-
-static bool corrects_biases(const edge_job *j)
-{
-    return j->scheme.action == TP_EDGE_LITERT && !j->options->no_bias_correction && !j->samples.is_random;
-}
-
-/* Runs the samples through `circle`. A dry run makes do with the first. */
-static int calibrate(edge_job *j, const tp_circle *circle, tp_calibration *calibration)
-{
-    const tp_calibration_options *options = &j->options->calibration;
-    const tp_range_rule *rule = options->rule ? options->rule : tp_edge_default_rule(j->options->type);
-    TP_TRY(build_net(j, circle));
-    TP_TRY(tp_net_open_samples(j->arena, options, j->exact, j->writer->outputs, j->context, &j->samples,
-                               j->err));
+    const tp_range_rule *rule = j->options->calibration.rule;
+    bool is_litert = j->scheme.action == TP_EDGE_LITERT;
+    tp_calibration_request request = {.rule = rule ? rule : tp_edge_default_rule(j->options->type),
+                                      .wants_means = is_litert && !j->options->no_bias_correction &&
+                                                     !j->samples.is_random,
+                                      .allows_lowest = is_litert,
+                                      .see_output = is_litert ? tp_trials_keep_output : NULL,
+                                      .user = j};
     tp_samples samples = j->samples;
     samples.count = j->context->dry_run ? 1 : samples.count;
-    return tp_net_calibrate(&j->net_arena, j->net, &samples, rule, corrects_biases(j), j->context,
-                            calibration, j->err);
+    return tp_net_calibrate(j->arena, j->net, &samples, &request, j->context, &j->calibration, j->err);
 }
 
-static int record_ranges(edge_job *j)
-{
-    tp_calibration calibration;
-    TP_TRY(calibrate(j, j->circle, &calibration));
-    return tp_edit_set_ranges(&j->edit, &calibration, j->err);
-}
-
-static int run_calibration(edge_job *j, const char *model)
+static int run_calibration(tp_edge_job *j, const char *model)
 {
     const tp_circle *opened;
     const tp_format *format = tp_format_for_extension(tp_path_extension(j->out));
@@ -123,9 +55,11 @@ static int run_calibration(edge_job *j, const char *model)
     if (j->options->calibration.rule)
         TP_TRY(tp_range_rule_check(j->options->calibration.rule, j->err));
     TP_TRY(tp_circle_open(j->arena, model, j->context, &opened, j->writer, j->err));
-    TP_TRY(read_model(j, opened));
-    TP_TRY(record_ranges(j));
-    TP_TRY(tp_circle_write(j->writer, j->circle, j->to_circle, j->out, j->err));
+    TP_TRY(tp_edge_read(j, opened));
+    TP_TRY(open_samples(j, j->draft->circle));
+    TP_TRY(calibrate(j));
+    TP_TRY(tp_edit_set_ranges(&j->draft->edit, &j->calibration, j->err));
+    TP_TRY(tp_circle_write(j->writer, j->draft->circle, j->to_circle, j->out, j->err));
     return tp_writer_commit(j->writer, j->err);
 }
 
@@ -135,13 +69,13 @@ int tp_edge_calibrate(const char *model, const char *out, const tp_calibration_o
     tp_arena arena = {0};
     tp_writer writer;
     tp_quantize_options all = {.calibration = options ? *options : (tp_calibration_options){0}};
-    edge_job j = {.arena = &arena,
-                  .options = &all,
-                  .scheme.action = TP_EDGE_ONE,
-                  .context = tp_context_or_default(context),
-                  .out = out,
-                  .writer = &writer,
-                  .err = err};
+    tp_edge_job j = {.arena = &arena,
+                     .options = &all,
+                     .scheme.action = TP_EDGE_ONE,
+                     .context = tp_context_or_default(context),
+                     .out = out,
+                     .writer = &writer,
+                     .err = err};
     int status = run_calibration(&j, model);
     if (status == 0 && sample_count)
         *sample_count = j.samples.count;
@@ -149,16 +83,14 @@ int tp_edge_calibrate(const char *model, const char *out, const tp_calibration_o
     return status;
 }
 
-/* The stages that need no samples treat every subgraph, but the config is for the main one. */
-static int edit_weights(edge_job *j)
+/* It treats every subgraph, but the config is for the main one. */
+static int round_weights(tp_edge_job *j)
 {
-    for (size_t i = j->circle->graph_count; i-- > 0;) {
-        const tp_precision *layers = i == 0 ? j->config.layers : NULL;
-        TP_TRY(tp_edit_begin(&j->edit, j->circle, i, j->context, &j->changes, j->err));
-        if (j->scheme.action == TP_EDGE_WEIGHTS_ONLY)
-            TP_TRY(tp_weights_quantize_all(&j->edit, layers, j->config.usual, !j->to_circle, j->err));
-        else
-            TP_TRY(tp_weights_round_all(&j->edit, layers, j->config.usual, j->err));
+    tp_edge_draft *d = j->draft;
+    for (size_t i = d->circle->graph_count; i-- > 0;) {
+        TP_TRY(tp_edit_begin(&d->edit, d->circle, i, j->context, &d->changes, j->err));
+        TP_TRY(tp_edge_blame(
+            j, tp_weights_round_all(&d->edit, i == 0 ? j->config.layers : NULL, j->config.usual, j->err)));
     }
     return 0;
 }
@@ -171,42 +103,39 @@ static bool has_ranges(const tp_circle_graph *graph)
     return false;
 }
 
-static int quantize_weights(edge_job *j)
+static int run_first_stage(tp_edge_job *j)
 {
-    if (j->scheme.action == TP_EDGE_ROUND_WEIGHTS && has_ranges(j->circle->graphs))
+    if (has_ranges(j->exact->graphs))
         tp_warn(j->context, "%s: this stage comes before calibration, and erases the recorded ranges",
                 j->source->name);
-    TP_TRY(blame_model(j, edit_weights(j)));
-    if (j->scheme.action == TP_EDGE_WEIGHTS_ONLY && j->changes.count == 0)
-        tp_warn(j->context, "%s: no convolution or dense layer has constant weights, so nothing changes",
-                j->source->name);
-    return 0;
+    return round_weights(j);
 }
 
-static int finish_graph(edge_job *j, int status)
+static void warn_of_subgraphs(const tp_edge_job *j)
 {
-    TP_TRY(blame_model(j, status));
-    if (j->circle->graph_count > 1)
+    if (j->exact->graph_count > 1)
         tp_warn(j->context, "%s: only the first of its %zu subgraphs is quantized", j->source->name,
-                j->circle->graph_count);
-    if (!j->options->save_min_max)
-        tp_edit_drop_ranges(&j->edit);
-    return tp_edit_finish(&j->edit, j->err);
+                j->exact->graph_count);
 }
 
-static int quantize_with_ranges(edge_job *j)
+static int quantize_with_ranges(tp_edge_job *j)
 {
-    return finish_graph(j, tp_one_quantize(&j->edit, &j->config, j->options->tf_style_maxpool, j->err));
+    tp_edit *edit = &j->draft->edit;
+    TP_TRY(tp_edge_blame(j, tp_one_quantize(edit, &j->config, j->options->tf_style_maxpool, j->err)));
+    warn_of_subgraphs(j);
+    if (!j->options->save_min_max)
+        tp_edit_drop_ranges(edit);
+    return tp_edit_finish(edit, j->err);
 }
 
 /* ONE's rules cannot keep a layer float, so what they would ruin is refused. */
-static int check_ranges_for_one(const edge_job *j, const tp_calibration *calibration)
+static int check_ranges_for_one(const tp_edge_job *j, const tp_calibration *calibration)
 {
-    TP_TRY(tp_masks_refuse(&j->edit, calibration, j->err));
-    const tp_join *joins = tp_joins_trace(&j->edit, calibration->ranges, &j->config);
+    TP_TRY(tp_masks_refuse(&j->draft->edit, calibration, j->err));
+    const tp_join *joins = tp_joins_trace(&j->draft->edit, calibration->ranges, &j->config);
     if (!joins)
         return tp_fail_memory(j->err);
-    const tp_circle_operators *layers = &j->edit.graph->operators;
+    const tp_circle_operators *layers = &j->draft->edit.graph->operators;
     for (size_t i = 0; i < layers->count; i++) {
         const tp_circle_tensor *output = tp_circle_first_output(layers->items[i]);
         tp_type type = j->config.layers[i].type;
@@ -218,78 +147,65 @@ static int check_ranges_for_one(const edge_job *j, const tp_calibration *calibra
     return 0;
 }
 
-static int quantize_for_one(edge_job *j)
+static int quantize_for_one(tp_edge_job *j)
 {
-    tp_calibration calibration;
-    TP_TRY(blame_model(j, edit_weights(j)));
-    TP_TRY(calibrate(j, j->circle, &calibration));
-    TP_TRY(blame_model(j, check_ranges_for_one(j, &calibration)));
-    TP_TRY(tp_edit_set_ranges(&j->edit, &calibration, j->err));
-    TP_TRY(quantize_with_ranges(j));
-    return build_net(j, j->exact);
+    TP_TRY(round_weights(j));
+    TP_TRY(open_samples(j, j->draft->circle));
+    TP_TRY(tp_trials_begin(j));
+    TP_TRY(calibrate(j));
+    TP_TRY(tp_edge_blame(j, check_ranges_for_one(j, &j->calibration)));
+    TP_TRY(tp_edit_set_ranges(&j->draft->edit, &j->calibration, j->err));
+    tp_edge_unload_net(j);
+    return quantize_with_ranges(j);
 }
 
-static int edit_for_litert(edge_job *j, tp_edit *edit, const tp_calibration *calibration)
+static int quantize_for_litert(tp_edge_job *j)
 {
-    for (size_t i = 0; i < edit->graph->tensors.count; i++)
-        edit->graph->tensors.items[i]->quantization = (tp_circle_quantization){0};
-    if (j->options->save_min_max)
-        TP_TRY(tp_edit_set_ranges(edit, calibration, j->err));
-    tp_edge_config config = j->config;
-    config.layers = tp_arena_copy(j->arena, config.layers, j->net->node_count * sizeof *config.layers);
-    return config.layers ? tp_litert_quantize(edit, calibration, &config, j->err) : tp_fail_memory(j->err);
-}
-
-/* Quantizes a copy of the model in silence, for a trial. */
-static int draft(edge_job *j, const tp_calibration *calibration, tp_circle_operators *layers)
-{
-    tp_context silent = *j->context;
-    tp_edit_changes changes = {0};
-    tp_circle *circle;
-    tp_edit edit;
-    silent.log = NULL;
-    TP_TRY(tp_circle_read(j->arena, j->source, &circle, j->err));
-    TP_TRY(tp_edit_begin(&edit, circle, 0, &silent, &changes, j->err));
-    TP_TRY(tp_edit_widen_halves(&edit, j->err));
-    *layers = edit.graph->operators;
-    return blame_model(j, edit_for_litert(j, &edit, calibration));
-}
-
-/* Through a deep model the weights' mean errors pile up, and taking them out of the biases pays. In a small
- * one it harms about as often as it helps, so there it has to prove itself. */
-static int judge_bias_correction(edge_job *j, tp_calibration *calibration)
-{
-    if (!corrects_biases(j) || !tp_output_error_is_cheap(j->net) || j->context->dry_run)
-        return 0;
-    tp_calibration without = *calibration;
-    without.means = NULL;
-    tp_circle_operators plain, corrected;
-    bool helps;
-    TP_TRY(draft(j, &without, &plain));
-    TP_TRY(draft(j, calibration, &corrected));
-    TP_TRY(tp_output_error_compare(j->arena, j->net, &j->samples, &plain, &corrected, j->context, &helps,
-                                   j->err));
-    if (!helps)
-        *calibration = without;
+    TP_TRY(open_samples(j, j->exact));
+    TP_TRY(tp_trials_begin(j));
+    TP_TRY(calibrate(j));
+    TP_TRY(tp_trials_judge_bias_correction(j));
+    TP_TRY(tp_edge_draft_quantize(j, j->draft, NULL));
+    warn_of_subgraphs(j);
     return 0;
 }
 
-static int quantize_for_litert(edge_job *j)
+/* The share of the listed values that stay float. 1 if there are none. */
+static double float_share(const tp_edit_changes *changes)
 {
-    tp_calibration calibration;
-    TP_TRY(calibrate(j, j->exact, &calibration));
-    TP_TRY(judge_bias_correction(j, &calibration));
-    return finish_graph(j, edit_for_litert(j, &j->edit, &calibration));
+    double values = 0, floats = 0;
+    for (const tp_edit_change *change = changes->list.items; change != TP_END(&changes->list); change++) {
+        values += (double)change->before->count;
+        floats += tp_circle_is_float(change->after) ? (double)change->before->count : 0;
+    }
+    return values > 0 ? floats / values : 1;
 }
 
-static int quantize_in_one_go(edge_job *j)
+static int quantize_weights(tp_edge_job *j)
 {
-    tp_circle_operators layers = j->edit.graph->operators; /* in the order of the float model's */
+    if (j->options->calibration.data && !j->options->stage) {
+        TP_TRY(open_samples(j, j->exact));
+        TP_TRY(tp_trials_begin(j));
+        tp_edge_unload_net(j);
+    }
+    TP_TRY(tp_edge_draft_quantize(j, j->draft, NULL));
+    if (float_share(&j->draft->changes) == 1)
+        tp_warn(j->context, "%s: no layer has constant weights that can be %s, so nothing changes",
+                j->source->name, tp_circle_type_name(j->scheme.type));
+    return tp_trials_conclude(j);
+}
+
+static int quantize_in_one_go(tp_edge_job *j)
+{
     TP_TRY(j->scheme.action == TP_EDGE_ONE ? quantize_for_one(j) : quantize_for_litert(j));
-    if (!j->context->dry_run && (j->report || j->options->measure_layers))
-        TP_TRY(tp_measure_layers(j->arena, j->net, &j->samples, &layers, j->report, j->context, &j->layers,
-                                 j->err));
-    tp_arena_free(&j->net_arena);
+    TP_TRY(tp_trials_conclude(j));
+    tp_circle_operators layers = j->draft->layers;
+    if (!j->context->dry_run && (j->report || j->options->measure_layers)) {
+        TP_TRY(tp_edge_load_net(j, j->exact));
+        TP_TRY(tp_measure_layers(j->arena, j->net, &j->samples, &layers, j->draft->needs, j->report,
+                                 j->context, &j->layers, j->err));
+    }
+    tp_edge_unload_net(j);
     if (!j->report)
         return 0;
     char count[64];
@@ -307,7 +223,7 @@ static const char *label_suffix(tp_edge_scheme scheme)
 {
     if (scheme.action == TP_EDGE_ROUND_WEIGHTS)
         return " grid for the weights";
-    if (scheme.action == TP_EDGE_WEIGHTS_ONLY)
+    if (scheme.action == TP_EDGE_WEIGHTS_ONLY || scheme.action == TP_EDGE_HALVES)
         return " weights";
     return scheme.action == TP_EDGE_LITERT && scheme.type == TP_TYPE_I16 ? "x8" : "";
 }
@@ -315,8 +231,8 @@ static const char *label_suffix(tp_edge_scheme scheme)
 static int begin(tp_quantize_job *job, tp_error *err)
 {
     const tp_quantize_options *options = job->options;
-    edge_job *j = job->state;
-    *j = (edge_job){
+    tp_edge_job *j = job->state;
+    *j = (tp_edge_job){
         .arena = job->arena, .options = options, .context = job->context, .writer = &job->writer, .err = err};
     TP_TRY(tp_edge_choose_scheme(options, &j->scheme, err));
     if (options->calibration.rule)
@@ -326,10 +242,10 @@ static int begin(tp_quantize_job *job, tp_error *err)
     return label ? tp_quantize_add_output(job, options->type, label, err) : tp_fail_memory(err);
 }
 
-static int prepare(edge_job *j, const tp_circle *opened)
+static int prepare(tp_edge_job *j, const tp_circle *opened)
 {
     const tp_quantize_options *options = j->options;
-    TP_TRY(read_model(j, opened));
+    TP_TRY(tp_edge_read(j, opened));
     if (j->scheme.action == TP_EDGE_ONE && !j->to_circle)
         return tp_fail(j->err, TP_ERR_ARGUMENT,
                        "%s: %s follows ONE's rules, which LiteRT does not; ask for int8 or int16x8, "
@@ -337,13 +253,13 @@ static int prepare(edge_job *j, const tp_circle *opened)
                        j->out, tp_circle_type_name(j->scheme.type));
     bool calibrates = j->scheme.action == TP_EDGE_LITERT || j->scheme.action == TP_EDGE_ONE;
     if (calibrates && !options->calibration.data)
-        TP_TRY(blame_model(
+        TP_TRY(tp_edge_blame(
             j, tp_mismatch(j->context, j->err,
                            "%s needs samples to find the range of each activation, and random ones give "
                            "wrong answers; give real inputs with --input_data, or ask for int8 "
                            "--weights-only, which needs none",
                            options->type)));
-    TP_TRY(tp_edge_config_load(j->arena, options, j->scheme, j->circle, &j->config, j->err));
+    TP_TRY(tp_edge_config_load(j->arena, options, j->scheme, j->draft->circle, &j->config, j->err));
     const char *inputs[] = {options->config, options->calibration.data};
     for (size_t i = 0; i < TP_COUNT_OF(inputs); i++)
         if (inputs[i] && tp_path_exists(inputs[i]))
@@ -351,7 +267,7 @@ static int prepare(edge_job *j, const tp_circle *opened)
     return 0;
 }
 
-static int edit_graph(edge_job *j)
+static int edit_graph(tp_edge_job *j)
 {
     switch (j->scheme.action) {
     case TP_EDGE_LITERT:
@@ -359,22 +275,65 @@ static int edit_graph(edge_job *j)
         return quantize_in_one_go(j);
     case TP_EDGE_WITH_RANGES:
         return quantize_with_ranges(j);
+    case TP_EDGE_ROUND_WEIGHTS:
+        return run_first_stage(j);
     default:
         return quantize_weights(j);
     }
 }
 
+static int list_floats(tp_edit *edit, tp_error *err)
+{
+    for (size_t i = 0; i < edit->graph->tensors.count; i++) {
+        const tp_circle_tensor *tensor = edit->graph->tensors.items[i];
+        if (!tp_circle_is_float_constant(tensor))
+            continue;
+        const char *note = tensor->data->count < NOTED_VALUES ? NULL : TP_EDIT_LAYER_STAYS_FLOAT;
+        TP_TRY(tp_edit_list_once(edit, (tp_edit_change){tensor->data, tensor, note}, err));
+    }
+    return 0;
+}
+
+static int finish_model(tp_edge_job *j)
+{
+    tp_edge_draft *d = j->draft;
+    for (size_t i = 0; i < d->circle->graph_count; i++) {
+        TP_TRY(tp_edit_begin(&d->edit, d->circle, i, j->context, &d->changes, j->err));
+        if (!j->options->stage)
+            TP_TRY(list_floats(&d->edit, j->err));
+        if (!j->to_circle)
+            TP_TRY(tp_constants_keep_sparse(&d->edit, j->err));
+    }
+    return j->options->stage && j->to_circle ? 0 : tp_circle_update_runtime_version(d->circle, j->err);
+}
+
+/* It names float32 too where that holds more than the biases and the like. */
+static int relabel(const tp_edge_job *j, const char **label)
+{
+    double share = float_share(&j->draft->changes);
+    if (j->scheme.action != TP_EDGE_HALVES && j->scheme.action != TP_EDGE_WEIGHTS_ONLY)
+        return 0;
+    if (share == 1)
+        *label = "float32 weights";
+    else if (share >= NAMED_SHARE)
+        *label = tp_arena_printf(j->arena, "%s and float32 weights", tp_circle_type_name(j->scheme.type));
+    return *label ? 0 : tp_fail_memory(j->err);
+}
+
 static int plan(tp_quantize_job *job, tp_error *err)
 {
-    edge_job *j = job->state;
+    tp_edge_job *j = job->state;
     tp_quantize_output *output = &job->outputs.items[0];
     j->out = output->path;
     j->report = job->page;
     TP_TRY(prepare(j, tp_circle_of(job->source)));
     TP_TRY(edit_graph(j));
+    TP_TRY(finish_model(j));
+    TP_TRY(relabel(j, &output->written.label));
 
     uint64_t others = tp_outputs_bytes(j->writer->outputs);
-    TP_TRY(tp_circle_write(j->writer, j->circle, j->to_circle, j->out, err));
+    TP_TRY(tp_circle_write(j->writer, j->draft->circle, j->to_circle, j->out, err));
+    output->written.measured = j->measured;
     output->written.file_count = 1;
     output->written.source_bytes = j->source->size;
     output->written.bytes = tp_outputs_bytes(j->writer->outputs) - others;
@@ -383,20 +342,27 @@ static int plan(tp_quantize_job *job, tp_error *err)
 
 static int summarize(tp_quantize_job *job, size_t output, tp_error *err)
 {
-    edge_job *j = job->state;
+    tp_edge_job *j = job->state;
     (void)output;
     for (size_t i = 0; i < j->layers.count; i++)
         TP_TRY(tp_quantize_result_add_layer(job->result, &j->layers.items[i], err));
-    return tp_measure_changes(job->arena, &j->changes, job->page, job->context, job->result, err);
+    TP_TRY(tp_quantize_result_add_float_nodes(job->result, &j->choice.float_nodes, err));
+    return tp_measure_changes(job->arena, &j->draft->changes, job->page, job->context, job->result, err);
 }
+
+static const tp_advice advice[] = {{"cannot take it", "fp16 halves any constant"},
+                                   {"its layer does", "try int8 --weights-only, or fp16"},
+                                   {"65504", "try int8 --weights-only"},
+                                   {0}};
 
 const tp_quantize_target tp_target_tflite = {
     .name = "tflite",
     .model_noun = "a circle or TFLite model",
-    .types = "int8, int16x8, uint8 or int16",
+    .types = "int8, int16x8, fp16, uint8 or int16",
     .formats = {&tp_format_tflite, &tp_format_circle},
     .is_graph = true,
-    .state_size = sizeof(edge_job),
+    .advice = advice,
+    .state_size = sizeof(tp_edge_job),
     .knows_type = tp_edge_knows_type,
     .begin = begin,
     .plan = plan,

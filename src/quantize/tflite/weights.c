@@ -3,9 +3,7 @@
 #include <math.h>
 
 enum {
-    FULLY_CONNECTED_OPTIONS = 8,
-    WEIGHTS_FORMAT_SLOT = 1,
-    ASYMMETRIC_INPUTS_SLOT = 3,
+    WEIGHTS_FORMAT_SLOT = 1
 };
 
 static tp_circle_tensor *weights_of(const tp_circle_operator *op)
@@ -23,7 +21,7 @@ static float input_scale(const tp_circle_operator *op)
     return tp_edit_grid_of(tp_circle_input(op, tp_circle_weighted_of(op)->data)).scale;
 }
 
-static const char *weights_problem(const tp_circle_operator *op)
+const char *tp_weights_problem(const tp_circle_operator *op)
 {
     const tp_circle_tensor *weights = weights_of(op);
     if (!tp_circle_is_float_constant(weights))
@@ -37,8 +35,8 @@ static const char *weights_problem(const tp_circle_operator *op)
 static const char *layer_problem(const tp_circle_operator *op)
 {
     const tp_circle_tensor *bias = bias_of(op);
-    if (weights_problem(op) || !bias)
-        return weights_problem(op);
+    if (tp_weights_problem(op) || !bias)
+        return tp_weights_problem(op);
     if (!tp_circle_is_float_constant(bias))
         return "its bias is no float constant";
     uint64_t channels = weights_of(op)->shape.dims[tp_circle_weighted_of(op)->axis];
@@ -58,27 +56,29 @@ int tp_weights_check(const tp_circle_operator *op, tp_error *err)
     return problem ? tp_circle_blame(op, tp_fail(err, TP_ERR_UNSUPPORTED, "%s", problem), err) : 0;
 }
 
-static int new_grids(tp_edit *edit, const tp_circle_operator *op, bool per_channel, tp_affine_grids *grids,
-                     tp_error *err)
+int tp_weights_check_fresh(const tp_circle_tensor *weights, tp_error *err)
 {
-    grids->axis = per_channel ? tp_circle_weighted_of(op)->axis : 0;
-    grids->count = per_channel ? weights_of(op)->shape.dims[grids->axis] : 1;
-    TP_TRY(tp_tensor_check_decodable(weights_of(op)->data, err));
-    grids->items = TP_NEW_ARRAY(edit->arena, tp_affine_grid, grids->count);
-    return grids->items ? tp_check_cancelled(edit->context, err) : tp_fail_memory(err);
+    if (!weights->quantization.scale.count)
+        return 0;
+    return tp_fail_input(err,
+                         "the weights '%s' have been through --quantize_dequantize_weights, which leads to "
+                         "--quantize_with_minmax; start from the float model",
+                         weights->name);
+}
+
+/* Without items. */
+static tp_affine_grids layout_of(const tp_circle_operator *op, bool per_channel)
+{
+    unsigned axis = per_channel ? tp_circle_weighted_of(op)->axis : 0;
+    return (tp_affine_grids){NULL, per_channel ? weights_of(op)->shape.dims[axis] : 1, axis};
 }
 
 int tp_weights_fit(tp_edit *edit, const tp_circle_operator *op, tp_precision precision, double floor,
                    tp_affine_grids *grids, tp_error *err)
 {
-    TP_TRY(new_grids(edit, op, precision.per_channel, grids, err));
-    tp_range *ranges = TP_NEW_ARRAY(edit->arena, tp_range, grids->count);
-    if (!ranges)
-        return tp_fail_memory(err);
-    TP_TRY(tp_measure_ranges(weights_of(op)->data, grids->axis, grids->count, ranges, err));
-    for (size_t i = 0; i < grids->count; i++)
-        grids->items[i] = tp_grid_covering(ranges[i], precision.type, floor);
-    return 0;
+    *grids = layout_of(op, precision.per_channel);
+    TP_TRY(tp_check_cancelled(edit->context, err));
+    return tp_grids_fit(edit->arena, weights_of(op)->data, precision.type, floor, grids, err);
 }
 
 static bool is_grid_of(tp_type type, tp_affine_grid grid)
@@ -93,8 +93,11 @@ int tp_weights_recall(tp_edit *edit, const tp_circle_operator *op, tp_precision 
     const tp_circle_quantization *q = &weights_of(op)->quantization;
     if (q->scale.count == 0)
         return tp_weights_fit(edit, op, precision, tp_grid_one_floor(precision.type), grids, err);
-    TP_TRY(new_grids(edit, op, precision.per_channel, grids, err));
+    *grids = layout_of(op, precision.per_channel);
     size_t count = grids->count;
+    TP_TRY(tp_tensor_check_decodable(weights_of(op)->data, err));
+    if (!(grids->items = TP_NEW_ARRAY(edit->arena, tp_affine_grid, count)))
+        return tp_fail_memory(err);
     bool fits = q->scale.count == count && q->min.count == count && q->max.count == count &&
                 q->zero_point_count == count;
     for (size_t i = 0; fits && i < count; i++) {
@@ -195,41 +198,18 @@ int tp_weights_round_all(tp_edit *edit, const tp_precision *layers, tp_precision
     return tp_edit_finish(edit, err);
 }
 
-/* Selects LiteRT's kernels for float data and per-channel int8 weights. */
-static int mark_hybrid(tp_edit *edit, tp_circle_operator *op, tp_error *err)
-{
-    int version = op->code == TP_OP_CONV_2D ? 5 : op->code == TP_OP_DEPTHWISE_CONV_2D ? 6 : 12;
-    op->version = version > op->version ? version : op->version;
-    if (op->code != TP_OP_FULLY_CONNECTED)
-        return 0;
-    return tp_edit_set_option(edit, op, FULLY_CONNECTED_OPTIONS, ASYMMETRIC_INPUTS_SLOT,
-                              tp_fb_scalar(1, true), err);
-}
-
-int tp_weights_quantize_all(tp_edit *edit, const tp_precision *layers, tp_precision usual, bool for_litert,
-                            tp_error *err)
+int tp_weights_quantize_all(tp_edit *edit, const tp_precision *layers, tp_precision usual, tp_error *err)
 {
     for (size_t i = 0; i < edit->graph->operators.count; i++) {
         tp_circle_operator *op = edit->graph->operators.items[i];
         tp_type type = (layers ? layers[i] : usual).type;
         tp_affine_grids grids;
-        if (!tp_circle_weighted_of(op) || op->code == TP_OP_TRANSPOSE_CONV || weights_problem(op))
+        if (!tp_circle_weighted_of(op) || op->code == TP_OP_TRANSPOSE_CONV || tp_weights_problem(op) ||
+            type == TP_TYPE_F32)
             continue;
-        if (weights_of(op)->quantization.scale.count)
-            return tp_circle_blame(
-                op,
-                tp_fail_input(err, "its weights have been through --quantize_dequantize_weights, "
-                                   "which leads to --quantize_with_minmax; start from the float model"),
-                err);
-        if (for_litert && type != TP_TYPE_I8)
-            return tp_fail(err, TP_ERR_UNSUPPORTED,
-                           "in a TFLite model weights alone must be int8, not %s; write a .circle file",
-                           tp_circle_type_name(type));
-        double floor = for_litert ? TP_LITERT_SCALE_FLOOR : tp_grid_one_floor(type);
-        TP_TRY(tp_weights_fit(edit, op, (tp_precision){type, true}, floor, &grids, err));
+        TP_TRY(tp_circle_blame(op, tp_weights_check_fresh(weights_of(op), err), err));
+        TP_TRY(tp_weights_fit(edit, op, (tp_precision){type, true}, tp_grid_one_floor(type), &grids, err));
         TP_TRY(tp_edit_encode_input(edit, op, TP_CIRCLE_WEIGHTS, type, grids, TP_ENCODE_OWN, err));
-        if (for_litert)
-            TP_TRY(mark_hybrid(edit, op, err));
     }
     return tp_edit_finish(edit, err);
 }

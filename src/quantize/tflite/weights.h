@@ -11,6 +11,12 @@ bool tp_weights_are_constant(const tp_circle_operator *op);
 /* Fails, saying why, for such a layer that has float weights but is not so. */
 int tp_weights_check(const tp_circle_operator *op, tp_error *err);
 
+/* Why such a layer's weights cannot be quantized, whatever its bias; or NULL. */
+const char *tp_weights_problem(const tp_circle_operator *op);
+
+/* Fails for weights that ONE's first stage has rounded. */
+int tp_weights_check_fresh(const tp_circle_tensor *weights, tp_error *err);
+
 /* Grids that cover the weights: asymmetric for U8, else symmetric. */
 int tp_weights_fit(tp_edit *edit, const tp_circle_operator *op, tp_precision precision, double floor,
                    tp_affine_grids *grids, tp_error *err);
@@ -33,8 +39,7 @@ int tp_weights_encode_bias(tp_edit *edit, tp_circle_operator *op, tp_type type, 
 /* ONE's first stage. `layers` has an entry for each operator, or is NULL. */
 int tp_weights_round_all(tp_edit *edit, const tp_precision *layers, tp_precision usual, tp_error *err);
 
-/* Integer weights in a float model. */
-int tp_weights_quantize_all(tp_edit *edit, const tp_precision *layers, tp_precision usual, bool for_litert,
-                            tp_error *err);
+/* Integer weights in a float model, by ONE's rules. */
+int tp_weights_quantize_all(tp_edit *edit, const tp_precision *layers, tp_precision usual, tp_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 #include "run/interpreter/kernel.h"
 
 #include "format/tflite/operator_rules.h"
+#include "run/interpreter/rounding.h"
 
 enum {
     BLOCK_ALIGNMENT = 16, /* floats */
@@ -36,8 +37,8 @@ static int check_operators(tp_arena *arena, const tp_circle_graph *graph, tp_err
             continue;
         if (listed.count == 0)
             tp_error_set(err, TP_ERR_UNSUPPORTED,
-                         "calibration cannot run these unsupported operators; quantizing the weights alone "
-                         "needs no calibration");
+                         "samples cannot be run through these unsupported operators; quantizing the weights "
+                         "alone needs no samples");
         tp_error_add_line(err, "%s%s, first at '%s'", name, op->custom_name ? " (custom)" : "",
                           tp_circle_layer_name(op));
         TP_TRY(tp_map_put(arena, &listed, tp_string_of(name), 0, err));
@@ -48,7 +49,7 @@ static int check_operators(tp_arena *arena, const tp_circle_graph *graph, tp_err
 static int define(tp_net_value *value, tp_error *err)
 {
     tp_type type = value->tensor->type;
-    if (type != TP_TYPE_F32 && !tp_type_is_integer(type))
+    if (type != TP_TYPE_F32 && type != TP_TYPE_F16 && type != TP_TYPE_I4 && !tp_type_is_integer(type))
         return tp_fail(err, TP_ERR_UNSUPPORTED, "the tensor '%s' is of a type that calibration cannot run",
                        value->tensor->name);
     TP_NET_REQUIRE(!value->is_defined, "the tensor '%s' is written twice", value->tensor->name);
@@ -71,7 +72,9 @@ static int define_input(tp_net_value *value, tp_error *err)
 
 static int load_constant(tp_arena *arena, tp_net *net, tp_net_value *value, tp_error *err)
 {
-    const tp_tensor *data = value->tensor->data;
+    if (value->tensor->data)
+        TP_TRY(tp_circle_dequantize(arena, value->tensor, &value->data, err));
+    const tp_tensor *data = value->data;
     value->shape = value->tensor->shape;
     TP_TRY(define(value, err));
     TP_NET_REQUIRE(data || value->count == 0, "its input '%s' is neither a constant nor computed before it",
@@ -135,6 +138,11 @@ static bool can_fold(const tp_net_node *node)
 
 static int fold(tp_arena *arena, tp_net_node *node, tp_error *err)
 {
+    node->is_folded = true;
+    if (node->op->code == TP_OP_DEQUANTIZE || node->op->code == TP_OP_DENSIFY) {
+        node->out[0]->constant = node->in[0]->constant;
+        return 0;
+    }
     tp_net_call call = {node, TP_NEW_ARRAY(arena, const float *, tp_max(node->in_count, TP_NET_MIN_INPUTS)),
                         TP_NEW_ARRAY(arena, float *, node->out_count),
                         TP_NEW_ARRAY(arena, float, node->scratch), NULL};
@@ -147,7 +155,6 @@ static int fold(tp_arena *arena, tp_net_node *node, tp_error *err)
         if (!call.out[i])
             return tp_fail_memory(err);
     }
-    node->is_folded = true;
     tp_net_execute(&call, true);
     return call.problem ? tp_fail_input(err, "%s", call.problem) : 0;
 }
@@ -161,6 +168,8 @@ static int prepare_node(tp_arena *arena, tp_net *net, tp_net_node *node, tp_erro
     TP_TRY(node->kernel->prepare(arena, node, err));
     for (size_t i = 0; i < node->out_count; i++)
         TP_TRY(define(node->out[i], err));
+    if (net->circle->is_for_litert)
+        tp_net_plan_hybrid(node);
     net->scratch = tp_max(net->scratch, node->scratch);
     return can_fold(node) ? fold(arena, node, err) : 0;
 }
@@ -235,8 +244,10 @@ static int build(tp_arena *arena, tp_net *net, const tp_context *context, tp_err
     net->nodes = TP_NEW_ARRAY(arena, tp_net_node, net->node_count);
     if (!net->values || !net->nodes)
         return tp_fail_memory(err);
-    for (size_t i = 0; i < graph->tensors.count; i++)
+    for (size_t i = 0; i < graph->tensors.count; i++) {
         net->values[i].tensor = graph->tensors.items[i];
+        net->is_quantized |= tp_circle_has_grid(graph->tensors.items[i]);
+    }
     for (size_t i = 0; i < graph->inputs.count; i++)
         TP_TRY(define_input(&net->values[graph->inputs.items[i]->index], err));
     for (size_t i = 0; i < net->node_count; i++) {
@@ -258,4 +269,12 @@ int tp_net_build(tp_arena *arena, const tp_circle *circle, const tp_context *con
     *result = net;
     int status = build(arena, net, context, err);
     return tp_error_at(err, status, "%s", circle->source->name);
+}
+
+uint64_t tp_net_value_count(const tp_net *net)
+{
+    uint64_t count = 1;
+    for (size_t i = 0; i < net->graph->tensors.count; i++)
+        count += net->values[i].count;
+    return count;
 }

@@ -85,6 +85,21 @@ static int prepare_broadcast(tp_arena *arena, tp_net_node *node, tp_error *err)
     return 0;
 }
 
+/* Sums and products are most of the work, and so get loops that become vector instructions. Returns how many
+ * values it did. */
+static size_t zip_lanes(int code, const float *restrict x, const float *restrict y, float *restrict out,
+                        size_t count)
+{
+    size_t at = 0;
+    for (; code == TP_OP_ADD && at + TP_LANES <= count; at += TP_LANES)
+        for (size_t lane = 0; lane < TP_LANES; lane++)
+            out[at + lane] = x[at + lane] + y[at + lane];
+    for (; code == TP_OP_MUL && at + TP_LANES <= count; at += TP_LANES)
+        for (size_t lane = 0; lane < TP_LANES; lane++)
+            out[at + lane] = x[at + lane] * y[at + lane];
+    return at;
+}
+
 static void run_binary(tp_net_call *call)
 {
     const tp_net_node *node = call->node;
@@ -97,7 +112,7 @@ static void run_binary(tp_net_call *call)
         const float *x = call->in[0] + tp_net_broadcast_index(whole, left, at);
         const float *y = call->in[1] + tp_net_broadcast_index(whole, right, at);
         float *out = call->out[0] + at;
-        for (size_t i = 0; i < run; i++)
+        for (size_t i = left_step && right_step ? zip_lanes(node->op->code, x, y, out, run) : 0; i < run; i++)
             out[i] = function(x[i * left_step], y[i * right_step]);
     }
 }
@@ -161,6 +176,9 @@ const tp_net_kernel tp_net_elementwise_kernels[] = {
 
     {TP_OP_LEAKY_RELU, 1, tp_net_prepare_like_input, .run = run_leaky_relu},
     {TP_OP_CAST, 1, tp_net_prepare_like_input, .run = tp_net_run_copy},
+    {TP_OP_QUANTIZE, 1, tp_net_prepare_like_input, .run = tp_net_run_copy},
+    {TP_OP_DEQUANTIZE, 1, tp_net_prepare_like_input, .run = tp_net_run_copy},
+    {TP_OP_DENSIFY, 1, tp_net_prepare_like_input, .run = tp_net_run_copy},
     {TP_OP_ZEROS_LIKE, 1, tp_net_prepare_like_input, .run = run_zeros},
     {TP_OP_SELECT, 3, prepare_select, .run = run_select},
     {TP_OP_SELECT_V2, 3, prepare_select, .run = run_select},

@@ -1,4 +1,4 @@
-/* A float interpreter for the main graph of a circle or TFLite model.
+/* A float interpreter for the main graph of a circle or TFLite model, which may be a quantized one.
  *
  * Building it infers every shape, folds whatever follows from constants and shapes, and plans the memory, so
  * a run only computes. Integers and bools are held as floats too, which is exact up to 2^24. */
@@ -11,12 +11,20 @@ typedef struct tp_net_value {
     const tp_circle_tensor *tensor;
     tp_shape shape; /* as inferred: the file's may be a placeholder */
     size_t count;
+    const tp_tensor *data; /* the real values of a constant */
     const float *constant;
     bool is_streamed; /* a constant that is read from the file for each use, to bound the memory */
     bool is_defined;
     size_t last_use; /* the last node that reads it */
     size_t block;    /* which block of a session's memory holds it */
 } tp_net_value;
+
+/* How a node rounds its data as it runs. */
+typedef struct tp_net_hybrid {
+    size_t length; /* of the rows that share a scale; 0 for nearly all nodes, which round nothing */
+    unsigned input;
+    bool is_asymmetric;
+} tp_net_hybrid;
 
 typedef struct tp_net_node {
     const tp_circle_operator *op;
@@ -27,6 +35,7 @@ typedef struct tp_net_node {
     size_t in_count, out_count;
     int activation;
     bool is_folded;
+    tp_net_hybrid hybrid;
     size_t scratch;    /* floats that a run needs */
     const void *state; /* the kernel's */
 } tp_net_node;
@@ -46,6 +55,7 @@ typedef struct tp_net {
     size_t resident;        /* floats of the constants that stay in memory */
     size_t streamed;        /* the most floats that one node reads of the others */
     size_t widest;          /* the most inputs or outputs of any node */
+    bool is_quantized;
 } tp_net;
 
 /* One node with its data. */
@@ -60,6 +70,9 @@ typedef struct tp_net_call {
 /* Lists every unsupported operator in its error. The net borrows the graph, which must not change. */
 int tp_net_build(tp_arena *arena, const tp_circle *circle, const tp_context *context, const tp_net **net,
                  tp_error *err);
+
+/* Weights and activations together, as a measure of one run's work. Never 0. */
+uint64_t tp_net_value_count(const tp_net *net);
 
 /* One thread's memory, which is scratch memory of its worker. */
 typedef struct tp_net_session {

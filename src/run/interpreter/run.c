@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "format/tflite/operator_rules.h"
+#include "run/interpreter/rounding.h"
 
 static inline float clamped(float x, float low, float high)
 {
@@ -31,11 +32,14 @@ static void apply_activation(int activation, float *values, size_t count)
         clamp_all(values, count, limits[activation][0], limits[activation][1]);
 }
 
-/* Gives casts and integer divisions their meaning. */
-static void fit_to_type(tp_type type, float *values, size_t count)
+/* Gives casts, integer divisions and quantized tensors their meaning. */
+static void fit_to_type(const tp_circle_tensor *tensor, float *values, size_t count)
 {
-    for (size_t i = 0; type != TP_TYPE_F32 && i < count; i++)
-        values[i] = type == TP_TYPE_BOOL ? (float)(values[i] != 0) : truncf(values[i]);
+    if (tp_net_is_rounded(tensor))
+        tp_net_round(tensor, values, values, count);
+    else if (tp_type_is_integer(tensor->type) && !tp_circle_has_grid(tensor))
+        for (size_t i = 0; i < count; i++)
+            values[i] = tensor->type == TP_TYPE_BOOL ? (float)(values[i] != 0) : truncf(values[i]);
 }
 
 void tp_net_execute(tp_net_call *call, bool activate)
@@ -43,10 +47,16 @@ void tp_net_execute(tp_net_call *call, bool activate)
     const tp_net_node *node = call->node;
     if (node->out_count == 1 && node->out[0]->count == 0)
         return;
+    if (node->hybrid.length) {
+        float *rounded = call->scratch + node->scratch - node->in[node->hybrid.input]->count;
+        tp_net_round_hybrid(node, call->in[node->hybrid.input], rounded);
+        call->in[node->hybrid.input] = rounded;
+    }
     node->kernel->run(call);
     if (activate)
         apply_activation(node->activation, call->out[0], node->out[0]->count);
-    fit_to_type(node->out[0]->tensor->type, call->out[0], node->out[0]->count);
+    for (size_t i = 0; i < node->out_count; i++)
+        fit_to_type(node->out[i]->tensor, call->out[i], node->out[i]->count);
 }
 
 int tp_net_call_init(tp_net_call *call, const tp_net *net, tp_worker *worker, tp_error *err)
@@ -80,7 +90,7 @@ static int find_inputs(tp_net_session *session, const tp_net_node *node, tp_erro
     for (size_t i = 0; i < tp_max(node->in_count, TP_NET_MIN_INPUTS); i++) {
         const tp_net_value *value = node->in[i];
         if (value && value->is_streamed) {
-            TP_TRY(tp_tensor_read_floats(value->tensor->data, 0, value->count, room, session->worker, err));
+            TP_TRY(tp_tensor_read_floats(value->data, 0, value->count, room, session->worker, err));
             session->call.in[i] = room;
             room += value->count;
         } else {

@@ -6,6 +6,7 @@ import pytest
 from support import litert, run
 from support.circle_file import Graph, recorded_ranges
 from support.edge_operators import RECIPES, Case, expose
+from support.edge_weighted import WEIGHTED, weighted_graph
 
 HAVE_WINDOWS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "AVERAGE_POOL_2D", "MAX_POOL_2D"}
 INTEGER = [
@@ -39,6 +40,7 @@ INTEGER = [
     "LOGISTIC",
     "TANH",
     "LEAKY_RELU",
+    "FILL",
 ]
 JUMPY = {"ARG_MAX", "ARG_MIN", "ONE_HOT", "EMBEDDING_LOOKUP"}  # a rounded input may pick another index
 
@@ -102,20 +104,30 @@ def test_integer_model_runs(name, scheme, seeds, tmp_path):
             assert typical <= 0.03 * np.abs(wanted).max(), f"seed {seed}, XNNPACK {xnnpack}"
 
 
-@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"])
+def check_weights_alone(graph, samples, folder):
+    model, out = graph.save(folder / "m.tflite"), folder / "out.tflite"
+    run("quantize", model, out, "int8", "--weights-only", "--no-sync")
+    assert litert.schema.TensorType.INT8 in [t.type for t in litert.read(out).subgraphs[0].tensors]
+    wanted = all_outputs(model, samples, False)
+    for xnnpack in (True, False):
+        assert litert.relative_error(all_outputs(out, samples, xnnpack), wanted) < 0.02, xnnpack
+
+
+@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"])
 def test_weights_alone_run(name, tmp_path):
     for seed in range(8):
         case = Case(name, seed)
         # An activation that clips would shrink the signal that the error is set against, but not the error.
         case.graph.operators[-1][3]["fused_activation_function"] = "NONE"
-        model, out = case.graph.save(tmp_path / "m.tflite"), tmp_path / "out.tflite"
-        samples = [case.sample() for _ in range(6)]
-        run("quantize", model, out, "int8", "--weights-only", "--no-sync")
-        assert litert.schema.TensorType.INT8 in [t.type for t in litert.read(out).subgraphs[0].tensors]
-        wanted = all_outputs(model, samples, False)
-        for xnnpack in (True, False):
-            got = all_outputs(out, samples, xnnpack)
-            assert litert.relative_error(got, wanted) < 0.02, (seed, xnnpack)
+        check_weights_alone(case.graph, [case.sample() for _ in range(6)], tmp_path)
+
+
+@pytest.mark.parametrize("name", WEIGHTED)
+def test_other_weights_alone_run(name, tmp_path):
+    graph, rng = weighted_graph(name), np.random.default_rng(0)
+    shape, dtype, _ = graph.tensors["x"]
+    low, high = (0, 32) if dtype == "i4" else (-1, 1)
+    check_weights_alone(graph, [[rng.uniform(low, high, shape).astype(dtype)] for _ in range(6)], tmp_path)
 
 
 @pytest.mark.parametrize("scheme", ["int8", "int16x8"])

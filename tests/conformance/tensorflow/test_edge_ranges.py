@@ -39,6 +39,39 @@ def test_a_constant_in_place_of_values_saturates(tmp_path, size, reader):
     assert error < 0.04 and not floats
 
 
+def check_discarded(graph, folder, *options):
+    """No search may have to step in."""
+    model, out = folder / "m.tflite", folder / "out.tflite"
+    samples, (_, *data) = hazards.save(graph, model)
+    assert "--min-snr" not in run("quantize", model, out, "int8", *data, *options).stdout
+    wanted = litert.predict(model, samples[:, 0])
+    for xnnpack in (True, False):
+        assert litert.relative_error(litert.predict(out, samples[:, 0], xnnpack), wanted) < 0.04
+
+
+READERS = (
+    "SOFTMAX,REDUCE_MAX,REDUCE_MIN,MAXIMUM,MINIMUM,RELU,RELU6,fused RELU,LOGISTIC,TANH,EXP,ELU,SELECT_V2"
+)
+
+
+@pytest.mark.parametrize("reader", READERS.split(","))
+@pytest.mark.parametrize("how", ["added", "subtracted", "selected", "joined", "filled", "broadcast"])
+def test_any_mask_that_the_next_operator_discards(tmp_path, how, reader):
+    for size in (-100.0, -1e3, -1e4, -1e9, LOWEST, -np.inf):
+        print(size)
+        check_discarded(hazards.discarded_mask(size, how, reader), tmp_path)
+
+
+@pytest.mark.parametrize("size", [-1e4, -1e9, -np.inf])
+def test_a_mask_that_a_fused_activation_discards(tmp_path, size):
+    check_discarded(hazards.fused_mask(size), tmp_path)
+
+
+def test_a_mask_from_a_layer_that_is_told_to_stay_float(tmp_path):
+    (tmp_path / "c.json").write_text('{"layers": [{"name": "masked", "dtype": "float32"}]}')
+    check_discarded(hazards.padded_pool(-3.39e38), tmp_path, "--config", tmp_path / "c.json")
+
+
 def test_a_mask_before_a_minimum(tmp_path):
     assert quantized(hazards.selected_mask(1e9, "REDUCE_MIN"), tmp_path)[0] < 0.03
 
