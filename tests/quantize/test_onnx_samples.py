@@ -171,6 +171,13 @@ def test_memory_does_not_grow_with_the_samples(tmp_path, kind):
     assert peaks[1] < peaks[0] + 10
 
 
+def test_few_values_leave_room_for_larger_ones(tmp_path):
+    nodes, samples = [node("MatMul", "xw", "y")], random(12, 1, 4)
+    paths = save(tmp_path, nodes, {"w": random(4, 99)}, samples, ("n", 4))
+    quantize(paths, "int8")
+    assert snr(paths, np.full((1, 4), 1.3 * samples.max(), "f4")) > 25
+
+
 def test_the_rule_for_ranges_is_that_of_tflite(tmp_path):
     samples = random(21, 8, WIDTH)
     samples[7] *= 50

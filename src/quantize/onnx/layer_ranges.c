@@ -12,6 +12,7 @@ typedef struct watched_value {
     size_t index;
     tp_extremes minima, maxima;
     tp_magnitudes *magnitudes;
+    uint64_t count;                          /* of the values that were seen */
     TP_VECTOR(const tp_onnx_node *) readers; /* the layers that need its means */
 } watched_value;
 
@@ -94,6 +95,7 @@ static int observe(void *user, size_t index, const tp_array *result, tp_error *e
     tp_range range = tp_range_join(tp_range_of(result->data, result->count), (tp_range){0, 0});
     tp_extremes_add(&value->minima, range.min);
     tp_extremes_add(&value->maxima, range.max);
+    value->count += result->count;
     tp_magnitudes_add(value->magnitudes, result->data, result->count);
     for (size_t i = 0; i < value->readers.count; i++) {
         const tp_onnx_node *node = value->readers.items[i];
@@ -102,13 +104,20 @@ static int observe(void *user, size_t index, const tp_array *result, tp_error *e
     return 0;
 }
 
-/* A user who sets a rule gets just that. */
+/* A large tensor loses its rare extremes, and a small one gets room for those that the samples lacked. A user
+ * who sets a rule gets just that. */
 static tp_range conclude(const calibrator *c, watched_value *value)
 {
     tp_range range = {tp_extremes_result(&value->minima), tp_extremes_result(&value->maxima)};
     bool is_whole =
         !c->rule->moving_average && c->rule->min_percentile == 0 && c->rule->max_percentile == 100;
-    return is_whole ? tp_clip_range(value->magnitudes, range, UINT8_MAX) : range;
+    if (!is_whole)
+        return range;
+    const tp_onnx_node *maker = c->job->flow.values.items[value->index]->producer;
+    bool is_capped = maker && tp_onnx_is(maker, " Clip "); /* the grid may have to do the clipping */
+    tp_range tails = {tp_extremes_tail(&value->minima), is_capped ? 0 : tp_extremes_tail(&value->maxima)};
+    return tp_range_with_headroom(tp_clip_range(value->magnitudes, range, UINT8_MAX), tails,
+                                  (double)value->count, UINT8_MAX);
 }
 
 static int measure(calibrator *c)
