@@ -15,8 +15,7 @@ enum {
 
 void tp_magnitudes_add(tp_magnitudes *magnitudes, const float *values, size_t count)
 {
-    /* A stride that divides no usual size meets every channel and place, and its start moves with each call.
-     */
+    /* A stride that divides no usual size meets every channel and place, and its start keeps moving. */
     size_t stride = (count / MOST_LOOKS) | 1;
     while (stride > 1 && count % stride == 0)
         stride += 2;

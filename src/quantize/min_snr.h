@@ -1,6 +1,5 @@
 /* Finding the fewest nodes of a graph that must stay float for its outputs to reach a signal-to-noise ratio.
- * The search knows no format: a target numbers its nodes, and measures the candidates that it is asked for.
- */
+ * The search knows no format: a target numbers its nodes, and measures the candidates that it is given. */
 #ifndef TP_QUANTIZE_MIN_SNR_H
 #define TP_QUANTIZE_MIN_SNR_H
 

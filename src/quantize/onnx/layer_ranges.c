@@ -1,5 +1,4 @@
-/* Running the samples, for the range of each value that may be rounded and the means of the layers' inputs.
- */
+/* Running the samples, for the range of each value that may be rounded, and the layers' mean inputs. */
 #include "metric/clipping.h"
 #include "quantize/onnx/layers.h"
 #include "run/extremes.h"

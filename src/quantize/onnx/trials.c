@@ -61,8 +61,7 @@ static int build(tp_arena *scratch, const tester *t, const bool *stays_float, co
     return tp_onnx_graph_open(scratch, onnx, "the quantized model", graph, err);
 }
 
-/* Unless the user asks for a figure, labels and indexes do not count: one that changes is no sign of damage.
- */
+/* Unless the user asks for a figure, labels and indexes do not count: sound models change a few. */
 static double figure_of(const tp_onnx_job *job, const tp_measured_outputs *measured)
 {
     double worst = NAN;
