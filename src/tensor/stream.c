@@ -1,9 +1,15 @@
 #include "tensor/stream.h"
 
+#include "base/checked.h"
 #include "base/crc.h"
 #include "base/map.h"
 #include "tensor/encoder.h"
 #include "tensor/tiles.h"
+
+enum {
+    WRITE_BYTES = 448 * 1024, /* a byte costs half as much in such a write as in one of 56 kB */
+    FEWEST_TASKS = 64         /* for each thread, so that they end at about the same time */
+};
 
 /* The entries that read one input, or that one encoder fills, form a chain. */
 typedef struct chains {
@@ -45,14 +51,19 @@ static int write_bytes(const tp_stream_entry *entry, uint64_t start, const void 
     return tp_output_write(entry->output, entry->offset + start, data, size, err);
 }
 
-static int write_tile(const tp_stream_entry *entry, const tp_tile *tile, tp_worker *worker, tp_error *err)
+/* Joined tiles are read one by one, so that each fits the cache, and written together. */
+static int write_tiles(const tp_stream_entry *entry, const tp_tile *tiles, size_t step, tp_worker *worker,
+                       tp_error *err)
 {
     const tp_tensor *tensor = entry->tensor;
-    const void *data;
-    TP_TRY(
-        tp_tensor_blame(tensor, tp_tensor_borrow(tensor, tile->first, tile->count, &data, worker, err), err));
-    return write_bytes(entry, tp_type_bytes(tensor->type, tile->first), data,
-                       tp_type_bytes(tensor->type, tile->count), err);
+    size_t size = tp_type_bytes(tensor->type, tiles->count);
+    char *data = tp_worker_scratch(worker, size);
+    int status = data ? 0 : tp_fail_memory(err);
+    for (size_t done = 0; status == 0 && done < tiles->count; done += step)
+        status = tp_tensor_read(tensor, tiles->first + done, tp_min(step, tiles->count - done),
+                                data + tp_type_bytes(tensor->type, done), worker, err);
+    TP_TRY(tp_tensor_blame(tensor, status, err));
+    return write_bytes(entry, tp_type_bytes(tensor->type, tiles->first), data, size, err);
 }
 
 static int visit_tile(void *context, const tp_tile *tile, tp_worker *worker, tp_error *err)
@@ -60,14 +71,15 @@ static int visit_tile(void *context, const tp_tile *tile, tp_worker *worker, tp_
     const stream_job *job = context;
     size_t at = job->plain.heads.items[tile->item];
     if (job->next_entry[at] == SIZE_MAX)
-        return write_tile(&job->entries[at], tile, worker, err);
+        return write_tiles(&job->entries[at], tile, tp_tile_values(job->inputs.items[tile->item]), worker,
+                           err);
 
     tp_held_tile held = {job->inputs.items[tile->item], tile->first, tile->count, NULL};
     int status = tp_tensor_borrow(held.tensor, held.first, held.count, &held.data, worker, err);
     TP_TRY(tp_tensor_blame(held.tensor, status, err));
     worker->held = &held;
     for (unsigned depth = worker->depth; status == 0 && at != SIZE_MAX; at = job->next_entry[at]) {
-        status = write_tile(&job->entries[at], tile, worker, err);
+        status = write_tiles(&job->entries[at], tile, tile->count, worker, err);
         worker->depth = depth;
     }
     worker->held = NULL;
@@ -119,6 +131,26 @@ static int add_to_chain(stream_job *job, size_t entry, tp_error *err)
     return 0;
 }
 
+/* Quantizing leaves little of a tile, and short writes are slow and keep other threads out of the file. */
+static int write_plain_chains(stream_job *job, const tp_context *context, tp_error *err)
+{
+    size_t count = job->inputs.count, *joined = TP_NEW_ARRAY(job->arena, size_t, count);
+    if (!joined)
+        return tp_fail_memory(err);
+    uint64_t tiles = 0;
+    for (size_t i = 0; i < count; i++)
+        tiles += job->inputs.items[i]->count / tp_tile_values(job->inputs.items[i]);
+    uint64_t most = tiles / FEWEST_TASKS / tp_context_threads(context);
+    for (size_t i = 0; i < count; i++) {
+        size_t head = job->plain.heads.items[i];
+        const tp_tensor *tensor = job->entries[head].tensor;
+        uint64_t bytes = tp_type_bytes(tensor->type, tp_tile_values(job->inputs.items[i]));
+        bool is_lone_cast = tensor->input && job->next_entry[head] == SIZE_MAX;
+        joined[i] = is_lone_cast ? tp_max(tp_min(WRITE_BYTES / tp_max(bytes, 1), most), 1) : 1;
+    }
+    return tp_tiles_run_joined(context, "writing", job->inputs.items, joined, count, visit_tile, job, err);
+}
+
 static int run_job(stream_job *job, size_t count, const tp_context *context, tp_error *err)
 {
     job->next_entry = TP_NEW_ARRAY(job->arena, size_t, count);
@@ -130,7 +162,7 @@ static int run_job(stream_job *job, size_t count, const tp_context *context, tp_
         TP_TRY(plan_encoder_tasks(job, job->encoded.heads.items[i], err));
     if (job->tasks.count)
         TP_TRY(tp_parallel_for(context, job->tasks.count, run_encoder_task, job, err));
-    return tp_tiles_run(context, "writing", job->inputs.items, job->inputs.count, visit_tile, job, err);
+    return write_plain_chains(job, context, err);
 }
 
 int tp_stream_run(tp_stream *stream, tp_error *err)

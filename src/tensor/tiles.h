@@ -17,4 +17,11 @@ typedef int (*tp_tile_fn)(void *job, const tp_tile *tile, tp_worker *worker, tp_
 int tp_tiles_run(const tp_context *context, const char *stage, const tp_tensor *const *tensors, size_t count,
                  tp_tile_fn visit, void *job, tp_error *err);
 
+/* Values in each tile of this tensor but the last. */
+size_t tp_tile_values(const tp_tensor *tensor);
+
+/* The same run where one visit gets `joined[item]` neighbouring tiles as one. */
+int tp_tiles_run_joined(const tp_context *context, const char *stage, const tp_tensor *const *tensors,
+                        const size_t *joined, size_t count, tp_tile_fn visit, void *job, tp_error *err);
+
 #endif
