@@ -14,10 +14,11 @@ from support import command, gguf_file, llamacpp
 from support.bench import Report, best_of
 from support.synthetic import ONE_GIGABYTE, llama_gguf
 
-# At 1 GB llama-quantize needs over half an hour for all the presets. The small model has as many layers, but
+# At 1 GB llama-quantize needs over half an hour for all the presets. The smaller models have as many layers, but
 # narrower: presets choose types by the layer's number, so the mix of types stays.
 SIZES = {
     "1 GB": ONE_GIGABYTE,
+    "242 MB": ONE_GIGABYTE | {"width": 1024, "hidden": 2816, "heads": 16, "kv_heads": 2, "vocabulary": 16000},
     "63 MB": ONE_GIGABYTE | {"width": 512, "hidden": 1536, "heads": 8, "kv_heads": 1, "vocabulary": 8000},
     "tiny": {"layers": 1, "hidden": 256, "heads": 8, "kv_heads": 1},  # what it takes is set-up
 }
@@ -38,12 +39,15 @@ SEARCHED = [
 CASES = [*PLAIN, *(preset + suffix for preset in SEARCHED for suffix in ("", "+imatrix")), "10GB"]
 CASES.remove("Q2_K_S")  # llama-quantize refuses it without a matrix
 
-# llama-quantize is far quicker at this than at the rest: on the small model we would time our start-up.
-QUICK_FOR_PEER = ["Q3_K_S"]
+# Each case gets a model on which llama-quantize needs 3 to 15 seconds with two cores, and we need at least five
+# times our start-up. The headline cases run on the large one.
+QUICK_FOR_PEER = ["Q3_K_S", "Q3_K_S+imatrix", "Q3_K_M", "Q3_K_L", "Q6_K", "Q6_K+imatrix"]
+SLOW_FOR_PEER = ["IQ4_NL", "IQ4_NL+imatrix", "IQ4_XS", "IQ4_XS+imatrix"]
+SWEEP_SIZES = dict.fromkeys(QUICK_FOR_PEER, "1 GB") | dict.fromkeys(SLOW_FOR_PEER, "63 MB")
 
-# How many times as fast as llama-quantize. The headline cases run on the large model.
-HEADLINE_TARGETS = {"Q8_0": 3, "Q4_0": 3, "Q4_K_M": 20}
-SWEEP_TARGET, AVX2_TARGET = 12, 10
+# How many times as fast as llama-quantize.
+SWEEP_TARGET = 25
+HEADLINE_TARGETS = {"Q8_0": 3, "Q4_0": 3, "Q4_K_M": SWEEP_TARGET}
 TIMES_CP, TWO_THREADS_TARGET, MEMORY_MB = 1.5, 1.8, 256
 
 THREADS = os.cpu_count()
@@ -58,11 +62,6 @@ def model_of(scratch, size):
 @functools.cache
 def imatrix_of(model):
     return llamacpp.imatrix(model, model.with_suffix(".imatrix.gguf"), chunks=2, context=128)
-
-
-@functools.cache
-def has_avx512():
-    return "avx512" in best_of(1, command("--version")).stdout
 
 
 def sampled_error(model, out, imatrix):
@@ -113,12 +112,10 @@ def compare(report, case, target):
 
 def compare_headline(report, case):
     name, plain, target = case.name, case.preset in PLAIN, HEADLINE_TARGETS[case.preset]
-    if not plain and not has_avx512():
-        name, target = f"{name} (no AVX-512 here)", AVX2_TARGET
     ours, peer = compare(report, case, target)
     report.speed(f"{name}, ours synced", case.time_ours(1, flags=()), peer)
     avx2 = case.time_ours(3, env={"TENSORPRESS_CPU": "avx2"})
-    report.speed(f"{name}, ours with AVX2", avx2, peer, at_least=None if plain else AVX2_TARGET)
+    report.speed(f"{name}, ours with AVX2", avx2, peer, at_least=None if plain else target)
     report.beside_copy(name, ours, report.copy_of(case.model), at_most=TIMES_CP if plain else None)
     if not plain:
         two, one = ours if THREADS == 2 else case.time_ours(5, 2), case.time_ours(5, 1)
@@ -146,7 +143,7 @@ def main():
             elif case in HEADLINE_TARGETS:
                 compare_headline(report, Case(report.scratch, case, options.size or "1 GB"))
             else:
-                size = options.size or ("1 GB" if case in QUICK_FOR_PEER else "63 MB")
+                size = options.size or SWEEP_SIZES.get(case, "242 MB")
                 compare(report, Case(report.scratch, case, size), SWEEP_TARGET)
 
 

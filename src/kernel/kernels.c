@@ -6,6 +6,7 @@
 #define FAMILIES(X, level)                                               \
     X(rows, level, tp_kernels *, kernels)                                \
     X(block_encoders, level, tp_encode_fn *, kernels->encode)            \
+    X(k_encoders, level, tp_kernels *, kernels)                          \
     X(block_rounders, level, tp_kernels *, kernels)                      \
     X(grid_decoders, level, tp_decode_fn *, kernels->decode)             \
     X(grid_encoders, level, tp_encode_fn *, kernels->encode)             \
@@ -13,6 +14,7 @@
     X(nvfp4_q1_0, level, tp_kernels *, kernels)                          \
     X(channels, level, tp_kernels *, kernels)                            \
     X(groups, level, const struct tp_group_kernels **, &kernels->groups) \
+    X(low_rank, level, tp_kernels *, kernels)                            \
     X(matrix, level, tp_kernels *, kernels)                              \
     X(statistics, level, tp_kernels *, kernels)
 

@@ -9,6 +9,7 @@
 #include "base/cpu.h"
 #include "kernel/channels.h"
 #include "kernel/encode.h"
+#include "kernel/low_rank.h"
 #include "kernel/matrix.h"
 #include "kernel/rounder.h"
 #include "kernel/statistics.h"
@@ -17,12 +18,6 @@
 /* Every `count` is in values, and a multiple of the type's block length. */
 typedef void (*tp_decode_fn)(const void *src, float *dst, size_t count);
 
-/* Sums of exact^2 and of (exact - approximate)^2, each term times its importance if there is one. */
-typedef struct tp_error_sums {
-    double signal;
-    double noise;
-} tp_error_sums;
-
 /* dst[c * dst_stride + r] = src[r * src_stride + c], with strides in elements. */
 typedef void (*tp_transpose_fn)(const void *src, size_t src_stride, void *dst, size_t dst_stride, size_t rows,
                                 size_t columns);
@@ -30,7 +25,8 @@ typedef void (*tp_transpose_fn)(const void *src, size_t src_stride, void *dst, s
 typedef struct tp_kernels {
     tp_decode_fn decode[TP_TYPE_COUNT]; /* NULL where the type has no real values, or none that we can read */
     tp_encode_fn encode[TP_TYPE_COUNT]; /* NULL where we cannot write the type */
-    tp_transpose_fn transpose[5];       /* for elements of 1 << index bytes */
+    tp_measuring_encode_fn encode_measuring[TP_TYPE_COUNT]; /* NULL but for the K types */
+    tp_transpose_fn transpose[5];                           /* for elements of 1 << index bytes */
 
     /* Adds to `sums`. NaN or infinity on either side leaves the noise not finite. */
     void (*squared_error)(const float *exact, const float *approximate, const float *importance, size_t count,
@@ -50,6 +46,9 @@ typedef struct tp_kernels {
     bool (*clamp_to_half)(float *values, size_t count);
 
     void (*multiply)(const tp_product *product); /* takes 180 kB of stack */
+
+    /* Returns the largest magnitude of the sums before they are rounded: infinity or NaN if there is one. */
+    float (*add_low_rank)(const tp_low_rank_sum *sum);
 
     /* The steps of tp_cholesky(). The first makes a small block its own factor R, or returns false. The
      * second solves R^T y = x in place, for an x [size, columns] with the block's stride. */

@@ -53,12 +53,9 @@ static vf fma_by_library(vf a, vf b, vf c)
     return a;
 }
 
-/* a * b + c, rounded once. */
-INLINE vf v_fma(vf a, vf b, vf c)
+/* A call, since thousands of copies of this would take minutes to compile. */
+__attribute__((noinline, unused)) static vf fma_by_doubles(vf a, vf b, vf c)
 {
-#ifdef FP_FAST_FMAF
-    return fma_by_library(a, b, c);
-#else
     /* The product is exact in a double. Rounding the sum twice can only differ from rounding it once if the
      * first result lies halfway between two floats, or is too small for a normal float. */
     typedef double wide __attribute__((vector_size(8 * LANES)));
@@ -70,6 +67,15 @@ INLINE vf v_fma(vf a, vf b, vf c)
     vu dropped = __builtin_convertvector((wide_bits)sum, vu) << 3;
     pair doubtful = (pair)((dropped == 1U << 31) | (((vu)result & 0x7fffffff) - 1 < 1U << 23));
     return __builtin_expect((doubtful[0] | doubtful[1]) != 0, 0) ? fma_by_library(a, b, c) : result;
+}
+
+/* a * b + c, rounded once. */
+INLINE vf v_fma(vf a, vf b, vf c)
+{
+#ifdef FP_FAST_FMAF
+    return fma_by_library(a, b, c);
+#else
+    return fma_by_doubles(a, b, c);
 #endif
 }
 
@@ -157,6 +163,54 @@ INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
     UNROLL
     for (size_t c = 0; c < LANES; c++)
         columns[c] = (vf){rows[0][c], rows[1][c], rows[2][c], rows[3][c]};
+}
+
+/* On pairs of shorts. This one takes the low 16 bits of each. */
+INLINE vs s_pair(vu first, vu second)
+{
+    return (vs)((first & 0xffff) | second << 16);
+}
+
+INLINE void s_widen_f16(vs pairs, vf *first, vf *second)
+{
+    UNROLL
+    for (size_t i = 0; i < LANES; i++) {
+        (*first)[i] = tp_f16_to_f32((uint16_t)pairs[2 * i]);
+        (*second)[i] = tp_f16_to_f32((uint16_t)pairs[2 * i + 1]);
+    }
+}
+
+INLINE vs s_min(vs a, vs b)
+{
+    return (a & (a < b)) | (b & ~(a < b));
+}
+
+INLINE vs s_max(vs a, vs b)
+{
+    return (b & (a < b)) | (a & ~(a < b));
+}
+
+INLINE vi first_of_pair(vs a)
+{
+    return (vi)((vu)a << 16) >> 16;
+}
+
+INLINE vi second_of_pair(vs a)
+{
+    return (vi)a >> 16;
+}
+
+/* a * fraction / 2^15, to nearest and ties up. `fraction` is not -2^15. */
+INLINE vs s_scale(vs a, vs fraction)
+{
+    return s_pair((vu)((first_of_pair(a) * first_of_pair(fraction) + 0x4000) >> 15),
+                  (vu)((second_of_pair(a) * second_of_pair(fraction) + 0x4000) >> 15));
+}
+
+/* The sum of a pair's two products, modulo 2^32. */
+INLINE vu s_dot(vs a, vs b)
+{
+    return (vu)(first_of_pair(a) * first_of_pair(b)) + (vu)(second_of_pair(a) * second_of_pair(b));
 }
 
 /* On doubles. The load widens floats, and the other two are as v_min() and v_max(). */

@@ -28,7 +28,7 @@ static void see_values(void *meter, const float *exact, const float *approximate
 
 tp_cast_watcher tp_meter_watcher(tp_meter *meter)
 {
-    return (tp_cast_watcher){see_sums, see_values, meter};
+    return (tp_cast_watcher){see_sums, see_values, meter, meter->tally != NULL};
 }
 
 tp_error_sums tp_meter_read(const tp_meter *meter)

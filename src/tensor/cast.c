@@ -97,6 +97,29 @@ static bool surely_fit(const cast_pass *pass, const float *values, size_t count)
            pass->kernels->max_magnitude(values, count) < tp_type_overflow_threshold(type);
 }
 
+/* One pass from the input's own type to the bytes and their error. False if there is no such kernel, or if
+ * the sums are out of a float's range: cast_chunk() then finds out why. */
+static bool cast_in_one_pass(cast_pass *pass, size_t count, const void *src, const float *weights, void *dst)
+{
+    const tp_cast_watcher *watcher = &pass->options->watcher;
+    tp_type stored = pass->tensor->input->type, type = pass->tensor->type;
+    if (!pass->kernels->encode_measuring[type] ||
+        (stored != TP_TYPE_F32 && stored != TP_TYPE_F16 && stored != TP_TYPE_BF16))
+        return false;
+    tp_error_sums sums = {0, 0};
+    pass->kernels->encode_measuring[type](src, stored, weights, dst, count, &sums);
+    if (sums.signal < 0x1p-60 || !isfinite(sums.signal + sums.noise))
+        return false;
+    pass->sums.signal += sums.signal;
+    pass->sums.noise += sums.noise;
+    if (watcher->needs_values) {
+        pass->kernels->decode[type](dst, pass->approximate, count);
+        watcher->see_values(watcher->user, as_floats(pass, src, pass->exact, count), pass->approximate,
+                            count);
+    }
+    return true;
+}
+
 static int cast_chunk(cast_pass *pass, uint64_t first, size_t count, const char *src, void *dst,
                       tp_error *err)
 {
@@ -104,10 +127,13 @@ static int cast_chunk(cast_pass *pass, uint64_t first, size_t count, const char 
     const tp_kernels *kernels = pass->kernels;
     tp_type type = pass->tensor->type;
     bool encodes = type != TP_TYPE_F32, lossless = !encodes || type == TP_TYPE_F64;
-    float *room = encodes || (uintptr_t)dst % sizeof(float) ? pass->exact : dst;
-    const float *values = as_floats(pass, src, room, count), *weights = NULL;
+    const float *weights = NULL;
     if (options->importance)
         TP_TRY(find_weights(pass, first, count, &weights, err));
+    if (cast_in_one_pass(pass, count, src, weights, dst))
+        return 0;
+    float *room = encodes || (uintptr_t)dst % sizeof(float) ? pass->exact : dst;
+    const float *values = as_floats(pass, src, room, count);
     if (values != dst)
         kernels->encode[type](values, weights, dst, count);
 

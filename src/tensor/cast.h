@@ -9,7 +9,8 @@
 typedef struct tp_cast_watcher {
     void (*see_sums)(void *user, tp_error_sums sums); /* of each read, weighted by any importance */
     void (*see_values)(void *user, const float *exact, const float *approximate, size_t count);
-    void *user; /* NULL if nobody watches */
+    void *user;        /* NULL if nobody watches */
+    bool needs_values; /* if not, see_values() may be left out */
 } tp_cast_watcher;
 
 typedef struct tp_cast_options {

@@ -41,4 +41,8 @@
 #define _mm512_maskz_cvtps_ph(all, a, mode) \
     _mm256_set_m128i(_mm256_cvtps_ph((__m256)HIGH_HALF(a), mode), _mm256_cvtps_ph((__m256)LOW_HALF(a), mode))
 
+/* Its alias of this one takes too many arguments. */
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16(a, b) simde_mm512_madd_epi16(a, b)
+
 #endif

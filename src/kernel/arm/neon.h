@@ -127,6 +127,37 @@ INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
     columns[3] = vzip2q_f32(high02, high13);
 }
 
+INLINE vs s_pair(vu first, vu second)
+{
+    return (vs)vsliq_n_u32(first, second, 16);
+}
+
+INLINE void s_widen_f16(vs pairs, vf *first, vf *second)
+{
+    *first = vcvt_f32_f16(vreinterpret_f16_u16(vmovn_u32((vu)pairs)));
+    *second = vcvt_f32_f16(vreinterpret_f16_u16(vshrn_n_u32((vu)pairs, 16)));
+}
+
+INLINE vs s_min(vs a, vs b)
+{
+    return vminq_s16(a, b);
+}
+
+INLINE vs s_max(vs a, vs b)
+{
+    return vmaxq_s16(a, b);
+}
+
+INLINE vs s_scale(vs a, vs fraction)
+{
+    return vqrdmulhq_s16(a, fraction);
+}
+
+INLINE vu s_dot(vs a, vs b)
+{
+    return (vu)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+}
+
 INLINE wf w_load(const float *src)
 {
     return vcvt_f64_f32(vld1_f32(src));

@@ -1,5 +1,5 @@
-/* The encoders of ggml's blocks. They are slow to compile, so this file sees only its own part of the table.
- */
+/* The encoders of ggml's blocks, but for the K types and the grids. They are slow to compile, so this file
+ * sees only its own part of the table. */
 #include "kernel/family.h"
 
 #include "kernel/encode.h"
@@ -22,12 +22,10 @@ _Static_assert(TP_ENCODE_BATCH % (LANES * MAX_BLOCK_LENGTH) == 0, "a batch fills
     }
 
 #define ROUNDING_ENCODER(name, round) DEFINE_ENCODER(name, round(b, type))
-#define SEARCHING_ENCODER(name, search, plans) \
-    DEFINE_ENCODER(name, search(b, type, &(plans)[b->importance != NULL]))
 
 /* These search only when there is an importance matrix, and otherwise write the bytes that ggml does. */
 #define DUAL_ENCODER(name, search) \
-    DEFINE_ENCODER(name, b->importance ? search(b, type, &name##_plan) : round_truncating(b, type))
+    DEFINE_ENCODER(name, b->importance ? search(b, type, &name##_plan, true) : round_truncating(b, type))
 
 ROUNDING_ENCODER(q8_0, round_q8_0)
 ROUNDING_ENCODER(mxfp4, round_mxfp4)
@@ -39,13 +37,8 @@ DUAL_ENCODER(q4_0, search_symmetric)
 DUAL_ENCODER(q5_0, search_symmetric)
 DUAL_ENCODER(q4_1, search_affine)
 DUAL_ENCODER(q5_1, search_affine)
-SEARCHING_ENCODER(q2_k, search_affine, q2_k_plans)
-SEARCHING_ENCODER(q3_k, search_symmetric, q3_k_plans)
-SEARCHING_ENCODER(q4_k, search_affine, q4_k_plans)
-SEARCHING_ENCODER(q5_k, search_affine, q5_k_plans)
-SEARCHING_ENCODER(q6_k, search_symmetric, q6_k_plans)
-SEARCHING_ENCODER(iq4_nl, search_symmetric, iq4_plans)
-SEARCHING_ENCODER(iq4_xs, search_symmetric, iq4_plans)
+DEFINE_ENCODER(iq4_nl, search_iq4(b, type, &iq4_plans[b->importance != NULL]))
+DEFINE_ENCODER(iq4_xs, search_iq4(b, type, &iq4_plans[b->importance != NULL]))
 
 TP_FAMILY(block_encoders, tp_encode_fn *encode)
 {
@@ -54,11 +47,6 @@ TP_FAMILY(block_encoders, tp_encode_fn *encode)
     encode[TP_TYPE_Q5_0] = encode_q5_0;
     encode[TP_TYPE_Q5_1] = encode_q5_1;
     encode[TP_TYPE_Q8_0] = encode_q8_0;
-    encode[TP_TYPE_Q2_K] = encode_q2_k;
-    encode[TP_TYPE_Q3_K] = encode_q3_k;
-    encode[TP_TYPE_Q4_K] = encode_q4_k;
-    encode[TP_TYPE_Q5_K] = encode_q5_k;
-    encode[TP_TYPE_Q6_K] = encode_q6_k;
     encode[TP_TYPE_IQ4_NL] = encode_iq4_nl;
     encode[TP_TYPE_IQ4_XS] = encode_iq4_xs;
     encode[TP_TYPE_MXFP4] = encode_mxfp4;

@@ -2,8 +2,8 @@
 #ifndef TP_KERNEL_GENERIC_AFFINE_H
 #define TP_KERNEL_GENERIC_AFFINE_H
 
-#include "kernel/generic/group.h"
 #include "kernel/generic/plans.h"
+#include "kernel/generic/shorts.h"
 
 /* A group with its weighted mean taken out, which separates the error of the scale from that of the minimum.
  */
@@ -146,34 +146,79 @@ INLINE affine_fit search_fit(const layout *type, const affine_plan *plan, const 
     return best;
 }
 
-INLINE void round_to_fit(const layout *type, const vf *x, vf step, vf minimum, vu *quads)
+/* The same as search_fit() for group `g` of a block. Of `group`, it sets the mean and the weight. */
+INLINE affine_fit search_short_fit(const batch *b, const layout *type, short_search search, size_t g,
+                                   const affine_units *units, centred_group *group)
 {
+    const vf unit = search.block->units[g].value, weight_unit = search.block->units[g].weight;
+    short_group shorts;
+    shorten_group(b, type, search, g, &shorts);
+    vu weight = {0}, moment = {0};
+    UNROLL_SEARCH
+    for (size_t i = 0; i < type->group_length / 2; i++) {
+        weight += s_dot(shorts.w[i], s_set(1));
+        moment += s_dot(shorts.w[i], shorts.x[i]);
+    }
+    group->weight = search.weighted ? v_from_signed(weight) + shorts.excess : v_from_signed(weight);
+    group->per_weight = 1.0F / group->weight;
+    vf mean =
+        search.weighted ? v_fma(shorts.excess, shorts.top_x, v_from_signed(moment)) : v_from_signed(moment);
+    mean *= group->per_weight;
+    group->mean = v_fma(mean + value_reach(type), unit, search.block->extents[g].low);
+
+    level_sums sums[MAX_TRIALS];
+    for (size_t trial = 0; trial < search.trials; trial++) {
+        sums[trial] = try_grid(type, search, &shorts, trial);
+        sums[trial].xq = v_fma(-mean, sums[trial].q, sums[trial].xq) * unit;
+    }
+    affine_fit best = {.error = v_set(INFINITY)};
+    for (size_t trial = 0; trial < search.trials; trial++)
+        consider_levels(type, group, units, sums[trial], &best);
+    group->weight *= weight_unit;
+    best.surface.spread *= weight_unit;
+    best.surface.xq *= weight_unit;
+    return best;
+}
+
+INLINE void round_to_fit(batch *b, const layout *type, short_search search, size_t g, vf step, vf minimum,
+                         block_error *sums)
+{
+    const size_t first = g * type->group_length;
     vf inverse = v_inverse(step), shift = minimum * inverse;
-    for (size_t i = 0; i < type->group_length; i += 4) {
-        vu codes[4];
+    UNROLL_SEARCH
+    for (size_t i = first; i < first + type->group_length; i += 4) {
+        vf codes[4];
         UNROLL
-        for (size_t k = 0; k < 4; k++)
-            codes[k] = (vu)nearest_affine_code(type, x[i + k], inverse, shift);
-        quads[i / 4] = make_quad(codes);
+        for (size_t k = 0; k < 4; k++) {
+            codes[k] = nearest_affine_code(type, b->x[i + k], inverse, shift);
+            add_error(b, search, i + k, b->x[i + k] - v_fma(codes[k] - ROUNDER, step, -minimum), sums, k % 2);
+        }
+        b->quads[i / 4] = quad_of_rounded(codes);
     }
 }
 
-/* Finds each group's extent, which in a block with groups must reach down to 0, and units that cover them
- * all. */
-INLINE affine_units choose_units(const batch *b, const layout *type, const affine_plan *plan, extent *extents)
+/* Units that cover all the extents, each down to 0. */
+INLINE affine_units cover_extents(const layout *type, const affine_plan *plan, const extent *extents)
 {
+    if (group_count(type) == 1)
+        return (affine_units){v_set(1), v_set(1), v_set(1), v_set(1)};
     vf widest = {0}, lowest = {0};
     for (size_t g = 0; g < group_count(type); g++) {
-        extents[g] = find_extent(b->x + g * type->group_length, type->group_length);
-        if (group_count(type) == 1)
-            return (affine_units){v_set(1), v_set(1), v_set(1), v_set(1)};
-        extents[g].low = v_min(extents[g].low, v_set(0));
-        widest = v_max(extents[g].high - extents[g].low, widest);
-        lowest = v_min(extents[g].low, lowest);
+        vf low = v_min(extents[g].low, v_set(0));
+        widest = v_max(extents[g].high - low, widest);
+        lowest = v_min(low, lowest);
     }
     vf d = storable_unit(widest * (plan->scale_room / (float)field_max(type->code) / largest_scale(type)));
     vf dmin = storable_unit(v_abs(lowest) * (plan->minimum_room / largest_scale(type)));
     return (affine_units){d, dmin, v_inverse(d), v_inverse(dmin)};
+}
+
+/* The same, and finds the extents. */
+INLINE affine_units choose_units(const batch *b, const layout *type, const affine_plan *plan, extent *extents)
+{
+    for (size_t g = 0; g < group_count(type); g++)
+        extents[g] = find_extent(b->x + g * type->group_length, type->group_length);
+    return cover_extents(type, plan, extents);
 }
 
 /* Half the gradient and half the Hessian of a block's error in d and dmin. */
@@ -222,34 +267,40 @@ INLINE void put_affine_scales(batch *b, const layout *type, const vf *numbers)
     }
 }
 
-INLINE void search_affine(batch *b, const layout *type, const affine_plan *plan)
+INLINE void search_affine(batch *b, const layout *type, const affine_plan *plan, bool weighted)
 {
-    const size_t groups = group_count(type), length = type->group_length;
-    extent extents[MAX_GROUPS];
+    const size_t groups = group_count(type);
+    survey block;
+    short_grid grids[MAX_TRIALS];
+    const short_search search = {plan->emphasis, weighted, plan->trials, grids, &block};
+    survey_block(b, type, search, &block);
+    UNROLL
+    for (size_t trial = 0; trial < plan->trials; trial++)
+        grids[trial] = grid_between(type, plan->insets[trial][0] - middle_code(type),
+                                    middle_code(type) - 1 - plan->insets[trial][1]);
+
     vf numbers[2 * MAX_GROUPS], *scales = numbers, *minimums = numbers + groups;
-    affine_units units = choose_units(b, type, plan, extents);
-    vf w[MAX_BLOCK_LENGTH];
+    affine_units units = cover_extents(type, plan, block.extents);
     unit_slopes slopes = {.by_d = {0}};
-    weigh_block(b, type, plan->emphasis, w);
     for (size_t g = 0; g < groups; g++) {
         centred_group group;
-        group.w = w + g * length;
-        centre_group(type, b->x + g * length, &group);
-        affine_fit fit = search_fit(type, plan, &group, &units, extents[g]);
+        affine_fit fit = search_short_fit(b, type, search, g, &units, &group);
         scales[g] = fit.scale;
         minimums[g] = fit.minimum;
         add_slopes(&slopes, &group, &units, &fit);
     }
     if (groups > 1)
         refit_units(&slopes, &units);
+
+    block_error sums = {.noise = {{0}}};
     for (size_t g = 0; g < groups; g++)
-        round_to_fit(type, b->x + g * length, scales[g] * units.d, minimums[g] * units.dmin,
-                     b->quads + g * length / 4);
+        round_to_fit(b, type, search, g, scales[g] * units.d, minimums[g] * units.dmin, &sums);
+    put_error(b, search, &sums);
     put_codes(b, type);
     if (groups == 1) {
-        vf step = (extents[0].high - extents[0].low) / (float)field_max(type->code);
+        vf step = (block.extents[0].high - block.extents[0].low) / (float)field_max(type->code);
         put_half(b, type->d_at, unless_too_large(scales[0], step));
-        put_half(b, type->d_at + 2, unless_too_large(-minimums[0], extents[0].low));
+        put_half(b, type->d_at + 2, unless_too_large(-minimums[0], block.extents[0].low));
     } else {
         put_half(b, type->d_at, units.d);
         put_half(b, type->d_at + 2, units.dmin);

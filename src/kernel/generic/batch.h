@@ -4,6 +4,7 @@
 #ifndef TP_KERNEL_GENERIC_BATCH_H
 #define TP_KERNEL_GENERIC_BATCH_H
 
+#include "kernel/encode.h"
 #include "kernel/generic/layouts.h"
 #include "kernel/generic/vector.h"
 
@@ -18,6 +19,7 @@ typedef struct batch {
     vu quads[MAX_BLOCK_LENGTH / 4]; /* the codes, a byte each and four to a word */
     vu words[MAX_BLOCK_WORDS];      /* the encoded blocks */
     const float *importance;        /* NULL, or LANES blocks, not transposed */
+    vf signal, noise;               /* of each block, as in tp_error_sums; only some encoders set them */
 } batch;
 
 /* Transposes `count` values from each of LANES blocks of `length`. */
@@ -25,6 +27,35 @@ static void load_lanes(const float *src, size_t length, size_t count, vf *dst)
 {
     for (size_t i = 0; i < count; i += LANES)
         v_load_columns(src + i, length * sizeof *src, dst + i);
+}
+
+/* The same for whole blocks of F16 or BF16. They are transposed in pairs, which is half the work. */
+INLINE void load_narrow_lanes(const uint8_t *src, tp_type stored, size_t length, vf *dst)
+{
+    for (size_t i = 0; i < length; i += 2 * LANES) {
+        vf pairs[LANES];
+        v_load_columns(src + 2 * i, 2 * length, pairs);
+        UNROLL
+        for (size_t k = 0; k < LANES; k++) {
+            vf *values = dst + i + 2 * k;
+            if (stored == TP_TYPE_F16) {
+                s_widen_f16((vs)pairs[k], values, values + 1);
+            } else {
+                values[0] = (vf)((vu)pairs[k] << 16);
+                values[1] = (vf)((vu)pairs[k] & 0xffff0000);
+            }
+        }
+    }
+}
+
+static inline void load_values(const void *src, tp_type stored, size_t length, vf *dst)
+{
+    if (stored == TP_TYPE_F16)
+        load_narrow_lanes(src, TP_TYPE_F16, length, dst);
+    else if (stored == TP_TYPE_BF16)
+        load_narrow_lanes(src, TP_TYPE_BF16, length, dst);
+    else
+        load_lanes(src, length, length, dst);
 }
 
 /* The low bytes of four codes. */
@@ -109,38 +140,58 @@ INLINE void store_blocks(const layout *type, const batch *b, uint8_t *dst)
 typedef void (*batch_encoder)(batch *b, const layout *type);
 
 /* Copies the last blocks of a row, and fills the lanes that are left with zeros. */
-static const float *pad_lanes(const float *src, size_t count, float *padded, size_t padded_count)
+static const void *pad_lanes(const void *src, size_t size, void *padded, size_t padded_size)
 {
-    memcpy(padded, src, count * sizeof *src);
-    memset(padded + count, 0, (padded_count - count) * sizeof *src);
+    memcpy(padded, src, size);
+    memset((char *)padded + size, 0, padded_size - size);
     return padded;
 }
 
-INLINE void encode_blocks(const layout *type, batch_encoder encode, const float *src, const float *importance,
-                          uint8_t *dst, size_t count)
+/* Block after block, so that the order does not depend on the number of lanes. Padding adds zeros. */
+INLINE void add_block_errors(const batch *b, tp_error_sums *sums)
 {
-    const size_t step = LANES * type->length;
+    tp_error_sums total = *sums;
+    for (size_t lane = 0; lane < LANES; lane++)
+        total = (tp_error_sums){total.signal + b->signal[lane], total.noise + b->noise[lane]};
+    *sums = total;
+}
+
+/* `src` holds F32, F16 or BF16. `sums` may be NULL. */
+INLINE void encode_and_measure(const layout *type, batch_encoder encode, const void *src, tp_type stored,
+                               const float *importance, uint8_t *dst, size_t count, tp_error_sums *sums)
+{
+    const size_t step = LANES * type->length, size = stored == TP_TYPE_F32 ? 4 : 2;
     batch b;
     float padded[LANES * MAX_BLOCK_LENGTH];
     uint8_t last[LANES * MAX_BLOCK_BYTES];
     memset(b.words, 0, (type->bytes + sizeof(vf) - 1) / sizeof(vf) * LANES * sizeof(vu));
     for (size_t at = 0; at < count; at += step, dst += LANES * type->bytes) {
         bool whole = count - at >= step;
-        load_lanes(whole ? src + at : pad_lanes(src + at, count - at, padded, step), type->length,
-                   type->length, b.x);
-        b.importance = !importance ? NULL
-                       : whole     ? importance + at
-                                   : pad_lanes(importance + at, count - at, padded, step);
+        const char *values = (const char *)src + at * size;
+        load_values(whole ? values : pad_lanes(values, (count - at) * size, padded, step * size), stored,
+                    type->length, b.x);
+        b.importance =
+            !importance ? NULL
+            : whole     ? importance + at
+                    : pad_lanes(importance + at, (count - at) * sizeof(float), padded, step * sizeof(float));
         UNROLL
         for (size_t i = 0; i < (type->bytes + 3) / 4; i++)
             b.words[i] = (vu){0};
         encode(&b, type);
+        if (sums)
+            add_block_errors(&b, sums);
         store_blocks(type, &b, whole ? dst : last);
         if (!whole) {
             memcpy(dst, last, (count - at) / type->length * type->bytes);
             break;
         }
     }
+}
+
+INLINE void encode_blocks(const layout *type, batch_encoder encode, const float *src, const float *importance,
+                          uint8_t *dst, size_t count)
+{
+    encode_and_measure(type, encode, src, TP_TYPE_F32, importance, dst, count, NULL);
 }
 
 INLINE vf largest_magnitude(const vf *x, size_t count)

@@ -19,12 +19,16 @@ static vf load_importance(const float *importance, size_t length, vf *w)
     return 1.0F / v_max(largest_magnitude(w, length), v_set(0x1p-100F));
 }
 
+/* Without importance, these types square the second term of the weight below. Large values tend to meet the
+ * largest activations, and their grids can favour them at little cost. */
+INLINE bool squares_emphasis(const layout *type)
+{
+    return type == &q4_k || type == &q6_k || type->levels;
+}
+
 /* w = importance * (1 + emphasis * |x| / rms). Least squares alone would clip the large values, which hurts a
  * model more than the squared error shows. The floor under the importance keeps values that the calibration
- * never used close to what they were.
- *
- * Without importance, Q4_K, Q6_K and IQ4 square the second term. Large values tend to meet the largest
- * activations, and these grids can favour them at little cost. */
+ * never used close to what they were. */
 INLINE void weigh_block(const batch *b, const layout *type, float emphasis, vf *w)
 {
     const vf *x = b->x;
@@ -42,11 +46,10 @@ INLINE void weigh_block(const batch *b, const layout *type, float emphasis, vf *
         for (size_t i = 0; i < type->length; i++)
             w[i] = v_max(w[i] * unit, v_set(0x1p-24F)) * v_fma(v_abs(x[i]), slope, v_set(1));
     } else {
-        const bool squares_emphasis = type == &q4_k || type == &q6_k || type->levels;
         UNROLL_SEARCH
         for (size_t i = 0; i < type->length; i++)
-            w[i] = squares_emphasis ? v_fma(x[i] * slope, x[i] * slope, v_set(1))
-                                    : v_fma(v_abs(x[i]), slope, v_set(1));
+            w[i] = squares_emphasis(type) ? v_fma(x[i] * slope, x[i] * slope, v_set(1))
+                                          : v_fma(v_abs(x[i]), slope, v_set(1));
     }
 }
 

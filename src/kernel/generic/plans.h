@@ -28,7 +28,7 @@ static const symmetric_plan q4_0_plan = {0.4F, 7, {-8.25F, -7.1F, -9.25F, 6.1F, 
 static const symmetric_plan q5_0_plan = {0.4F, 8, {-16.35F, 15.05F, -16.95F, 14.05F, 12.05F, -15.85F, 13.05F, -17.7F}};
 
 static const symmetric_plan q3_k_plans[2] = {
-    {1.5F,  2, {-4.1F, -3.6F}},
+    {1.5F,  2, {-4.125F, -3.625F}},
     {0.15F, 7, {-4.25F, -5.25F, -3.25F, -3.8F, 4.3F, -4.7F, -2.9F}},
 };
 static const symmetric_plan q6_k_plans[2] = {

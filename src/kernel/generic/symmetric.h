@@ -2,8 +2,8 @@
 #ifndef TP_KERNEL_GENERIC_SYMMETRIC_H
 #define TP_KERNEL_GENERIC_SYMMETRIC_H
 
-#include "kernel/generic/group.h"
 #include "kernel/generic/plans.h"
+#include "kernel/generic/shorts.h"
 
 /* The index of the nearest IQ4 level. Cells of width 14 hold one midpoint between levels each. */
 INLINE vu nearest_iq4(vf position)
@@ -48,12 +48,6 @@ INLINE vf storable_scale(const layout *type, vf scale)
     return v_clamp(v_round(scale), v_set(-(float)type->scale_zero), v_set((float)type->scale_zero - 1));
 }
 
-/* Whichever has the larger magnitude. */
-INLINE vf further_out(vf a, vf b)
-{
-    return v_select(v_less(v_abs(a), v_abs(b)), b, a);
-}
-
 /* What a trial found. A step s leaves the error qq * s * (s - 2 * step) + sum w * x^2. */
 typedef struct symmetric_fit {
     vf step, qq;
@@ -63,9 +57,7 @@ typedef struct symmetric_fit {
 INLINE vf run_trials(const layout *type, const symmetric_plan *plan, const vf *x, const vf *w,
                      symmetric_fit *fits)
 {
-    extent e = find_extent(x, type->group_length);
-    vf peak = further_out(e.low, e.high);
-    vf per_peak = 1.0F / v_with_sign(v_max(v_abs(peak), v_set(0x1p-60F)), peak);
+    vf per_peak = 1.0F / peak_of(find_extent(x, type->group_length));
     vf best = {0}, most = {0};
     for (size_t trial = 0; trial < plan->trials; trial++) {
         level_sums sums = try_symmetric(type, x, w, plan->peak_at[trial] * per_peak);
@@ -75,6 +67,27 @@ INLINE vf run_trials(const layout *type, const symmetric_plan *plan, const vf *x
         most = v_max(gain, most);
     }
     return best;
+}
+
+/* The same for group `g` of a block with an even grid. */
+INLINE vf run_short_trials(const batch *b, const layout *type, short_search search, size_t g,
+                           symmetric_fit *fits)
+{
+    const short_units *units = &search.block->units[g];
+    short_group group;
+    shorten_group(b, type, search, g, &group);
+    vf best = {0}, most = {0};
+    for (size_t trial = 0; trial < search.trials; trial++) {
+        level_sums sums = try_grid(type, search, &group, trial);
+        vf step = sums.xq / v_max(sums.qq, v_set(1)), gain = step * sums.xq;
+        fits[trial] = (symmetric_fit){step * units->value, sums.qq * units->weight};
+        /* Trials tie where one value dwarfs the rest. Q3_K's later ones have wider steps, which leave the
+         * other groups more room. */
+        vf to_beat = search.weighted && type == &q3_k ? most * (1 - 0x1p-21F) : most;
+        best = v_select(v_less(to_beat, gain), step, best);
+        most = v_max(gain, most);
+    }
+    return best * units->value;
 }
 
 /* The storable scale with the least error, in units of `d`, and in `chosen` the fit behind it. */
@@ -95,19 +108,6 @@ INLINE vf choose_scale(const layout *type, const symmetric_fit *fits, size_t cou
     return best;
 }
 
-INLINE void round_to_step(const layout *type, const vf *x, vf step, vu *quads)
-{
-    vf inverse = v_inverse(step);
-    for (size_t i = 0; i < type->group_length; i += 4) {
-        vu codes[4];
-        UNROLL
-        for (size_t k = 0; k < 4; k++)
-            codes[k] = type->levels ? nearest_iq4(x[i + k] * inverse)
-                                    : (vu)nearest_even_code(type, x[i + k], inverse);
-        quads[i / 4] = make_quad(codes);
-    }
-}
-
 /* Chooses each group's scale and returns d. The widest step that any group wants takes the lowest scale,
  * which reaches furthest. With the scales settled, d moves to what suits them best. */
 INLINE vf choose_scales(const layout *type, const symmetric_fit *fits, size_t trials, vf widest, vf *scales)
@@ -123,30 +123,92 @@ INLINE vf choose_scales(const layout *type, const symmetric_fit *fits, size_t tr
     return unless_too_large(v_round_to_half(moment / inertia), d);
 }
 
-INLINE void search_symmetric(batch *b, const layout *type, const symmetric_plan *plan)
+/* Fills `scales`, stores them and d, and returns d. */
+INLINE vf put_scales(batch *b, const layout *type, const symmetric_fit *fits, size_t trials, vf widest,
+                     vf *scales)
 {
-    const size_t groups = group_count(type), length = type->group_length;
-    symmetric_fit fits[MAX_GROUPS * MAX_TRIALS];
-    vf w[MAX_BLOCK_LENGTH], scales[MAX_GROUPS], widest = {0}, d;
-    weigh_block(b, type, plan->emphasis, w);
-    for (size_t g = 0; g < groups; g++) {
-        vf step = run_trials(type, plan, b->x + g * length, w + g * length, fits + g * plan->trials);
-        widest = further_out(widest, step);
-    }
-    if (groups == 1) {
-        d = unless_too_large(
-            choose_scale(type, fits, plan->trials, v_set(1), v_set(1), &(symmetric_fit){{0}, {0}}), widest);
+    vf d;
+    if (group_count(type) == 1) {
+        d = unless_too_large(choose_scale(type, fits, trials, v_set(1), v_set(1), &(symmetric_fit){{0}, {0}}),
+                             widest);
         scales[0] = v_set(1);
     } else {
         vu quads[MAX_GROUPS / 4];
-        d = choose_scales(type, fits, plan->trials, widest, scales);
-        gather_quads(scales, groups, type->scale_zero, quads);
-        put_field(b, type->scale, quads, groups);
+        d = choose_scales(type, fits, trials, widest, scales);
+        gather_quads(scales, group_count(type), type->scale_zero, quads);
+        put_field(b, type->scale, quads, group_count(type));
     }
-    for (size_t g = 0; g < groups; g++)
-        round_to_step(type, b->x + g * length, scales[g] * d, b->quads + g * length / 4);
-    put_codes(b, type);
     put_half(b, type->d_at, d);
+    return d;
+}
+
+INLINE void round_to_step(batch *b, const layout *type, short_search search, size_t g, vf step, vf inverse,
+                          block_error *sums)
+{
+    const size_t first = g * type->group_length;
+    UNROLL_SEARCH
+    for (size_t i = first; i < first + type->group_length; i += 4) {
+        vf codes[4];
+        UNROLL
+        for (size_t k = 0; k < 4; k++) {
+            codes[k] = nearest_even_code(type, b->x[i + k], inverse);
+            vf level = codes[k] - (ROUNDER + (float)type->code_zero);
+            add_error(b, search, i + k, v_fma(-step, level, b->x[i + k]), sums, k % 2);
+        }
+        b->quads[i / 4] = quad_of_rounded(codes);
+    }
+}
+
+INLINE void search_symmetric(batch *b, const layout *type, const symmetric_plan *plan, bool weighted)
+{
+    survey block;
+    short_grid grids[MAX_TRIALS];
+    const short_search search = {plan->emphasis, weighted, plan->trials, grids, &block};
+    survey_block(b, type, search, &block);
+    UNROLL
+    for (size_t trial = 0; trial < plan->trials; trial++)
+        grids[trial] = grid_between(type, -plan->peak_at[trial], plan->peak_at[trial]);
+
+    /* Where a square overflows, the weights mean nothing. No F16 would reach that far. */
+    vf widest = v_select(v_less(b->signal, v_set(INFINITY)), v_set(0), v_set(INFINITY));
+    symmetric_fit fits[MAX_GROUPS * MAX_TRIALS];
+    for (size_t g = 0; g < group_count(type); g++)
+        widest = further_out(widest, run_short_trials(b, type, search, g, fits + g * plan->trials));
+
+    vf scales[MAX_GROUPS], d = put_scales(b, type, fits, plan->trials, widest, scales);
+    vf inverses[MAX_GROUPS]; /* all at once, so that no group waits for its division */
+    for (size_t g = 0; g < group_count(type); g++)
+        inverses[g] = v_inverse(scales[g] * d);
+    block_error sums = {.noise = {{0}}};
+    for (size_t g = 0; g < group_count(type); g++)
+        round_to_step(b, type, search, g, scales[g] * d, inverses[g], &sums);
+    put_codes(b, type);
+    put_error(b, search, &sums);
+}
+
+/* IQ4's levels are uneven, so its trials are in floats. */
+INLINE void search_iq4(batch *b, const layout *type, const symmetric_plan *plan)
+{
+    const size_t length = type->group_length;
+    symmetric_fit fits[MAX_GROUPS * MAX_TRIALS];
+    vf w[MAX_BLOCK_LENGTH], scales[MAX_GROUPS], widest = {0};
+    weigh_block(b, type, plan->emphasis, w);
+    for (size_t g = 0; g < group_count(type); g++) {
+        vf step = run_trials(type, plan, b->x + g * length, w + g * length, fits + g * plan->trials);
+        widest = further_out(widest, step);
+    }
+    vf d = put_scales(b, type, fits, plan->trials, widest, scales);
+    for (size_t g = 0; g < group_count(type); g++) {
+        vf inverse = v_inverse(scales[g] * d);
+        for (size_t i = g * length; i < (g + 1) * length; i += 4) {
+            vu codes[4];
+            UNROLL
+            for (size_t k = 0; k < 4; k++)
+                codes[k] = nearest_iq4(b->x[i + k] * inverse);
+            b->quads[i / 4] = make_quad(codes);
+        }
+    }
+    put_codes(b, type);
 }
 
 #endif

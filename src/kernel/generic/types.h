@@ -11,6 +11,7 @@
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+typedef int16_t vs __attribute__((vector_size(4 * LANES))); /* a pair of shorts in each lane */
 typedef double wf __attribute__((vector_size(4 * LANES)));
 
 /* Layouts and callbacks are passed as arguments and must become constants in the caller. */
@@ -18,7 +19,7 @@ typedef double wf __attribute__((vector_size(4 * LANES)));
 #define UNROLL _Pragma("GCC unroll 16")
 
 /* For the long bodies of the searches: only worth its code where each primitive is one instruction. */
-#if LANES > 4
+#if LANES > 4 && !defined(EMULATED_AVX512_H)
 #define UNROLL_SEARCH UNROLL
 #else
 #define UNROLL_SEARCH

@@ -122,6 +122,40 @@ INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
     }
 }
 
+INLINE vs s_pair(vu first, vu second)
+{
+    return (vs)_mm256_blend_epi16((__m256i)first, (__m256i)(second << 16), 0xaa);
+}
+
+INLINE void s_widen_f16(vs pairs, vf *first, vf *second)
+{
+    const __m256i apart = _mm256_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15, 0, 1, 4, 5,
+                                           8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+    __m256i halves = _mm256_permute4x64_epi64(_mm256_shuffle_epi8((__m256i)pairs, apart), 0xd8);
+    *first = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+    *second = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+}
+
+INLINE vs s_min(vs a, vs b)
+{
+    return (vs)_mm256_min_epi16((__m256i)a, (__m256i)b);
+}
+
+INLINE vs s_max(vs a, vs b)
+{
+    return (vs)_mm256_max_epi16((__m256i)a, (__m256i)b);
+}
+
+INLINE vs s_scale(vs a, vs fraction)
+{
+    return (vs)_mm256_mulhrs_epi16((__m256i)a, (__m256i)fraction);
+}
+
+INLINE vu s_dot(vs a, vs b)
+{
+    return (vu)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
 INLINE wf w_load(const float *src)
 {
     return _mm256_cvtps_pd(_mm_loadu_ps(src));

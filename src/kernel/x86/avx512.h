@@ -133,6 +133,40 @@ INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
     }
 }
 
+INLINE vs s_pair(vu first, vu second)
+{
+    return (vs)((first & 0xffff) | second << 16);
+}
+
+INLINE void s_widen_f16(vs pairs, vf *first, vf *second)
+{
+    const vs apart = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
+                      1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+    __m512i halves = _mm512_permutexvar_epi16((__m512i)apart, (__m512i)pairs);
+    *first = _mm512_cvtph_ps(_mm512_castsi512_si256(halves));
+    *second = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1));
+}
+
+INLINE vs s_min(vs a, vs b)
+{
+    return (vs)_mm512_min_epi16((__m512i)a, (__m512i)b);
+}
+
+INLINE vs s_max(vs a, vs b)
+{
+    return (vs)_mm512_max_epi16((__m512i)a, (__m512i)b);
+}
+
+INLINE vs s_scale(vs a, vs fraction)
+{
+    return (vs)_mm512_mulhrs_epi16((__m512i)a, (__m512i)fraction);
+}
+
+INLINE vu s_dot(vs a, vs b)
+{
+    return (vu)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
 INLINE wf w_load(const float *src)
 {
     return _mm512_cvtps_pd(_mm256_loadu_ps(src));

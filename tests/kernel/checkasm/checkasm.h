@@ -43,6 +43,7 @@ void fenced_free(void *memory, size_t size);
 
 void check_decoders(void **state);
 void check_encoders(void **state);
+void check_measuring_encoders(void **state);
 void check_transposes(void **state);
 void check_squared_error(void **state);
 void check_max_magnitude(void **state);
@@ -55,6 +56,7 @@ void check_known_blocks(void **state);
 void check_error_budgets(void **state);
 void check_unstorable_values(void **state);
 void check_importance(void **state);
+void check_one_important_column(void **state);
 void check_cuts_between_blocks(void **state);
 void check_legacy_blocks(void **state);
 
@@ -67,6 +69,7 @@ void check_groups(void **state);
 /* Positive definite, [size, size], and the caller's to free. */
 float *random_covariance(size_t size);
 void check_products(void **state);
+void check_low_rank_sums(void **state);
 void check_cholesky(void **state);
 void print_matrix_digest(void);
 

@@ -179,6 +179,49 @@ void check_squared_error(void **state)
     }
 }
 
+/* The bytes are those of the plain encoder, and the sums those of decoding them. */
+static void compare_measuring_encoders(tp_type type, tp_type stored, size_t count, pattern kind,
+                                       bool weighted)
+{
+    const tp_kernels *best = &levels[level_count - 1];
+    size_t src_size = encoded_size(stored, count), size = encoded_size(type, count);
+    uint8_t *src = fenced_alloc(src_size), *expected = fenced_alloc(size), *actual = fenced_alloc(size);
+    static float values[MANY_VALUES], decoded[MANY_VALUES], weights[MANY_VALUES];
+    const float *importance = weighted ? weights : NULL;
+    fill_values(values, count, kind);
+    fill_importance(weights, count);
+    best->encode[stored](values, NULL, src, count);
+    best->decode[stored](src, values, count);
+    best->encode[type](values, importance, expected, count);
+    best->decode[type](expected, decoded, count);
+    tp_error_sums exact = {0, 0}, in_c = {0, 0};
+    best->squared_error(values, decoded, importance, count, &exact);
+    for (tp_cpu_level level = TP_CPU_C; level < level_count; level++) {
+        tp_error_sums sums = {0, 0};
+        levels[level].encode_measuring[type](src, stored, importance, actual, count, &sums);
+        assert_memory_equal(actual, expected, size);
+        in_c = level == TP_CPU_C ? sums : in_c;
+        assert_true(same_or_both_nan(sums.signal, in_c.signal) && same_or_both_nan(sums.noise, in_c.noise));
+    }
+    if (exact.signal == 0 || !(exact.signal < 0x1p-60)) /* else the squares vanish */
+        assert_close(in_c.noise, exact.noise);
+    if (isfinite(exact.noise) && exact.signal >= 0x1p-60)
+        assert_close(in_c.signal, exact.signal);
+    fenced_free(src, src_size);
+    fenced_free(expected, size);
+    fenced_free(actual, size);
+}
+
+void check_measuring_encoders(void **state)
+{
+    (void)state;
+    static const tp_type sources[] = {TP_TYPE_F32, TP_TYPE_F16, TP_TYPE_BF16};
+    for (tp_type type = TP_TYPE_NONE; type < TP_TYPE_COUNT; type++)
+        for (size_t i = 0; levels[TP_CPU_C].encode_measuring[type] && i < 6; i++)
+            for (pattern kind = PATTERN_GAUSSIAN; kind < PATTERN_COUNT; kind++)
+                compare_measuring_encoders(type, sources[i / 2], nth_length(type, COUNTS - 1), kind, i % 2);
+}
+
 void check_max_magnitude(void **state)
 {
     (void)state;

@@ -30,6 +30,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(check_decoders),
         cmocka_unit_test(check_encoders),
+        cmocka_unit_test(check_measuring_encoders),
         cmocka_unit_test(check_transposes),
         cmocka_unit_test(check_squared_error),
         cmocka_unit_test(check_max_magnitude),
@@ -39,6 +40,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(check_known_blocks),
         cmocka_unit_test(check_error_budgets),
         cmocka_unit_test(check_importance),
+        cmocka_unit_test(check_one_important_column),
         cmocka_unit_test(check_cuts_between_blocks),
         cmocka_unit_test(check_legacy_blocks),
         cmocka_unit_test(check_unstorable_values),
@@ -48,6 +50,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(check_clamp_to_half),
         cmocka_unit_test(check_groups),
         cmocka_unit_test(check_products),
+        cmocka_unit_test(check_low_rank_sums),
         cmocka_unit_test(check_cholesky),
         cmocka_unit_test(check_rounders),
         cmocka_unit_test(check_rounding_gain),

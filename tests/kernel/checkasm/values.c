@@ -201,6 +201,25 @@ void check_importance(void **state)
     }
 }
 
+/* As a massive activation makes it. Its value is then all but exact, and costs the others little. */
+void check_one_important_column(void **state)
+{
+    (void)state;
+    static const tp_type types[] = {TP_TYPE_Q4_K, TP_TYPE_Q5_K, TP_TYPE_Q6_K};
+    static const double limits[] = {1.1, 1.1, 4}; /* with no minimum, a value near 0 is lost */
+    fill_values(values, COUNT, PATTERN_GAUSSIAN);
+    for (size_t t = 0; t < sizeof types / sizeof *types; t++) {
+        for (size_t i = 0; i < COUNT; i++)
+            importance[i] = 1;
+        double even = relative_error(types[t], importance, NULL);
+        for (size_t i = 0; i < COUNT; i += 257)
+            importance[i] = 1e5F;
+        double share = sqrt(256 / 1e5); /* of the signal, that the others have */
+        assert_at_most(types[t], "one important column", relative_error(types[t], importance, importance),
+                       limits[t] * share * even);
+    }
+}
+
 void check_cuts_between_blocks(void **state)
 {
     (void)state;
