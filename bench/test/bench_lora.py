@@ -41,6 +41,6 @@ with Report("A LoRA adapter of rank 64 on 1 GB; the peer is the same job without
     for verb, name, *words in ("quantize", "m.gguf", "Q4_K_M"), ("convert", "m.safetensors"):
         out = report.scratch / name
         job = command(verb, base, out, *words)
-        plain, merged = (best_of(3, job + flags, outputs=[out]) for flags in ([], ["--lora", str(adapter)]))
+        plain, merged = (best_of(5, job + flags, outputs=[out]) for flags in ([], ["--lora", str(adapter)]))
         report.cost(f"{verb}: time", merged.seconds, plain.seconds, at_most=2, unit="s")
         report.memory(verb, merged, plain, at_most=256)

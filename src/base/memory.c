@@ -142,6 +142,19 @@ int tp_arena_defer(tp_arena *arena, void (*release)(void *), void *object, tp_er
     return 0;
 }
 
+static void free_nested(void *nested)
+{
+    tp_arena_free(nested);
+}
+
+int tp_arena_nest(tp_arena *arena, tp_arena **nested, tp_error *err)
+{
+    tp_arena *made = TP_NEW(arena, tp_arena);
+    TP_TRY(made ? tp_arena_defer(arena, free_nested, made, err) : tp_fail_memory(err));
+    *nested = made;
+    return 0;
+}
+
 bool tp_arena_make_room(tp_arena *arena, void *items_address, size_t count, size_t *capacity, size_t size)
 {
     if (count < *capacity)

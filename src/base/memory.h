@@ -38,6 +38,9 @@ char *tp_arena_printf(tp_arena *arena, const char *format, ...) TP_PRINTF(2);
 /* Calls release(object) when the arena is freed; on failure, at once. */
 int tp_arena_defer(tp_arena *arena, void (*release)(void *), void *object, tp_error *err);
 
+/* An arena that ends with `arena`, but may be emptied sooner. */
+int tp_arena_nest(tp_arena *arena, tp_arena **nested, tp_error *err);
+
 /* A growing array in an arena; `= {0}` is empty. Growth moves the items. */
 #define TP_VECTOR(type)  \
     struct {             \

@@ -12,7 +12,8 @@ int tp_model_new(tp_arena *arena, tp_model **model, tp_error *err)
     tp_names *inputs = TP_NEW(arena, tp_names);
     if (!made || !inputs)
         return tp_fail_memory(err);
-    *made = (tp_model){.arena = arena, .metadata.arena = arena, .location = "model", .inputs = inputs};
+    *made = (tp_model){
+        .arena = arena, .listing = arena, .metadata.arena = arena, .location = "model", .inputs = inputs};
     return 0;
 }
 
@@ -62,6 +63,19 @@ int tp_check_tensor_count(uint64_t count, tp_error *err)
     return 0;
 }
 
+int tp_model_list_apart(tp_model *model, tp_error *err)
+{
+    return model->listing == model->arena ? tp_arena_nest(model->arena, &model->listing, err) : 0;
+}
+
+void tp_model_drop_tensors(tp_model *model)
+{
+    if (model->listing != model->arena)
+        tp_arena_free(model->listing);
+    memset(&model->tensors, 0, sizeof model->tensors);
+    model->tensor_index = (tp_map){0};
+}
+
 int tp_model_add(tp_model *model, const tp_tensor *tensor, tp_error *err)
 {
     TP_TRY(tp_check_tensor_count(model->tensors.count + 1, err));
@@ -70,8 +84,8 @@ int tp_model_add(tp_model *model, const tp_tensor *tensor, tp_error *err)
         return tp_tensor_fail(tensor, err, TP_ERR_INPUT, "a duplicate of the one in %s", twin->origin);
     if (twin)
         return tp_tensor_fail(tensor, err, TP_ERR_INPUT, "a duplicate: the name is used twice");
-    TP_TRY(TP_PUSH(model->arena, &model->tensors, err, tensor));
-    return tp_map_put(model->arena, &model->tensor_index, tp_string_of(tensor->name),
+    TP_TRY(TP_PUSH(model->listing, &model->tensors, err, tensor));
+    return tp_map_put(model->listing, &model->tensor_index, tp_string_of(tensor->name),
                       model->tensors.count - 1, err);
 }
 

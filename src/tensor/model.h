@@ -7,7 +7,8 @@
 #include "tensor/tensor.h"
 
 struct tp_model {
-    tp_arena *arena; /* holds the model, its tensors and its open files */
+    tp_arena *arena;   /* holds the model, its tensors and its open files */
+    tp_arena *listing; /* `arena`, or a part of it that holds the next two and may go sooner */
     TP_VECTOR(const tp_tensor *) tensors;
     tp_map tensor_index;
     tp_metadata metadata;
@@ -31,6 +32,12 @@ int tp_model_derive(tp_arena *arena, const tp_model *parent, tp_model **model, t
 
 /* For a reader that knows the count before it has spent memory on the tensors. */
 int tp_check_tensor_count(uint64_t count, tp_error *err);
+
+/* For a reader of stored tensors, which puts them and their names into `listing` after this. */
+int tp_model_list_apart(tp_model *model, tp_error *err);
+
+/* Leaves the model with no tensors, and frees those that were listed apart. Its files stay open. */
+void tp_model_drop_tensors(tp_model *model);
 
 /* Fails if the name is taken. */
 int tp_model_add(tp_model *model, const tp_tensor *tensor, tp_error *err);

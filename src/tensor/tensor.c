@@ -135,6 +135,15 @@ int tp_tensor_stored(tp_arena *arena, const char *name, tp_type type, const tp_s
     return tp_tensor_blame(made, tp_source_check_range(source, offset, made->bytes, err), err);
 }
 
+const tp_source *tp_tensor_source(const tp_tensor *tensor, uint64_t *offset)
+{
+    if (tensor->read != read_stored)
+        return NULL;
+    const stored_range *range = tensor->state;
+    *offset = range->offset;
+    return range->source;
+}
+
 static int read_memory(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
                        tp_error *err)
 {
@@ -256,12 +265,9 @@ static const tp_source *file_behind(const tp_tensor *tensor, uint64_t *offset)
 {
     while (tensor->read == read_input)
         tensor = tensor->input;
-    if (tensor->read != read_stored)
-        return NULL;
-    const stored_range *range = tensor->state;
-    *offset = range->offset;
-    const tp_source *source = tp_source_whole(range->source, offset);
-    return tp_source_is_file(source) ? source : NULL;
+    const tp_source *source = tp_tensor_source(tensor, offset);
+    source = source ? tp_source_whole(source, offset) : NULL;
+    return source && tp_source_is_file(source) ? source : NULL;
 }
 
 int tp_tensor_read_runs(const tp_tensor *tensor, tp_runs runs, void *dst, tp_worker *worker, tp_error *err)

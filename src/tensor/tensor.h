@@ -92,6 +92,9 @@ int tp_tensor_read_halved(const tp_tensor *tensor, uint64_t first, size_t count,
 int tp_tensor_stored(tp_arena *arena, const char *name, tp_type type, const tp_shape *shape,
                      const tp_source *source, uint64_t offset, const tp_tensor **tensor, tp_error *err);
 
+/* The source and the offset that tp_tensor_stored() was given. NULL for any other tensor. */
+const tp_source *tp_tensor_source(const tp_tensor *tensor, uint64_t *offset);
+
 /* Borrows `data`. */
 int tp_tensor_of_memory(tp_arena *arena, const char *name, tp_type type, const tp_shape *shape,
                         const void *data, const tp_tensor **tensor, tp_error *err);

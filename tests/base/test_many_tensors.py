@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from support import SANITIZED, assert_fails, command, many_experts, safetensors_file
+from support.hf_folder import WIDTH
+from support.lora import write_adapter
 from support.measure import measure
 
 
@@ -24,6 +26,17 @@ def model(tmp_path_factory):
 
 def test_141000_tensors_are_quantized(model):
     assert_bounded("quantize", model, model / "out.gguf", "Q8_0", "--no-sync", megabytes=200)
+
+
+def test_an_adapter_on_all_141000_tensors_is_merged(model, tmp_path):
+    names = [f"{layer}.mlp.experts.{expert}" for layer in range(122) for expert in range(384)]
+    parts = ("gate", "up", "down")
+    write_adapter(
+        tmp_path,
+        {f"model.layers.{name}.{part}_proj.weight": (WIDTH, WIDTH) for name in names for part in parts},
+        rank=1,
+    )
+    assert_bounded("quantize", model, model / "out.gguf", "Q8_0", "--lora", tmp_path, "--no-sync")
 
 
 def test_141000_tensors_go_to_torch_and_back(model):

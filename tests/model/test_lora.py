@@ -222,3 +222,40 @@ def test_fused_factors_are_shared_out_among_experts(tmp_path):
     for expert in range(3):
         gate, up, down = (merged[f"{experts}.{expert}.{part}_proj.weight"] for part in ("gate", "up", "down"))
         np.testing.assert_allclose(np.vstack([gate - down, up - down]), b[..., expert] @ a[expert], atol=1e-5)
+
+
+@pytest.mark.parametrize("inputs_first", [False, True])
+@pytest.mark.parametrize(("square", "width", "hidden"), [("down_proj", 32, 32), ("gate_up_proj", 64, 32)])
+def test_a_square_stack_has_the_order_of_the_other_one(tmp_path, square, width, hidden, inputs_first):
+    shapes = {"gate_up_proj": (3, 2 * hidden, width), "down_proj": (3, width, hidden)}
+    stacks = {f"mlp.experts.{name}": np.zeros(shape, "f4") for name, shape in shapes.items()}
+    (tmp_path / "base").mkdir()
+    hf_folder.write_weights(
+        tmp_path / "base",
+        {name: np.copy(x.swapaxes(1, 2), "C") if inputs_first else x for name, x in stacks.items()},
+    )
+    random = np.random.default_rng(0)
+    a, b = random.standard_normal((3, 2, width), "f4"), random.standard_normal((width, 2, 3), "f4")
+    write_adapter(tmp_path / "one", {}, target_parameters=[square])
+    factors = {"mlp.experts.lora_A.weight": a.reshape(6, -1), "mlp.experts.lora_B.weight": b.reshape(-1, 6)}
+    safetensors_file.write(tmp_path / "one/adapter_model.safetensors", factors)
+    run("convert", tmp_path / "base", tmp_path / "m.safetensors", "--lora", tmp_path / "one")
+    merged = safetensors_file.read(tmp_path / "m.safetensors")[f"mlp.experts.{square}"]
+    np.testing.assert_allclose(
+        merged, np.einsum("ore,eri->e" + ("io" if inputs_first else "oi"), b, a), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("columns", [64, 65])
+def test_sums_are_rounded_once_and_must_fit(tmp_path, monkeypatch, columns):
+    monkeypatch.chdir(tmp_path)
+    weights = {"a_proj.weight": np.ones((77, columns), "f2")}
+    (tmp_path / "base").mkdir()
+    hf_folder.write_weights(tmp_path / "base", weights)
+    adapt(tmp_path / "one", weights)
+    run("convert", "base", "half.safetensors", "--lora", "one")
+    run("convert", "base", "wide.safetensors", "--lora", "one", "--dtype", "f32")
+    half, wide = (safetensors_file.read(f"{name}.safetensors")["a_proj.weight"] for name in ("half", "wide"))
+    assert half.dtype == np.float16 and np.array_equal(half, wide.astype("f2"))
+    adapt(tmp_path / "one", weights, lora_alpha=1e8)
+    assert_fails("convert", "base", "m.safetensors", "--lora", "one", says="too large for F16", untouched=".")

@@ -6,10 +6,22 @@
 #include "base/checked.h"
 
 typedef struct entry {
-    const tp_tensor *tensor;
-    uint64_t begin;  /* within the data */
-    size_t position; /* in the header */
+    const char *name;
+    const uint64_t *dims;
+    unsigned rank;
+    tp_type type;
+    uint64_t begin, bytes; /* within the data */
+    size_t position;       /* in the header */
 } entry;
+
+/* All that is kept of the header, which is freed before the tensors are made: each of the two takes a hundred
+ * megabytes in the largest models. */
+typedef struct entry_list {
+    tp_arena arena;
+    entry *items;
+    size_t count;
+    uint64_t data_start;
+} entry_list;
 
 static int read_type(const tp_json *description, tp_type *type, tp_error *err)
 {
@@ -37,7 +49,7 @@ static int read_shape(const tp_json *description, tp_shape *shape, tp_error *err
 }
 
 static int read_entry(const tp_read_request *request, tp_string name, const tp_json *description,
-                      uint64_t data_start, entry *result, tp_error *err)
+                      entry_list *list, entry *result, tp_error *err)
 {
     tp_type type;
     tp_shape shape = {0};
@@ -50,18 +62,22 @@ static int read_entry(const tp_read_request *request, tp_string name, const tp_j
     uint64_t end, start;
     if (tp_json_count(offsets) != 2 || !tp_json_u64(tp_json_at(offsets, 0), &result->begin) ||
         !tp_json_u64(tp_json_at(offsets, 1), &end) || end < result->begin ||
-        !tp_add(data_start, result->begin, &start))
+        !tp_add(list->data_start, result->begin, &start))
         return tp_fail_input(err, "its 'data_offsets' are not a valid [begin, end]");
 
     tp_tensor described;
-    const char *kept = tp_arena_strdup(request->model->arena, name.data);
+    const char *kept = tp_arena_strdup(request->model->listing, name.data);
     TP_TRY(kept ? tp_tensor_describe(&described, kept, type, &shape, err) : tp_fail_memory(err));
     if (described.bytes != end - result->begin)
         return tp_fail_input(err, "the shape %s of %s needs %" PRIu64 " bytes, but its offsets span %" PRIu64,
                              tp_shape_text(&shape).text, tp_type_name(type), described.bytes,
                              end - result->begin);
-    return tp_tensor_stored(request->model->arena, kept, type, &shape, request->source, start,
-                            &result->tensor, err);
+    *result = (entry){kept,          tp_arena_copy(&list->arena, shape.dims, shape.rank * sizeof *shape.dims),
+                      shape.rank,    type,
+                      result->begin, described.bytes,
+                      list->count};
+    return result->dims ? tp_source_check_range(request->source, start, result->bytes, err)
+                        : tp_fail_memory(err);
 }
 
 static int read_metadata(tp_model *model, const tp_json *metadata, tp_error *err)
@@ -84,22 +100,27 @@ static int compare_entries(const void *a, const void *b)
     const entry *x = a, *y = b;
     if (x->begin != y->begin)
         return x->begin < y->begin ? -1 : 1;
-    if (x->tensor->bytes != y->tensor->bytes)
-        return x->tensor->bytes < y->tensor->bytes ? -1 : 1;
+    if (x->bytes != y->bytes)
+        return x->bytes < y->bytes ? -1 : 1;
     return x->position < y->position ? -1 : 1;
 }
 
 /* Adds the tensors in the order of their data, which they must cover with no gap and no overlap. */
-static int add_tensors(tp_model *model, entry *entries, size_t count, uint64_t data_size, tp_error *err)
+static int add_tensors(const tp_read_request *request, const entry_list *list, tp_error *err)
 {
-    qsort(entries, count, sizeof *entries, compare_entries);
-    uint64_t covered = 0;
-    for (size_t i = 0; i < count; i++) {
-        TP_TRY(tp_model_add(model, entries[i].tensor, err));
-        if (entries[i].begin != covered)
-            return tp_tensor_fail(entries[i].tensor, err, TP_ERR_INPUT, "its offsets %s the data before it",
-                                  entries[i].begin < covered ? "overlap" : "leave a gap after");
-        covered += entries[i].tensor->bytes;
+    qsort(list->items, list->count, sizeof *list->items, compare_entries);
+    uint64_t covered = 0, data_size = request->source->size - list->data_start;
+    for (const entry *e = list->items; e != list->items + list->count; e++) {
+        const tp_tensor *tensor;
+        tp_shape shape = {.rank = e->rank};
+        memcpy(shape.dims, e->dims, e->rank * sizeof *e->dims);
+        TP_TRY(tp_tensor_stored(request->model->listing, e->name, e->type, &shape, request->source,
+                                list->data_start + e->begin, &tensor, err));
+        TP_TRY(tp_model_add(request->model, tensor, err));
+        if (e->begin != covered)
+            return tp_tensor_fail(tensor, err, TP_ERR_INPUT, "its offsets %s the data before it",
+                                  e->begin < covered ? "overlap" : "leave a gap after");
+        covered += e->bytes;
     }
     if (covered != data_size)
         return tp_fail_input(err, "%" PRIu64 " extra bytes follow the last tensor", data_size - covered);
@@ -115,7 +136,7 @@ static size_t count_tensors(const char *header)
     return count;
 }
 
-static int read_header(tp_arena *scratch, const tp_read_request *request, tp_error *err)
+static int read_header(tp_arena *scratch, const tp_read_request *request, entry_list *list, tp_error *err)
 {
     tp_model *model = request->model;
     uint64_t length;
@@ -131,9 +152,9 @@ static int read_header(tp_arena *scratch, const tp_read_request *request, tp_err
     int status = tp_json_parse(scratch, text, length, &header, err);
     TP_TRY(tp_error_at(err, status, "damaged header"));
 
-    entry *entries = TP_NEW_ARRAY(scratch, entry, tp_json_count(header));
-    size_t count = 0;
-    if (!entries)
+    list->data_start = 8 + length;
+    list->items = TP_NEW_ARRAY(&list->arena, entry, tp_json_count(header));
+    if (!list->items)
         return tp_fail_memory(err);
     for (size_t i = 0; i < tp_json_count(header); i++) {
         tp_string name = tp_json_key(header, i);
@@ -141,18 +162,22 @@ static int read_header(tp_arena *scratch, const tp_read_request *request, tp_err
             TP_TRY(read_metadata(model, tp_json_at(header, i), err));
             continue;
         }
-        entries[count].position = i;
-        status = read_entry(request, name, tp_json_at(header, i), 8 + length, &entries[count++], err);
+        status = read_entry(request, name, tp_json_at(header, i), list, &list->items[list->count], err);
         TP_TRY(
             tp_tensor_blame(&(tp_tensor){.name = name.data, .origin = request->source->name}, status, err));
+        list->count++;
     }
-    return add_tensors(model, entries, count, request->source->size - 8 - length, err);
+    return 0;
 }
 
 int tp_safetensors_read(const tp_read_request *request, tp_error *err)
 {
     tp_arena scratch = {0};
-    int status = read_header(&scratch, request, err);
+    entry_list list = {0};
+    TP_TRY(tp_model_list_apart(request->model, err));
+    int status = read_header(&scratch, request, &list, err);
     tp_arena_free(&scratch);
+    status = status < 0 ? status : add_tensors(request, &list, err);
+    tp_arena_free(&list.arena);
     return status;
 }

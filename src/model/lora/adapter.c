@@ -58,16 +58,23 @@ static int check_config(const tp_json *config, tp_error *err)
     return 0;
 }
 
-static int find_module(tp_arena *arena, tp_adapter *adapter, tp_map *index, tp_string name,
-                       tp_lora_module **module, tp_error *err)
+typedef struct reader {
+    tp_arena *arena;
+    tp_adapter *adapter;
+    tp_map index; /* of the modules */
+    tp_error *err;
+} reader;
+
+static int find_module(reader *r, tp_string name, tp_lora_module **module)
 {
-    size_t at = adapter->modules.count;
-    if (!tp_map_find(index, name, &at)) {
-        const char *copy = tp_arena_copy(arena, name.data, name.size);
-        TP_TRY(copy ? tp_map_put(arena, index, name, at, err) : tp_fail_memory(err));
-        TP_TRY(TP_PUSH(arena, &adapter->modules, err, (tp_lora_module){.name = copy}));
+    tp_arena *listing = r->adapter->listing;
+    size_t at = r->adapter->modules.count;
+    if (!tp_map_find(&r->index, name, &at)) {
+        name.data = tp_arena_copy(listing, name.data, name.size);
+        TP_TRY(name.data ? tp_map_put(listing, &r->index, name, at, r->err) : tp_fail_memory(r->err));
+        TP_TRY(TP_PUSH(listing, &r->adapter->modules, r->err, (tp_lora_module){.name = name.data}));
     }
-    *module = &adapter->modules.items[at];
+    *module = &r->adapter->modules.items[at];
     return 0;
 }
 
@@ -77,15 +84,11 @@ static void cut(char *text, const char *start)
     memmove(text, rest, strlen(rest) + 1);
 }
 
-/* A trainer's own state_dict() has the adapter's name and the trainer's wrappers among the parts. NULL
- * without memory. */
-static const char *name_in_model(tp_arena *arena, const char *stored)
+/* A trainer's own state_dict() has the adapter's name and the trainer's wrappers among the parts. */
+static const char *name_in_model(char *name)
 {
     static const char *const extras[] = {"_orig_mod.", "_checkpoint_wrapped_module.",
                                          "_fsdp_wrapped_module."};
-    char *name = tp_arena_strdup(arena, stored);
-    if (!name)
-        return NULL;
     for (size_t i = 0; i < TP_COUNT_OF(extras); i++)
         for (char *at = name; (at = strstr(at, extras[i]));)
             cut(at, extras[i]);
@@ -97,9 +100,47 @@ static const char *name_in_model(tp_arena *arena, const char *stored)
     return name + (tp_starts_with(name, PREFIX) ? strlen(PREFIX) : 0);
 }
 
-static int add_tensor(tp_arena *arena, tp_adapter *adapter, tp_map *index, const tp_tensor *tensor,
-                      tp_error *err)
+/* NULL without memory. */
+static const tp_lora_part *part_of(tp_arena *arena, const tp_tensor *tensor)
 {
+    tp_lora_part *part = TP_NEW(arena, tp_lora_part);
+    if (!part)
+        return NULL;
+    *part = (tp_lora_part){.tensor = tensor,
+                           .rows = tensor->shape.dims[0],
+                           .columns = tensor->count / tensor->shape.dims[0],
+                           .type = tensor->type};
+    part->source = tp_tensor_source(tensor, &part->offset);
+    return part;
+}
+
+int tp_lora_part_open(tp_arena *arena, const tp_lora_part *part, const tp_tensor **tensor, tp_error *err)
+{
+    if (part->source)
+        return tp_tensor_stored(arena, "adapter", part->type, &(tp_shape){2, {part->rows, part->columns}},
+                                part->source, part->offset, tensor, err);
+    *tensor = part->tensor;
+    return 0;
+}
+
+/* A stored tensor is made anew, as the model's own may be dropped. */
+static int add_saved(reader *r, const tp_tensor *tensor, const char *name)
+{
+    uint64_t offset;
+    const tp_source *source = tp_tensor_source(tensor, &offset);
+    const char *kept = tp_arena_strdup(r->arena, name), *stored = tp_arena_strdup(r->arena, tensor->name);
+    if (!kept || !stored)
+        return tp_fail_memory(r->err);
+    if (source)
+        TP_TRY(tp_tensor_stored(r->arena, stored, tensor->type, &tensor->shape, source, offset, &tensor,
+                                r->err));
+    TP_TRY(tp_tensor_rename(r->arena, tensor, kept, &tensor, r->err));
+    return TP_PUSH(r->arena, &r->adapter->saved, r->err, tensor);
+}
+
+static int add_named(reader *r, const tp_tensor *tensor, const char *name)
+{
+    tp_error *err = r->err;
     static const struct {
         const char *ending;
         size_t member;
@@ -113,8 +154,7 @@ static int add_tensor(tp_arena *arena, tp_adapter *adapter, tp_map *index, const
         {".lora_magnitude_vector.weight", offsetof(tp_lora_module, magnitude), 1},
         {".token_adapter.trainable_tokens_delta", offsetof(tp_lora_module, token_rows), 2},
     };
-    const char *name = name_in_model(arena, tensor->name);
-    TP_TRY(name ? tp_tensor_check_decodable(tensor, err) : tp_fail_memory(err));
+    TP_TRY(tp_tensor_check_decodable(tensor, err));
     for (size_t i = 0; i < TP_COUNT_OF(parts); i++) {
         tp_lora_module *module;
         if (!tp_ends_with(name, parts[i].ending))
@@ -123,20 +163,34 @@ static int add_tensor(tp_arena *arena, tp_adapter *adapter, tp_map *index, const
             return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
                                   "the shape %s is not that of a linear layer's adapter",
                                   tp_shape_text(&tensor->shape).text);
-        TP_TRY(find_module(arena, adapter, index, (tp_string){name, strlen(name) - strlen(parts[i].ending)},
-                           &module, err));
-        const tp_tensor **member = (const tp_tensor **)((char *)module + parts[i].member);
+        TP_TRY(find_module(r, (tp_string){name, strlen(name) - strlen(parts[i].ending)}, &module));
+        const tp_lora_part **member = (const tp_lora_part **)((char *)module + parts[i].member);
         if (*member)
-            return tp_tensor_fail(tensor, err, TP_ERR_INPUT, "is the same part as '%s'", (*member)->name);
-        *member = tensor;
+            return tp_tensor_fail(tensor, err, TP_ERR_INPUT,
+                                  "is the same part of module '%s' as another tensor", module->name);
+        *member = part_of(r->arena, tensor);
         module->is_embedding |= strstr(parts[i].ending, "embedding") != NULL;
-        return 0;
+        return *member ? 0 : tp_fail_memory(err);
     }
     if (strstr(name, ".lora_"))
         return tp_tensor_fail(tensor, err, TP_ERR_UNSUPPORTED,
                               "this part of an adapter is unknown; merge it with PEFT");
-    TP_TRY(tp_tensor_rename(arena, tensor, name, &tensor, err));
-    return TP_PUSH(arena, &adapter->saved, err, tensor);
+    return add_saved(r, tensor, name);
+}
+
+static int add_tensor(reader *r, const tp_tensor *tensor)
+{
+    size_t size = strlen(tensor->name) + 1;
+    char *name = tp_malloc(size);
+    int status =
+        name ? add_named(r, tensor, name_in_model(memcpy(name, tensor->name, size))) : tp_fail_memory(r->err);
+    tp_free(name);
+    return status;
+}
+
+static tp_label shape_text(const tp_lora_part *part)
+{
+    return tp_shape_text(&(tp_shape){2, {part->rows, part->columns}});
 }
 
 static int check_module(const tp_adapter *adapter, const tp_lora_module *module, tp_error *err)
@@ -145,24 +199,24 @@ static int check_module(const tp_adapter *adapter, const tp_lora_module *module,
         return 0;
     if (!module->a || !module->b)
         return tp_fail_input(err, "module '%s' lacks its lora_%c", module->name, module->a ? 'B' : 'A');
-    if (module->a->shape.dims[0] != module->b->shape.dims[1])
+    if (module->a->rows != module->b->columns)
         return tp_fail_input(err, "module '%s': lora_A %s and lora_B %s differ in their rank", module->name,
-                             tp_shape_text(&module->a->shape).text, tp_shape_text(&module->b->shape).text);
+                             shape_text(module->a).text, shape_text(module->b).text);
     if (!module->magnitude && tp_json_bool(tp_json_get(adapter->config, "use_dora"), false))
         return tp_fail_input(err, "module '%s' lacks the lora_magnitude_vector that use_dora needs",
                              module->name);
     return 0;
 }
 
-static int read_adapter(tp_arena *arena, tp_adapter *adapter, tp_error *err)
+static int read_adapter(reader *r, tp_error *err)
 {
-    tp_map index = {0};
-    TP_TRY(tp_model_side_json(adapter->model, arena, TP_ADAPTER_CONFIG, &adapter->config, err));
+    tp_adapter *adapter = r->adapter;
+    TP_TRY(tp_model_side_json(adapter->model, r->arena, TP_ADAPTER_CONFIG, &adapter->config, err));
     if (!adapter->config)
         return tp_fail_input(err, "there is no " TP_ADAPTER_CONFIG ", so this is no PEFT adapter");
     TP_TRY(check_config(adapter->config, err));
     for (size_t i = 0; i < adapter->model->tensors.count; i++)
-        TP_TRY(add_tensor(arena, adapter, &index, adapter->model->tensors.items[i], err));
+        TP_TRY(add_tensor(r, adapter->model->tensors.items[i]));
     for (size_t i = 0; i < adapter->modules.count; i++)
         TP_TRY(check_module(adapter, &adapter->modules.items[i], err));
     return adapter->modules.count ? 0 : tp_fail_input(err, "the adapter holds no lora_A and lora_B tensors");
@@ -171,7 +225,8 @@ static int read_adapter(tp_arena *arena, tp_adapter *adapter, tp_error *err)
 int tp_adapter_read(tp_arena *arena, tp_model *model, tp_adapter *adapter, tp_error *err)
 {
     *adapter = (tp_adapter){.model = model};
-    int status = read_adapter(arena, adapter, err);
+    TP_TRY(tp_arena_nest(arena, &adapter->listing, err));
+    int status = read_adapter(&(reader){arena, adapter, .err = err}, err);
     return tp_error_at(err, status, "%s", model->location);
 }
 
@@ -188,7 +243,9 @@ int tp_adapter_load(tp_arena *arena, const char *location, const tp_context *con
         path = tp_path_exists(file) ? file : path;
     }
     TP_TRY(tp_model_load(arena, path, NULL, context, &model, err));
-    return tp_adapter_read(arena, model, adapter, err);
+    TP_TRY(tp_adapter_read(arena, model, adapter, err));
+    tp_model_drop_tensors(model);
+    return 0;
 }
 
 /* As PEFT does: the first key that matches the whole end of the name. */

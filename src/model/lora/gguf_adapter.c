@@ -12,7 +12,8 @@
 
 /* One matrix of the checkpoint that has an update. */
 typedef struct source_matrix {
-    const tp_low_rank *update;
+    const tp_lora_update *update;
+    tp_lora_factors factors;
     uint64_t matrix; /* of a stack */
 } source_matrix;
 
@@ -51,13 +52,15 @@ static int trace_all(converter *c, const tp_checkpoint *base)
     for (size_t i = 0; i < c->base.tensors.count; i++)
         first_sources[i] = TP_UNTRACED;
     for (const tp_lora_update *update = c->updates.items; update != TP_END(&c->updates); update++) {
-        const tp_shape *shape = &update->low_rank.left->shape;
+        tp_lora_factors factors;
+        TP_TRY(tp_lora_update_open(c->arena, update, &factors, c->err));
+        const tp_shape *shape = &factors.left->shape;
         first_sources[update->place] = c->sources.count;
         for (uint64_t matrix = 0; matrix < (shape->rank == 3 ? shape->dims[0] : 1); matrix++)
-            TP_TRY(TP_PUSH(c->arena, &c->sources, c->err, (source_matrix){&update->low_rank, matrix}));
+            TP_TRY(TP_PUSH(c->arena, &c->sources, c->err, (source_matrix){update, factors, matrix}));
     }
     tp_model *values;
-    TP_TRY(tp_lora_base_model(&c->base, &values, c->err));
+    TP_TRY(tp_lora_base_model(c->arena, &c->base, &values, c->err));
     return tp_trace_recipe(base, values, first_sources, &c->traces, c->err);
 }
 
@@ -95,12 +98,12 @@ static int add_piece(const converter *c, traced_weight *w, uint64_t row, tp_prov
     piece p = {first.source,
                row,
                previous ? previous->first_rank + previous->rank : 0,
-               tp_low_rank_rank(source.update),
+               tp_lora_update_rank(source.update),
                last.row != first.row,
                source.update->scale,
                NULL,
                NULL};
-    const tp_tensor *left = source.update->left, *right = source.update->right;
+    const tp_tensor *left = source.factors.left, *right = source.factors.right;
     TP_TRY(matrix_of(c, p.is_transposed ? right : left, source.matrix, p.is_transposed, &p.by_row));
     TP_TRY(matrix_of(c, p.is_transposed ? left : right, source.matrix, p.is_transposed, &p.by_rank));
     w->rank = tp_max(w->rank, p.first_rank + p.rank);

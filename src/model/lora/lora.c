@@ -93,6 +93,7 @@ int tp_checkpoint_merge_adapters(tp_checkpoint *checkpoint, tp_error *err)
         return 0;
     if (tp_is_adapter(checkpoint->stored)) {
         TP_TRY(tp_adapter_read(checkpoint->arena, checkpoint->stored, &adapter, err));
+        tp_model_drop_tensors(checkpoint->stored);
         TP_TRY(load_base(checkpoint, &adapter, err));
         TP_TRY(merge_adapter_beside(checkpoint, &done, err));
         TP_TRY(merge_once(checkpoint, &adapter, &done, err));

@@ -4,26 +4,32 @@
 
 #include "base/checked.h"
 #include "base/path.h"
-#include "model/lora/updates.h"
+#include "model/lora/low_rank.h"
 #include "remote/side_files.h"
 #include "tensor/cast.h"
 
 typedef struct merger {
+    tp_arena *arena; /* the job's */
     tp_checkpoint *checkpoint;
     const tp_adapter *adapter;
-    tp_lora_base base;
+    tp_lora_base base; /* in the adapter's listing */
     tp_error *err;
 } merger;
 
-/* In the type that the base has there, unless the job would only have to widen it again. */
+/* A new tensor gets the type that the base has there, unless the job would only have to widen it again. */
+static bool keeps_type(const merger *m, const tp_tensor *old)
+{
+    return m->checkpoint->keeps_types && tp_type_is_float(old->type);
+}
+
 static int replace(merger *m, size_t place, const tp_tensor *tensor)
 {
     const tp_tensor *old = m->base.tensors.items[place];
-    if (m->checkpoint->keeps_types && tp_type_is_float(old->type))
-        TP_TRY(tp_tensor_cast(m->base.arena, tensor, old->type, &(tp_cast_options){.require_finite = true},
+    if (keeps_type(m, old))
+        TP_TRY(tp_tensor_cast(m->arena, tensor, old->type, &(tp_cast_options){.require_finite = true},
                               &tensor, m->err));
     if (strcmp(tensor->name, old->name) != 0)
-        TP_TRY(tp_tensor_rename(m->base.arena, tensor, old->name, &tensor, m->err));
+        TP_TRY(tp_tensor_rename(m->arena, tensor, old->name, &tensor, m->err));
     m->base.tensors.items[place] = tensor;
     return 0;
 }
@@ -106,14 +112,14 @@ static int read_replaced_rows(const tp_tensor *tensor, uint64_t first, size_t co
 static int replace_rows_at(merger *m, const tp_lora_module *module, size_t place)
 {
     const tp_json *listed = token_indices(m, module);
-    size_t count = module->token_rows->shape.dims[0];
+    size_t count = module->token_rows->rows;
     const tp_tensor *matrix = place == SIZE_MAX ? NULL : m->base.tensors.items[place];
-    uint64_t *indices = TP_NEW_ARRAY(m->base.arena, uint64_t, count);
-    replaced_rows *state = TP_NEW(m->base.arena, replaced_rows);
+    uint64_t *indices = TP_NEW_ARRAY(m->arena, uint64_t, count);
+    replaced_rows *state = TP_NEW(m->arena, replaced_rows);
     if (!indices || !state)
         return tp_fail_memory(m->err);
     bool fits = matrix && matrix->shape.rank == 2 && tp_json_count(listed) == count &&
-                tp_tensor_row_length(matrix) == tp_tensor_row_length(module->token_rows);
+                tp_tensor_row_length(matrix) == module->token_rows->columns;
     for (size_t i = 0; fits && i < count; i++)
         fits = tp_json_u64(tp_json_at(listed, i), &indices[i]) && indices[i] < matrix->shape.dims[0];
     if (!fits)
@@ -121,8 +127,9 @@ static int replace_rows_at(merger *m, const tp_lora_module *module, size_t place
                              "the trainable_token_indices of '%s' do not fit the base; " TP_LORA_OTHER_BASE,
                              module->name);
     tp_tensor *made;
-    TP_TRY(tp_tensor_derive(m->base.arena, matrix, TP_TYPE_F32, &matrix->shape, &made, m->err));
-    *state = (replaced_rows){matrix, module->token_rows, indices};
+    TP_TRY(tp_tensor_derive(m->arena, matrix, TP_TYPE_F32, &matrix->shape, &made, m->err));
+    *state = (replaced_rows){matrix, NULL, indices};
+    TP_TRY(tp_lora_part_open(m->arena, module->token_rows, &state->rows, m->err));
     made->read = read_replaced_rows;
     made->state = state;
     return replace(m, place, made);
@@ -176,7 +183,7 @@ static int untie(merger *m)
         return 0;
     const char *name =
         tp_starts_with(head->name, "language_model.") ? "language_model.lm_head.weight" : "lm_head.weight";
-    TP_TRY(tp_tensor_rename(m->base.arena, head, name, &head, m->err));
+    TP_TRY(tp_tensor_rename(m->arena, head, name, &head, m->err));
     return tp_lora_base_add(&m->base, head, m->err);
 }
 
@@ -185,19 +192,17 @@ static int add_updates(merger *m)
     tp_lora_updates updates;
     tp_low_rank_cache *cache;
     TP_TRY(tp_lora_find_updates(&m->base, m->adapter, &updates, m->err));
-    TP_TRY(tp_low_rank_cache_new(m->base.arena, m->checkpoint->context, &cache, m->err));
+    TP_TRY(tp_low_rank_cache_new(m->arena, m->checkpoint->context, &cache, m->err));
     bool *is_updated = TP_NEW_ARRAY(m->base.arena, bool, m->base.tensors.count);
     if (!is_updated)
         return tp_fail_memory(m->err);
     for (const tp_lora_update *update = updates.items; update != TP_END(&updates); update++) {
-        const tp_tensor *merged;
+        const tp_tensor **weight = &m->base.tensors.items[update->place];
         if (is_updated[update->place]) /* and the cache has no room for one sum inside another */
-            return tp_fail_input(m->err, "several of its modules change '%s'",
-                                 m->base.tensors.items[update->place]->name);
+            return tp_fail_input(m->err, "several of its modules change '%s'", (*weight)->name);
         is_updated[update->place] = true;
-        TP_TRY(tp_tensor_add_low_rank(m->base.arena, m->base.tensors.items[update->place], &update->low_rank,
-                                      cache, &merged, m->err));
-        TP_TRY(replace(m, update->place, merged));
+        TP_TRY(
+            tp_tensor_add_low_rank(m->arena, *weight, update, keeps_type(m, *weight), cache, weight, m->err));
     }
     return 0;
 }
@@ -230,7 +235,7 @@ static int merge(merger *m)
 {
     tp_checkpoint *checkpoint = m->checkpoint;
     const tp_model *adapter = m->adapter->model;
-    TP_TRY(tp_lora_base_open(checkpoint->arena, checkpoint->values, checkpoint->config, &m->base, m->err));
+    TP_TRY(tp_lora_base_open(m->adapter->listing, checkpoint->values, checkpoint->config, &m->base, m->err));
     TP_TRY(replace_all_saved(m, false));
     for (size_t i = 0; i < m->adapter->modules.count; i++)
         if (m->adapter->modules.items[i].token_rows)
@@ -240,7 +245,7 @@ static int merge(merger *m)
     TP_TRY(check_vocabulary(m));
     TP_TRY(add_updates(m));
 
-    TP_TRY(tp_lora_base_model(&m->base, &checkpoint->stored, m->err));
+    TP_TRY(tp_lora_base_model(m->arena, &m->base, &checkpoint->stored, m->err));
     for (size_t i = 0; i < adapter->inputs->count; i++)
         TP_TRY(TP_PUSH(checkpoint->arena, checkpoint->stored->inputs, m->err, adapter->inputs->items[i]));
     checkpoint->merged = true;
@@ -250,6 +255,7 @@ static int merge(merger *m)
 int tp_lora_merge(tp_checkpoint *checkpoint, const tp_adapter *adapter, tp_error *err)
 {
     TP_TRY(tp_checkpoint_require_values(checkpoint, err));
-    int status = merge(&(merger){checkpoint, adapter, .err = err});
+    int status = merge(&(merger){checkpoint->arena, checkpoint, adapter, .err = err});
+    tp_arena_free(adapter->listing);
     return tp_error_at(err, status, "%s", adapter->model->location);
 }

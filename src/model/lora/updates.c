@@ -108,9 +108,9 @@ size_t tp_lora_base_head(const tp_lora_base *base)
     return first_found(base, (const char *[]){"lm_head", "embed_out", NULL});
 }
 
-int tp_lora_base_model(const tp_lora_base *base, tp_model **model, tp_error *err)
+int tp_lora_base_model(tp_arena *arena, const tp_lora_base *base, tp_model **model, tp_error *err)
 {
-    TP_TRY(tp_model_derive(base->arena, base->model, model, err));
+    TP_TRY(tp_model_derive(arena, base->model, model, err));
     for (size_t i = 0; i < base->tensors.count; i++)
         TP_TRY(tp_model_add(*model, base->tensors.items[i], err));
     return tp_metadata_merge(&(*model)->metadata, &base->model->metadata, err);
@@ -131,37 +131,27 @@ static bool has_matrix_shape(const tp_tensor *tensor, uint64_t rows, uint64_t co
            shape->dims[shape->rank - 1] == columns;
 }
 
-static int transpose(const finder *f, const tp_tensor *matrices, const tp_tensor **transposed)
+static int add_update(const finder *f, tp_lora_update update)
 {
-    static const unsigned order[] = {0, 2, 1};
-    return tp_tensor_permute(f->base->arena, matrices, matrices->shape.rank == 3 ? order : NULL, transposed,
-                             f->err);
-}
-
-/* `update` has B as its left factor. A weight that is stored as [in, out] gets the transpose. */
-static int add_update(const finder *f, size_t place, tp_low_rank update, bool is_transposed)
-{
-    const tp_tensor *weight = f->base->tensors.items[place], *b = update.left, *a = update.right;
-    uint64_t out = b->shape.dims[b->shape.rank - 2], in = tp_tensor_row_length(a);
-    if (is_transposed) {
-        TP_TRY(transpose(f, a, &update.left));
-        TP_TRY(transpose(f, b, &update.right));
-    }
-    bool fits = is_transposed ? has_matrix_shape(weight, in, out) : has_matrix_shape(weight, out, in);
-    if (!fits || weight->shape.rank != a->shape.rank || (update.magnitude && update.magnitude->count != out))
+    const tp_lora_module *m = f->module;
+    const tp_tensor *weight = f->base->tensors.items[update.place];
+    uint64_t out = update.rows ? update.rows : m->b->rows, in = m->a->columns;
+    bool fits = update.is_transposed ? has_matrix_shape(weight, in, out) : has_matrix_shape(weight, out, in);
+    bool is_stack = update.experts && !update.rows;
+    if (!fits || weight->shape.rank != (is_stack ? 3 : 2) ||
+        (m->magnitude && (update.experts || m->magnitude->rows != out)))
         return tp_fail_input(f->err,
                              "module '%s' maps %" PRIu64 " values to %" PRIu64
                              ", but '%s' has the shape %s; " TP_LORA_OTHER_BASE,
-                             f->module->name, in, out, weight->name, tp_shape_text(&weight->shape).text);
-    update.normalizes_columns = is_transposed;
-    return TP_PUSH(f->base->arena, f->updates, f->err, (tp_lora_update){place, update});
+                             m->name, in, out, weight->name, tp_shape_text(&weight->shape).text);
+    return TP_PUSH(f->base->arena, f->updates, f->err, update);
 }
 
 /* PEFT sets fan_in_fan_out for each layer by its class, and only an output layer differs from the rest. */
 static bool is_stored_transposed(const finder *f, size_t place)
 {
     const tp_lora_module *m = f->module;
-    uint64_t out = m->b->shape.dims[0], in = m->a->shape.dims[1];
+    uint64_t out = m->b->rows, in = m->a->columns;
     if (m->is_embedding || place == tp_lora_base_head(f->base))
         return m->is_embedding;
     bool is_conv1d = strcmp(model_type(f->base), "gpt2") == 0;
@@ -171,41 +161,44 @@ static bool is_stored_transposed(const finder *f, size_t place)
 
 static int add_linear(const finder *f, size_t place)
 {
-    const tp_lora_module *m = f->module;
-    tp_low_rank update = {m->b, m->a, .magnitude = m->magnitude};
-    TP_TRY(tp_adapter_scale(f->adapter, m->name, m->a->shape.dims[0], &update.scale, f->err));
-    return add_update(f, place, update, is_stored_transposed(f, place));
+    tp_lora_update update = {f->module->a, f->module->b, f->module->magnitude, place,
+                             .is_transposed = is_stored_transposed(f, place)};
+    TP_TRY(tp_adapter_scale(f->adapter, f->module->name, f->module->a->rows, &update.scale, f->err));
+    return add_update(f, update);
 }
 
-/* Expert e has the rows from e * rank on of A, and the columns e, e + experts, ... of B. */
-static int split_experts(const finder *f, const char *parameter, uint64_t experts, tp_low_rank *update)
+static int share_among_experts(const finder *f, uint64_t experts, tp_lora_update *update)
 {
     const tp_lora_module *m = f->module;
-    tp_arena *arena = f->base->arena;
-    uint64_t all_ranks = m->a->shape.dims[0], rank = all_ranks / tp_max(experts, 1);
-    if (rank * experts != all_ranks)
+    if (experts == 0 || m->a->rows % experts)
         return tp_fail_input(
             f->err, "module '%s' has the rank %" PRIu64 " for %" PRIu64 " experts; " TP_LORA_OTHER_BASE,
-            m->name, all_ranks, experts);
-    TP_TRY(tp_tensor_reshape(arena, m->a, &(tp_shape){3, {experts, rank, m->a->shape.dims[1]}},
-                             &update->right, f->err));
-    TP_TRY(tp_tensor_view(arena, m->b, 0, &(tp_shape){3, {experts, m->b->shape.dims[0], rank}},
-                          (uint64_t[TP_MAX_RANK]){1, all_ranks, experts}, &update->left, f->err));
-    return tp_adapter_scale(f->adapter, parameter, rank, &update->scale, f->err);
+            m->name, m->a->rows, experts);
+    update->experts = experts;
+    return 0;
 }
 
-static int add_stack(const finder *f, const char *parameter, size_t place)
+/* A square matrix does not show its order, but the experts' other stack does. If gate_up_proj is square, then
+ * down_proj has half as many inputs as outputs, and if down_proj is square, so has gate_up_proj. */
+static bool stores_inputs_first(const finder *f, const char *experts, const char *parameter)
+{
+    size_t place =
+        look_up(f->base, experts, tp_ends_with(parameter, ".down_proj") ? ".gate_up_proj" : ".down_proj");
+    const tp_shape *other = place < AMBIGUOUS ? &f->base->tensors.items[place]->shape : NULL;
+    return other && tp_shape_from_end(other, 1) < tp_shape_from_end(other, 0);
+}
+
+static int add_stack(const finder *f, const char *experts, const char *parameter, size_t place)
 {
     const tp_tensor *stack = f->base->tensors.items[place];
-    const char *type = model_type(f->base);
-    uint64_t out = f->module->b->shape.dims[0], in = f->module->a->shape.dims[1];
-    tp_low_rank update = {f->module->b, f->module->a, .scale = 0};
+    uint64_t out = f->module->b->rows, in = f->module->a->columns;
+    tp_lora_update update = {f->module->a, f->module->b, f->module->magnitude, place,
+                             .is_transposed = in == out ? stores_inputs_first(f, experts, parameter)
+                                                        : has_matrix_shape(stack, in, out)};
     if (stack->shape.rank == 3)
-        TP_TRY(split_experts(f, parameter, stack->shape.dims[0], &update));
-    else
-        TP_TRY(tp_adapter_scale(f->adapter, parameter, tp_low_rank_rank(&update), &update.scale, f->err));
-    bool stores_inputs_first = strcmp(type, "gpt_oss") == 0 || tp_starts_with(type, "llama4");
-    return add_update(f, place, update, in == out ? stores_inputs_first : has_matrix_shape(stack, in, out));
+        TP_TRY(share_among_experts(f, stack->shape.dims[0], &update));
+    TP_TRY(tp_adapter_scale(f->adapter, parameter, tp_lora_update_rank(&update), &update.scale, f->err));
+    return add_update(f, update);
 }
 
 /* Checkpoints keep the matrices of each expert apart, under one of two sets of names. */
@@ -221,14 +214,6 @@ static size_t find_expert(const finder *f, const char *experts, uint64_t expert,
     return place < AMBIGUOUS ? place : SIZE_MAX;
 }
 
-static int rows_of(const finder *f, const tp_tensor *stack, uint64_t first_row, uint64_t rows,
-                   const tp_tensor **matrix)
-{
-    uint64_t columns = tp_tensor_row_length(stack);
-    return tp_tensor_view(f->base->arena, stack, first_row * columns, &(tp_shape){2, {rows, columns}},
-                          (uint64_t[TP_MAX_RANK]){columns, 1}, matrix, f->err);
-}
-
 static int fail_absent(const finder *f)
 {
     return tp_fail_input(f->err, "%s has no weight for module '%s'; " TP_LORA_OTHER_BASE,
@@ -240,23 +225,20 @@ static int add_separate_experts(const finder *f, const char *experts, const char
 {
     bool is_down = tp_ends_with(parameter, ".down_proj");
     size_t first_part = is_down ? 2 : 0, parts = is_down ? 1 : 2;
-    uint64_t count = 0, out = f->module->b->shape.dims[0];
-    tp_low_rank all = {0};
+    uint64_t count = 0, out = f->module->b->rows;
+    tp_lora_update update = {f->module->a, f->module->b, f->module->magnitude, .rows = out / parts};
     while (find_expert(f, experts, count, first_part) != SIZE_MAX)
         count++;
-    if (count == 0 || (!is_down && !tp_ends_with(parameter, ".gate_up_proj")))
+    if (count == 0 || out % parts || (!is_down && !tp_ends_with(parameter, ".gate_up_proj")))
         return fail_absent(f);
-    TP_TRY(split_experts(f, parameter, count, &all));
-    uint64_t rank = tp_low_rank_rank(&all);
-    for (uint64_t expert = 0; expert < count; expert++) {
-        tp_low_rank one = {.scale = all.scale};
-        TP_TRY(rows_of(f, all.right, expert * rank, rank, &one.right));
+    TP_TRY(share_among_experts(f, count, &update));
+    TP_TRY(tp_adapter_scale(f->adapter, parameter, tp_lora_update_rank(&update), &update.scale, f->err));
+    for (update.expert = 0; update.expert < count; update.expert++)
         for (size_t part = 0; part < parts; part++) {
-            size_t place = find_expert(f, experts, expert, first_part + part);
-            TP_TRY(rows_of(f, all.left, expert * out + part * out / parts, out / parts, &one.left));
-            TP_TRY(place == SIZE_MAX ? fail_absent(f) : add_update(f, place, one, false));
+            update.place = find_expert(f, experts, update.expert, first_part + part);
+            update.first_row = part * update.rows;
+            TP_TRY(update.place == SIZE_MAX ? fail_absent(f) : add_update(f, update));
         }
-    }
     return 0;
 }
 
@@ -296,7 +278,8 @@ static int add_module(const finder *f)
     if (!parameter)
         return fail_absent(f);
     TP_TRY(tp_lora_base_find(f->base, parameter, "", &place, f->err));
-    return place == SIZE_MAX ? add_separate_experts(f, owner, parameter) : add_stack(f, parameter, place);
+    return place == SIZE_MAX ? add_separate_experts(f, owner, parameter)
+                             : add_stack(f, owner, parameter, place);
 }
 
 int tp_lora_find_updates(const tp_lora_base *base, const tp_adapter *adapter, tp_lora_updates *updates,
@@ -307,4 +290,44 @@ int tp_lora_find_updates(const tp_lora_base *base, const tp_adapter *adapter, tp
         if (module->a)
             TP_TRY(add_module(&(finder){base, adapter, updates, module, err}));
     return 0;
+}
+
+/* Expert e has the rows from e * rank on of A, and the columns e, e + experts, ... of B. */
+static int split_experts(tp_arena *arena, const tp_lora_update *update, const tp_tensor **b,
+                         const tp_tensor **a, tp_error *err)
+{
+    uint64_t experts = update->experts, rank = tp_lora_update_rank(update), all_ranks = update->a->rows,
+             in = update->a->columns;
+    if (update->rows) {
+        TP_TRY(tp_tensor_view(arena, *a, update->expert * rank * in, &(tp_shape){2, {rank, in}},
+                              (uint64_t[TP_MAX_RANK]){in, 1}, a, err));
+        return tp_tensor_view(arena, *b, update->first_row * all_ranks + update->expert,
+                              &(tp_shape){2, {update->rows, rank}},
+                              (uint64_t[TP_MAX_RANK]){all_ranks, experts}, b, err);
+    }
+    TP_TRY(tp_tensor_reshape(arena, *a, &(tp_shape){3, {experts, rank, in}}, a, err));
+    return tp_tensor_view(arena, *b, 0, &(tp_shape){3, {experts, update->b->rows, rank}},
+                          (uint64_t[TP_MAX_RANK]){1, all_ranks, experts}, b, err);
+}
+
+static int transpose(tp_arena *arena, const tp_tensor *matrices, const tp_tensor **transposed, tp_error *err)
+{
+    static const unsigned order[] = {0, 2, 1};
+    return tp_tensor_permute(arena, matrices, matrices->shape.rank == 3 ? order : NULL, transposed, err);
+}
+
+int tp_lora_update_open(tp_arena *arena, const tp_lora_update *update, tp_lora_factors *factors,
+                        tp_error *err)
+{
+    const tp_tensor *a, *b;
+    TP_TRY(tp_lora_part_open(arena, update->a, &a, err));
+    TP_TRY(tp_lora_part_open(arena, update->b, &b, err));
+    if (update->experts)
+        TP_TRY(split_experts(arena, update, &b, &a, err));
+    *factors = (tp_lora_factors){b, a, NULL};
+    if (update->is_transposed) {
+        TP_TRY(transpose(arena, a, &factors->left, err));
+        TP_TRY(transpose(arena, b, &factors->right, err));
+    }
+    return update->magnitude ? tp_lora_part_open(arena, update->magnitude, &factors->magnitude, err) : 0;
 }
