@@ -255,7 +255,7 @@ def test_fp16_keeps_a_weight_that_is_too_large(tmp_path, out, size):
     [("Div", 1e5, "F32"), ("Mul", 1e-9, "F32"), ("Mul", -1e30, "F32"), ("Div", 8, "F16")],
 )
 def test_fp16_keeps_a_factor_that_it_cannot_hold(tmp_path, out, operator, factor, kind):
-    nodes = [node(operator, "xc", "h"), node("MatMul", "hw", "y")]
+    nodes = [node("MatMul", "xw", "h"), node(operator, "hc", "y")]
     constants = [tensor("c", np.array(factor, "f4")), tensor("w", random(4, 8))]
     model = write(tmp_path / "m.onnx", nodes, [value("x", [1, 4])], [value("y", [1, 8])], constants)
     run("quantize", model, out, "fp16")

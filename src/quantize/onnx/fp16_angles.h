@@ -1,4 +1,5 @@
-/* Values that are large beside the differences that count in them: angles and positions. */
+/* Values that are large beside the differences that count in them: angles, positions, indexes, and inputs
+ * that are yet to be standardized. */
 #ifndef TP_QUANTIZE_ONNX_FP16_ANGLES_H
 #define TP_QUANTIZE_ONNX_FP16_ANGLES_H
 
@@ -7,7 +8,7 @@
 /* Sets the flags of the lineages that are about these. */
 void tp_fp16_trace_angles(const tp_dataflow *flow, tp_fp16_lineage *lineages);
 
-/* Whether the node computes one of them or takes a sine. Its constants must then be exact too. */
+/* Whether the node computes one of them or uses one up. Its constants must then be exact too. */
 bool tp_fp16_must_be_exact(const tp_fp16_lineage *lineages, const tp_onnx_node *node);
 
 /* Whether its errors would add up in a phase. */

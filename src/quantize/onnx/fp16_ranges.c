@@ -6,6 +6,7 @@
 #include "tensor/tiles.h"
 
 #define SMALLEST_MASK 1e9F
+#define SMALLEST_UNIT 4096.0F     /* a factor that makes 16 overflow */
 #define SMALLEST_EPSILON 0x1p-17F /* beside which no variance needs digits that float16 lacks */
 
 /* Other inputs may give larger or smaller values than the samples did. */
@@ -18,6 +19,7 @@ enum {
     HOLDS_ABOVE_ONE = 4,
     HOLDS_LARGE = 8,
     HOLDS_MASK = 16, /* so large that it may stand for infinity */
+    HOLDS_UNIT = 32, /* it fits, but its products may not */
 };
 
 #define DISCARD_MASKS                                                                                        \
@@ -45,6 +47,8 @@ static unsigned classify(float magnitude)
         holds |= HOLDS_ABOVE_ONE;
     if (magnitude > TP_FP16_LARGEST)
         holds |= magnitude >= SMALLEST_MASK ? HOLDS_MASK : HOLDS_LARGE;
+    else if (magnitude >= SMALLEST_UNIT)
+        holds |= HOLDS_UNIT;
     return holds;
 }
 
@@ -188,7 +192,18 @@ static void trace_backward(tp_fp16_range *ranges, const tp_fp16_lineage *lineage
     }
 }
 
-/* A power of the data, or a quotient by next to nothing. */
+static bool is_data_times_unit(const tp_fp16_range *ranges, const tp_fp16_lineage *lineages,
+                               const tp_onnx_node *node)
+{
+    for (size_t i = 0; i < 2 && tp_onnx_is(node, " Mul "); i++) {
+        const tp_onnx_value *other = tp_onnx_input(node, 1 - i);
+        if ((input_holds(ranges, node, i) & HOLDS_UNIT) && other && tp_fp16_is_data(lineages, other))
+            return true;
+    }
+    return false;
+}
+
+/* A power of the data, its product with thousands, or a quotient by next to nothing. */
 static bool grows(const tp_fp16_range *ranges, const tp_fp16_lineage *lineages, const tp_onnx_node *node,
                   tp_fp16_origin origin)
 {
@@ -196,7 +211,8 @@ static bool grows(const tp_fp16_range *ranges, const tp_fp16_lineage *lineages, 
     if (tp_onnx_is(node, " Div Reciprocal "))
         return magnifies(ranges, node) || divides_by_data(lineages, node);
     bool is_power = tp_onnx_is(node, " Pow ") && (second == 0 || (second & HOLDS_ABOVE_ONE));
-    return origin != TP_FP16_SETTING && (is_power || tp_fp16_is_square(node));
+    return is_data_times_unit(ranges, lineages, node) ||
+           (origin != TP_FP16_SETTING && (is_power || tp_fp16_is_square(node)));
 }
 
 static bool ends_large_values(const tp_fp16_range *ranges, const tp_onnx_node *node, tp_fp16_origin origin)
@@ -235,10 +251,27 @@ static void trace_forward(tp_fp16_range *ranges, const tp_fp16_lineage *lineages
     }
 }
 
-static void follow_constant(tp_fp16_range *ranges, const tp_onnx_node *node)
+/* Of a node that reads only constants. Some exporters spell out gain / sqrt(variance + epsilon). */
+static unsigned computed_holds(const tp_fp16_range *ranges, const tp_onnx_node *node)
 {
-    if (node->outputs.count && node->outputs.items[0] && tp_onnx_is(node, TP_FP16_MOVES " Cast "))
-        ranges[node->outputs.items[0]->index].holds = input_holds(ranges, node, 0);
+    unsigned first = input_holds(ranges, node, 0), second = input_holds(ranges, node, 1);
+    if (tp_onnx_is(node, " Add "))
+        return (first | second) & (HOLDS_LARGE | HOLDS_MASK);
+    if (tp_onnx_is(node, " Sqrt "))
+        return is_huge(first) ? HOLDS_LARGE : 0;
+    bool is_small = (tp_onnx_is(node, " Reciprocal ") && is_huge(first)) ||
+                    (tp_onnx_is(node, " Div ") && is_huge(second)) ||
+                    (tp_onnx_is(node, " Mul ") && (is_tiny(first) || is_tiny(second)));
+    return is_small ? HOLDS_SUBNORMAL : 0;
+}
+
+static void follow_constant(tp_fp16_range *ranges, const tp_fp16_lineage *lineages, const tp_onnx_node *node)
+{
+    const tp_onnx_value *output = node->outputs.count ? node->outputs.items[0] : NULL;
+    if (output && tp_onnx_is(node, TP_FP16_MOVES " Cast "))
+        ranges[output->index].holds = input_holds(ranges, node, 0);
+    else if (output && !lineages[output->index].varies)
+        ranges[output->index].holds |= computed_holds(ranges, node);
 }
 
 int tp_fp16_ranges_find(const tp_dataflow *flow, const tp_fp16_lineage *lineages, const float *peaks,
@@ -247,7 +280,7 @@ int tp_fp16_ranges_find(const tp_dataflow *flow, const tp_fp16_lineage *lineages
     tp_fp16_range *ranges = *result = TP_NEW_ARRAY(flow->scratch, tp_fp16_range, flow->values.count);
     TP_TRY(ranges ? scan_constants(flow, context, ranges, err) : tp_fail_memory(err));
     for (size_t i = 0; i < flow->nodes.count; i++)
-        follow_constant(ranges, flow->nodes.items[i]);
+        follow_constant(ranges, lineages, flow->nodes.items[i]);
     for (size_t i = flow->nodes.count; i-- > 0;)
         trace_backward(ranges, lineages, flow->nodes.items[i]);
     for (size_t i = 0; i < flow->values.count; i++) {

@@ -5,7 +5,7 @@
 #include "quantize/onnx/fp16_rules.h"
 
 typedef struct tp_fp16_range {
-    _Atomic unsigned holds; /* of a constant, or of one that was only moved: which magnitudes */
+    _Atomic unsigned holds; /* of a constant, or of what comes of constants: which magnitudes */
     bool is_matrix;         /* a layer's weight or a table, whose least values do not count */
     bool is_large;          /* it may pass 65504 */
     bool holds_mask;        /* it does pass that, but only to be discarded */

@@ -138,9 +138,9 @@ bool tp_fp16_is_bounded(const tp_onnx_node *node)
     return tp_onnx_is(node, BOUNDED);
 }
 
-bool tp_fp16_is_layer(const tp_onnx_node *node)
+bool tp_fp16_has_many_weights(const tp_onnx_node *node)
 {
-    for (size_t i = 0; tp_onnx_is(node, TP_FP16_PRODUCTS) && i < node->inputs.count; i++) {
+    for (size_t i = 0; i < node->inputs.count; i++) {
         const tp_onnx_value *input = node->inputs.items[i];
         if (input && input->weight && tp_onnx_values(input->weight->tensor)->count > MOST_FREQUENCIES)
             return true;
@@ -148,13 +148,14 @@ bool tp_fp16_is_layer(const tp_onnx_node *node)
     return false;
 }
 
+bool tp_fp16_is_layer(const tp_onnx_node *node)
+{
+    return tp_onnx_is(node, TP_FP16_PRODUCTS) && tp_fp16_has_many_weights(node);
+}
+
 float tp_fp16_epsilon(const tp_onnx_node *node)
 {
-    const tp_message *given = tp_onnx_attribute(node->proto, "epsilon");
-    uint32_t bits = (uint32_t)tp_message_int(given, ONNX_ATTRIBUTE_FLOAT);
-    float epsilon;
-    memcpy(&epsilon, &bits, sizeof epsilon);
-    return given ? epsilon : 1e-5F;
+    return tp_onnx_attribute_float(node->proto, "epsilon", 1e-5F);
 }
 
 static bool is_gain_or_bias(const tp_onnx_node *node, const tp_fp16_lineage *lineages)

@@ -41,7 +41,9 @@ bool tp_fp16_is_square(const tp_onnx_node *node);
 /* Whether the size of its output does not follow that of its input. */
 bool tp_fp16_is_bounded(const tp_onnx_node *node);
 
-/* Whether it is a product with more weights than a list of frequencies has. */
+/* Whether it reads more weights than a list of frequencies or of means has; and whether it is such a product.
+ */
+bool tp_fp16_has_many_weights(const tp_onnx_node *node);
 bool tp_fp16_is_layer(const tp_onnx_node *node);
 
 /* Of a BatchNormalization. */
@@ -57,11 +59,14 @@ typedef enum tp_fp16_origin {
 
 typedef struct tp_fp16_lineage {
     tp_fp16_origin origin;
-    bool varies;      /* the values of an input go into it */
-    bool is_angle;    /* it goes into a sine, which needs it to a small fraction of 1 */
-    bool feeds_phase; /* it goes into a running sum that is an angle */
-    bool is_position; /* a count of tokens or pixels, or a multiple of one */
-    bool is_offset;   /* data with a position added to it */
+    bool varies;       /* the values of an input go into it */
+    bool is_angle;     /* it goes into a sine, which needs it to a small fraction of 1 */
+    bool feeds_phase;  /* it goes into a running sum that is an angle */
+    bool is_position;  /* a count of tokens or pixels, or a multiple of one */
+    bool is_offset;    /* data with a position added to it */
+    bool is_raw;       /* an input, or one that was only moved, scaled or shifted */
+    bool feeds_layer;  /* it goes into a product */
+    bool needs_digits; /* it becomes an integer, or is raw and gets scaled or shifted */
 } tp_fp16_lineage;
 
 /* Gives a node's outputs their `origin` and `varies`. Returns whether that keeps the node in float32. */

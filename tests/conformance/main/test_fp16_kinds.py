@@ -130,6 +130,16 @@ KINDS = {
         {"scales": np.logspace(-9, 0, WIDTH, dtype="f4")},
         {},
     ),
+    "a variance that is spelled out": (
+        [
+            node("Add", ["variance", "two"], ["padded"]),
+            node("Sqrt", ["padded"], ["spread"]),
+            node("Reciprocal", ["spread"], ["factor"]),
+            node("Mul", ["h", "factor"], ["z"]),
+        ],
+        {"variance": np.full(WIDTH, 1e12, F)},
+        {"x": 1e6 * random(8, WIDTH)},
+    ),
     "sum of squares": (
         [
             node("ReduceSumSquare", ["h"], ["energy"], axes=[1]),
@@ -176,6 +186,43 @@ KINDS = {
 def test_without_samples(tmp_path, kind):
     nodes, weights, feeds = KINDS[kind]
     source, feeds = between_layers(tmp_path / "m.onnx", nodes, weights, **feeds)
+    assert_safe(source, tmp_path / "out.onnx", feeds)
+
+
+FEATURES = 2000 + 3 * random(8, WIDTH)
+UNITS = np.resize(F([1e6, 1]), WIDTH)
+STATISTICS = {"mean": np.full(WIDTH, 2000.4, F), "nine": np.full(WIDTH, 9, F), "ones": np.ones(WIDTH, F)}
+PREPARATIONS = {
+    "a large mean": ([node("Sub", ["x", "mean"], ["d"]), node("Div", ["d", "nine"], ["h"])], FEATURES),
+    "a normalization": ([node("BatchNormalization", ["x", "ones", "ones", "mean", "nine"], ["h"])], FEATURES),
+    "unlike units": (
+        [node("Identity", ["x"], ["same"]), node("Mul", ["same", "inverse_units"], ["h"])],
+        random(8, WIDTH) * UNITS,
+    ),
+    "ids as floats": (
+        [
+            node("Squeeze", ["x", "one"], ["column"]),
+            node("Cast", ["column"], ["ids"], to=TensorProto.INT32),
+            node("Gather", ["table", "ids"], ["h"]),
+        ],
+        2049 + np.arange(8, dtype=F)[:, None],
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", PREPARATIONS)
+def test_inputs_are_prepared_in_float32(tmp_path, kind):
+    nodes, x = PREPARATIONS[kind]
+    weights = {"w": layer(1), "inverse_units": 1 / UNITS, "one": np.array([1]), "table": random(2100, WIDTH)}
+    nodes = [*nodes, node("MatMul", ["h", "w"], ["y"])]
+    source = save(tmp_path / "m.onnx", nodes, {"x": x}, weights | STATISTICS, 2)
+    assert_safe(source, tmp_path / "out.onnx", {"x": x})
+
+
+def test_an_output_in_large_units(tmp_path):
+    nodes = [node("MatMul", ["x", "w"], ["h"]), node("Mul", ["h", "spread"], ["y"])]
+    feeds = {"x": random(8, WIDTH)}
+    source = save(tmp_path / "m.onnx", nodes, feeds, {"w": layer(1), "spread": F(5e4)}, 2)
     assert_safe(source, tmp_path / "out.onnx", feeds)
 
 
