@@ -5,6 +5,7 @@
 
 #include "base/path.h"
 #include "base/text_file.h"
+#include "base/words.h"
 #include "format/format.h"
 #include "run/samples.h"
 
@@ -38,6 +39,24 @@ static int open_numpy(tp_arena *arena, const tp_samples *samples, const sample_f
     return 0;
 }
 
+/* Where the model takes any length, the size of a file cannot show that it holds something else. */
+static int refuse_other_kinds(const char *path, const tp_port *input, tp_error *err)
+{
+    static const char *const kinds[] = {"bmp", "csv", "flac",        "jpeg", "jpg",  "json", "jsonl",
+                                        "md",  "mp3", "ogg",         "onnx", "opus", "pb",   "pkl",
+                                        "png", "pt",  "safetensors", "tsv",  "txt",  "wav"};
+    bool takes_any_length = false;
+    for (unsigned i = input->rank > 1; i < input->rank; i++)
+        takes_any_length |= input->dims[i] == TP_DYNAMIC;
+    if (!takes_any_length || !tp_fits_any(tp_path_extension(path), tp_same_name, TP_WORDS(kinds)))
+        return 0;
+    return tp_fail_input(
+        err,
+        "%s: a .%s file is no sample; prepare the values as the model takes them, and save them "
+        "with numpy.save",
+        path, tp_path_extension(path));
+}
+
 /* Inputs that share a file have their smallest shapes, since nothing tells where one ends. */
 static int open_raw(tp_arena *arena, const tp_samples *samples, const sample_file *file,
                     const tp_tensor **tensors, tp_error *err)
@@ -45,6 +64,7 @@ static int open_raw(tp_arena *arena, const tp_samples *samples, const sample_fil
     const tp_port *inputs = samples->inputs.items + file->first;
     const tp_source *source;
     uint64_t offset = 0;
+    TP_TRY(refuse_other_kinds(file->path, inputs, err));
     TP_TRY(tp_source_open(arena, file->path, &source, err));
     if (file->count > 1 && source->size != samples->bytes)
         return tp_fail_input(err, "%s: its size is %" PRIu64 " bytes, but %s %s with the rest takes %" PRIu64,
