@@ -7,9 +7,11 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/checked.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/words.h"
+#include "run/onnx/session.h"
 
 enum {
     TEXT_COLUMNS = 56, /* of a bar's line, beside the bar itself */
@@ -22,6 +24,7 @@ static atomic_int caught_signal;
 
 static struct {
     double program_start;
+    int failure_status;
     bool draws_bar;
     bool bar_visible;
     double stage_start;
@@ -143,9 +146,37 @@ static void catch_signal(int number)
         sigaction(number, &action, NULL);
 }
 
+/* A crash inside ONNX Runtime is an error about the model. Any other goes on to end the program as it would.
+ */
+static void on_crash(int number)
+{
+    const char *message = tp_ort_crash_message();
+    if (!message) {
+        (void)raise(number);
+        return;
+    }
+    const char *parts[] = {terminal.bar_visible ? "\r\033[K" : "", "tensorpress: error: ", message, "\n"};
+    for (size_t i = 0; i < TP_COUNT_OF(parts); i++)
+        if (write(STDERR_FILENO, parts[i], strlen(parts[i])) < 0)
+            break;
+    _exit(terminal.failure_status);
+}
+
+/* A sanitizer's handler stays. */
+static void catch_crashes(void)
+{
+    static const int crashes[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
+    struct sigaction action = {.sa_handler = on_crash, .sa_flags = (int)SA_RESETHAND}, previous;
+    sigemptyset(&action.sa_mask);
+    for (size_t i = 0; i < TP_COUNT_OF(crashes); i++)
+        if (sigaction(crashes[i], NULL, &previous) == 0 && previous.sa_handler == SIG_DFL)
+            sigaction(crashes[i], &action, NULL);
+}
+
 void cli_terminal_attach(cli_line *line)
 {
     terminal.program_start = tp_now();
+    terminal.failure_status = line->command->failure_status ? line->command->failure_status : EXIT_FAILURE;
     terminal.draws_bar = !line->quiet && is_capable_terminal();
     line->call->context.log = on_log;
     line->call->context.progress = on_progress;
@@ -153,6 +184,7 @@ void cli_terminal_attach(cli_line *line)
     catch_signal(SIGINT);
     catch_signal(SIGTERM);
     catch_signal(SIGHUP);
+    catch_crashes();
     (void)signal(SIGXFSZ, SIG_IGN); /* a write past the file size limit then fails like any other */
 }
 

@@ -1,4 +1,4 @@
-/* Standard error and signals: diagnostics, the progress bar, Ctrl-C. */
+/* Standard error and signals: diagnostics, the progress bar, Ctrl-C, and a crash of ONNX Runtime. */
 #ifndef TP_CLI_TERMINAL_H
 #define TP_CLI_TERMINAL_H
 

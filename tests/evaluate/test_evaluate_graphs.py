@@ -259,6 +259,31 @@ def test_an_operator_that_the_engine_lacks(tmp_path, nodes, says):
     assert_fails("evaluate", *models, "--input_data", tmp_path / "x.npy", says=["b.onnx", *says], status=2)
 
 
+def test_a_crash_of_the_engine_is_an_error(tmp_path):
+    """Its optimizer falls over a Cast between a Transpose of the batch and a MatMul."""
+    nodes = [
+        node("Transpose", "x", "t", perm=[1, 0, 2]),
+        node("Cast", "t", "c", to=FLOAT),
+        node("MatMul", "cw", "y"),
+    ]
+    inputs = [value("x", [2, 3, 16], FLOAT16)]
+    model = onnx_file.write(tmp_path / "a.onnx", nodes, inputs, [value("y", None)], [tensor("w", HEAD)])
+    np.save(tmp_path / "x.npy", np.ones((2, 3, 16), "f2"))
+    words = "evaluate", model, model, "--input_data", tmp_path / "x.npy"
+    assert_fails(*words, says=["a.onnx", "crashed while loading"], status=2, untouched=tmp_path)
+
+
+def test_a_recording_is_not_taken_for_plain_values(tmp_path):
+    nodes, port = [node("Neg", "x", "y")], ["n", "t"]
+    model = onnx_file.write(tmp_path / "a.onnx", nodes, [value("x", port)], [value("y", port)])
+    (tmp_path / "clips").mkdir()
+    (tmp_path / "clips/0.raw").write_bytes(bytes(64))
+    words = "evaluate", model, model, "--input_data", tmp_path / "clips"
+    run(*words)
+    (tmp_path / "clips/1.WAV").write_bytes(b"RIFF" + bytes(60))
+    assert_fails(*words, says=["1.WAV", "numpy.save"], status=2)
+
+
 def test_wrong_requests(tmp_path, models):
     data = "--input_data", save("npz", tmp_path, sentences([7]))
     other = onnx_file.linear(tmp_path / "other.onnx")

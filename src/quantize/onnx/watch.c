@@ -46,7 +46,7 @@ static int run_samples(tp_arena *scratch, watcher *w, const tp_names *values, tp
 {
     const tp_onnx_job *job = w->job;
     const tp_ort_session *session;
-    tp_ort_request request = {&job->graph->inputs, .saves_memory = true};
+    tp_ort_request request = {job->graph->name, &job->graph->inputs, .saves_memory = true};
     for (size_t i = 0; i < job->graph->outputs.count; i++)
         TP_TRY(TP_PUSH(scratch, &request.results, err, job->graph->outputs.items[i].name));
     for (size_t i = 0; i < values->count; i++)

@@ -118,7 +118,7 @@ static int copy_model(tp_arena *arena, const tp_onnx *from, tp_onnx *to, tp_erro
 static int open_session(const onnx_graph *g, tp_arena *arena, const tp_graph_request *request,
                         const tp_context *context, const tp_ort_session **session, tp_error *err)
 {
-    tp_ort_request wanted = {&g->graph.inputs,
+    tp_ort_request wanted = {g->graph.name, &g->graph.inputs,
                              .keeps_identities = g->graph.hides_halves && !request->is_untouched,
                              .saves_memory = request->watched_count > 0};
     tp_onnx model = g->onnx;

@@ -1,5 +1,7 @@
 #include "run/onnx/session.h"
 
+#include <stdatomic.h>
+
 #include "base/checked.h"
 #include "base/map.h"
 #include "base/words.h"
@@ -17,10 +19,26 @@ struct tp_ort_session {
     tp_names inputs;
     tp_names fetched;         /* each name once */
     TP_VECTOR(size_t) places; /* there, of each result */
+    tp_error crash;
 };
+
+static const char *_Atomic crash_message;
 
 /* For a call of the library's, where `ort` and `err` are at hand. */
 #define ORT_TRY(call) TP_TRY(tp_ort_check(ort, ort->api->call, err))
+
+const char *tp_ort_crash_message(void)
+{
+    return crash_message;
+}
+
+static void prepare_for_crash(tp_ort_session *s, const char *name, const char *activity)
+{
+    tp_error_set(&s->crash, TP_ERR_INPUT,
+                 "%s: %s crashed while %s it, and nothing was written; another release of it may not "
+                 "(see " TP_ORT_VARIABLE ")",
+                 name, s->ort->name, activity);
+}
 
 static int list_names(tp_arena *arena, const tp_ort_request *request, tp_ort_session *s, tp_error *err)
 {
@@ -122,8 +140,12 @@ static int create(tp_arena *scratch, const tp_message *root, const tp_ort_reques
     if (image.data_size)
         ORT_TRY(AddExternalInitializersFromFilesInMemory(options, (const char *[]){TP_ONNX_IMAGE_DATA},
                                                          &image.data, &image.data_size, 1));
+    prepare_for_crash(s, request->name, "loading");
+    crash_message = s->crash.message;
     tp_ort_status *failure = ort->api->CreateSessionFromArray(ort->environment, image.model, image.model_size,
                                                               options, &s->session);
+    crash_message = NULL;
+    prepare_for_crash(s, request->name, "running");
     return explain_refusal(ort, tp_ort_check(ort, failure, err), err);
 }
 
@@ -194,10 +216,11 @@ static int run(const tp_ort_session *s, const tp_array *inputs, void **values, t
     void **results = values + s->inputs.count;
     for (size_t i = 0; i < s->inputs.count; i++)
         TP_TRY(wrap(ort, &inputs[i], &values[i], err));
-    int status = tp_ort_check(ort,
-                              ort->api->Run(s->session, NULL, s->inputs.items, values, s->inputs.count,
-                                            s->fetched.items, s->fetched.count, results),
-                              err);
+    crash_message = s->crash.message;
+    tp_ort_status *failure = ort->api->Run(s->session, NULL, s->inputs.items, values, s->inputs.count,
+                                           s->fetched.items, s->fetched.count, results);
+    crash_message = NULL;
+    int status = tp_ort_check(ort, failure, err);
     TP_TRY(tp_error_at(err, status, "%s cannot run it", ort->name));
     for (size_t i = 0; i < s->places.count; i++) {
         tp_array result;

@@ -8,6 +8,7 @@
 typedef struct tp_ort_session tp_ort_session;
 
 typedef struct tp_ort_request {
+    const char *name; /* of the model, for tp_ort_crash_message() */
     const tp_ports *inputs;
     tp_names results;      /* any values of the main graph, in any order, also twice */
     bool keeps_identities; /* they are not optimized away; see halves.h */
@@ -23,5 +24,9 @@ int tp_ort_open(tp_arena *arena, const tp_message *root, const tp_ort_request *r
 /* The observer gets each of `results`, with its place there. Any thread may call it. */
 int tp_ort_run(const tp_ort_session *session, const tp_array *inputs, tp_graph_observer observe, void *user,
                tp_error *err);
+
+/* ONNX Runtime runs in this process, and some models crash it. While it is at work, this gives the words
+ * with which a program's signal handler can explain that; otherwise NULL. */
+const char *tp_ort_crash_message(void);
 
 #endif
