@@ -46,8 +46,10 @@ static bool find_worst_output(const checkup *c, size_t *worst)
 {
     health state = FINITE;
     for (size_t i = 0; i < c->graph->tensors.count; i++)
-        if (c->tensors[i] > state && tp_ports_find(&c->graph->outputs, c->graph->tensors.items[i].name))
-            state = c->tensors[ *worst = i];
+        if (c->tensors[i] > state && tp_ports_find(&c->graph->outputs, c->graph->tensors.items[i].name)) {
+            state = c->tensors[i];
+            *worst = i;
+        }
     return state != FINITE;
 }
 

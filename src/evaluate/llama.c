@@ -177,8 +177,8 @@ static int begin_scoring(judging *self, tp_llama *original, tp_error *err)
         return 0;
     if (self->own_text.chunk_count)
         TP_TRY(tp_own_text_write(&self->own_text, original, job->arena, &self->chunks, err));
-    size_t values = self->shape.rows * self->shape.width;
-    self->reference = TP_NEW_ARRAY(job->arena, float, self->round_chunks *values);
+    size_t values = self->shape.rows * self->shape.width, round_values = self->round_chunks * values;
+    self->reference = TP_NEW_ARRAY(job->arena, float, round_values);
     self->outputs = TP_NEW_ARRAY(job->arena, float, values);
     self->scores = TP_NEW_ARRAY(job->arena, tp_score, job->count * job->result->scored);
     self->progress = (tp_progress){job->context, "evaluating", job->count * job->result->tokens, 0};

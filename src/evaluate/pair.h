@@ -1,4 +1,4 @@
-/* Running an original graph and a candidate on the same samples. */
+/* Running an original graph and a candidate on the same samples, and comparing their values. */
 #ifndef TP_EVALUATE_PAIR_H
 #define TP_EVALUATE_PAIR_H
 

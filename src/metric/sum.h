@@ -1,5 +1,4 @@
-/* A sum of doubles whose result does not depend on the order of its terms, so threads may add as they finish.
- */
+/* A sum of doubles that does not depend on the order of its terms, so threads may add as they finish. */
 #ifndef TP_METRIC_SUM_H
 #define TP_METRIC_SUM_H
 

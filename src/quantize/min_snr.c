@@ -8,6 +8,7 @@
 
 #include "base/checked.h"
 #include "base/context.h"
+#include "metric/error.h"
 
 enum {
     PARTS = 4 /* of a run that is split */
@@ -106,7 +107,10 @@ static int count_needed(searcher *s, size_t *enough)
         size_t count = *enough ? (too_few + *enough) / 2 : tp_min(2 * too_few + 1, most);
         bool reaches;
         TP_TRY(try_noisiest(s, count, &reaches));
-        *(reaches ? enough : &too_few) = count;
+        if (reaches)
+            *enough = count;
+        else
+            too_few = count;
     }
     return 0;
 }
@@ -125,15 +129,16 @@ static int drop_needless(searcher *s, size_t count)
 
 static int give_up(const searcher *s, bool is_default)
 {
+    tp_label best = isfinite(s->best) ? tp_decibel_text(s->best) : (tp_label){"NaN or another shape"};
     if (is_default)
         return tp_mismatch(s->context, s->err,
                            "quantizing breaks this model: whichever nodes stay float, its outputs reach only "
-                           "%.1f dB of %g; try a wider type, or lower the figure with --min-snr",
-                           s->best, s->goal);
+                           "%s, and not %g dB; try a wider type, or lower the figure with --min-snr",
+                           best.text, s->goal);
     return tp_fail_input(s->err,
                          "--min-snr %g cannot be reached unless every node stays float: the best that was "
-                         "found is %.1f dB; try a wider type",
-                         s->goal, s->best);
+                         "found is %s; try a wider type",
+                         s->goal, best.text);
 }
 
 static int name_float_nodes(const searcher *s)

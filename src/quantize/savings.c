@@ -51,7 +51,7 @@ int tp_explain_savings(const tp_quantize_job *job, size_t model, tp_error *err)
     TP_TRY(find_largest_share(job, model, &largest, &tensor_bytes, err));
     uint64_t rest = written->bytes - tp_min(tensor_bytes, written->bytes);
     bool has_cause = largest.first && largest.first->note && largest.bytes >= rest;
-    /* Other targets also convert, and a user who asks for F16 expects no saving. */
+    /* Without such a cause only a graph gets a note: whoever asks for a GGUF in F16 expects no saving. */
     if (has_cause)
         tp_info(job->context,
                 "the output is %.0f%% of the source, as %s of it is in %zu tensor%s, such as '%s' (%s); %s",
@@ -60,14 +60,12 @@ int tp_explain_savings(const tp_quantize_job *job, size_t model, tp_error *err)
     else if (job->target->is_graph && rest > largest.bytes)
         tp_info(job->context,
                 "the output is %.0f%% of the source, as %s of it is the graph and data other than float "
-                "weights, which "
-                "no type shrinks; compressing the file would",
+                "weights, which no type shrinks; compressing the file would",
                 kept, tp_size_text(rest).text);
     else if (job->target->is_graph)
         tp_info(job->context,
                 "the output is %.0f%% of the source, as its weights gain little in %s: they are narrow "
-                "already, have "
-                "few values for each scale, or are stored in two forms; try another type",
+                "already, have few values for each scale, or are stored in two forms; try another type",
                 kept, written->label);
     return 0;
 }

@@ -77,12 +77,20 @@ int tp_onnx_job_begin(tp_arena *arena, const tp_quantize_options *options, const
 
 static bool computes_on_codes(const char *name)
 {
-    static const char *const marks[] = {"Quantize",    "Dequantize",  "QLinear",   "QGemm",
-                                        "QAttention",  "QMoE",        "QOrdered",  "MatMulInteger",
-                                        "ConvInteger", "MatMulNBits", "MatMulBnb4"};
-    if (tp_fits_any(name, tp_starts_with, TP_WORDS(marks)))
-        return true;
-    return tp_starts_with(name, "DynamicQuantize") || strcmp(name, "GatherBlockQuantized") == 0;
+    static const char *const marks[] = {"Quantize",
+                                        "Dequantize",
+                                        "QLinear",
+                                        "QGemm",
+                                        "QAttention",
+                                        "QMoE",
+                                        "QOrdered",
+                                        "MatMulInteger",
+                                        "ConvInteger",
+                                        "MatMulNBits",
+                                        "MatMulBnb4",
+                                        "DynamicQuantize",
+                                        "GatherBlockQuantized"};
+    return tp_fits_any(name, tp_starts_with, TP_WORDS(marks));
 }
 
 static int check_is_float(const tp_onnx_job *job, tp_error *err)
@@ -155,9 +163,9 @@ static int learn_from_samples(tp_onnx_job *job, tp_error *err)
         TP_TRY(tp_onnx_encode_layers(job, err));
     } else if (job->method == TP_ONNX_FOUR_BITS) {
         TP_TRY(tp_onnx_round_with_feedback(job, err));
-    }
-    if (job->method == TP_ONNX_FP16)
+    } else if (job->method == TP_ONNX_FP16) {
         TP_TRY(tp_onnx_measure_peaks(job, err));
+    }
     return tp_onnx_choose_floats(job, err);
 }
 

@@ -118,8 +118,10 @@ static int read_affine(const finder *f, const tp_onnx_node *node, const tp_onnx_
 {
     bool comes_first = tp_onnx_input(node, 0) == x;
     *constant = tp_onnx_input(node, comes_first);
-    if (comes_first && is_inference_norm(node, a))
-        return read_norm(f, node, (*constant = node->inputs.items[2], a));
+    if (comes_first && is_inference_norm(node, a)) {
+        *constant = node->inputs.items[2];
+        return read_norm(f, node, a);
+    }
     if (tp_onnx_is(node, comes_first ? " Add Sub Mul Div " : " Add Mul ") && goes_by_channel(*constant, a))
         return read_arithmetic(f, node, *constant, a);
     *constant = NULL;

@@ -8,7 +8,7 @@ int tp_onnx_check_options(tp_arena *arena, const tp_quantize_options *options, t
 {
     if (options && (options->calibration.data || options->has_min_snr))
         return tp_fail(err, TP_ERR_ARGUMENT,
-                       "only `quantize` takes samples to quantize with; package its output");
+                       "only 'quantize' takes samples to quantize with; package its output");
     return tp_onnx_job_begin(arena, options, NULL, &(tp_onnx_job){0}, err);
 }
 

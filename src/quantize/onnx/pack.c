@@ -10,8 +10,7 @@
 
 enum {
     ROW_PANEL_VALUES = 128 << 10, /* stays in the second-level cache */
-    /* Columns are read or written a row at a time, so wider is cheaper. But all threads share one allowance.
-     */
+    /* Columns are read or written a row at a time, so wider is cheaper, but threads share one allowance. */
     COLUMN_PANEL_VALUES = 4 << 20,
     ALL_COLUMN_PANELS_VALUES = 2 * COLUMN_PANEL_VALUES,
     WIDEST_PANEL = 8192
