@@ -103,8 +103,8 @@ static void check_text(tp_arena *arena, const tp_source *source)
         fuzz_require(tp_utf8_valid(tp_string_of(line)), "loaded text is UTF-8");
 }
 
-/* libhdf5 is not fuzzed, so one JSON stands for Keras's config and its index, whose layers get two variables.
- */
+/* libhdf5 is not fuzzed, so one JSON stands for Keras's config and its index. Each layer gets two
+ * variables. */
 static void check_keras(tp_arena *arena, tp_string text)
 {
     const tp_json *root;

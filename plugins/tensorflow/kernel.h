@@ -1,5 +1,4 @@
-/* One call of a kernel: its tensors and its failure. The first failure sticks, and later requests give NULL.
- */
+/* One call of a kernel: its tensors and its failure. After a failure, every request gives NULL. */
 #ifndef KP_KERNEL_H
 #define KP_KERNEL_H
 

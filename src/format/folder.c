@@ -46,7 +46,7 @@ static bool has_usual_name(const char *name, const char *stem, const char *suffi
 /* Narrows `names` to the best family that it holds. `usual` tells whether that has one of the usual names. */
 static void keep_candidates(tp_names *names, bool *usual)
 {
-    size_t kept = 0, families = sizeof usual_names / sizeof *usual_names;
+    size_t kept = 0, families = TP_COUNT_OF(usual_names);
     for (size_t family = 0; family <= families && kept == 0; family++) {
         *usual = family < families;
         for (size_t i = 0; i < names->count; i++) {

@@ -1,5 +1,5 @@
 /* A format is a descriptor. To add one, define `const tp_format tp_format_NAME = {...}` in a folder of its
- * own; the build lists it. */
+ * own, and list it in registry.c. */
 #ifndef TP_FORMAT_FORMAT_H
 #define TP_FORMAT_FORMAT_H
 
@@ -56,8 +56,7 @@ typedef struct tp_format {
     /* Its files are a header and then tensors, with no checksums, so that a job can be done in parts. */
     bool allows_parts;
 
-    /* Confidence, 0 to 100, from the bytes. Claim a cut-off file too, so that `read` can say what is wrong.
-     */
+    /* Confidence, 0 to 100, from the bytes. Claim a cut-off file too, so that `read` can name the fault. */
     int (*probe)(const tp_probe *probe);
 
     /* Builds the index and reads no payload. The caller puts the file's name before an error. */
@@ -116,8 +115,7 @@ int tp_writer_copy_source(tp_writer *writer, const tp_source *source, const char
                           tp_error *err);
 
 /* The same for a config, a tokenizer or their like, in the folder of tp_writer_add_model(). It replaces only
- * the side file of an earlier model. Another file that is in the way stays, and fails the job if it matters.
- */
+ * the side file of an earlier model. Any other file in the way stays, and fails the job if it matters. */
 int tp_writer_add_side_file(tp_writer *writer, const tp_source *source, const char *path, tp_error *err);
 
 /* Streams the payloads now, for a job that has more to do before its commit. */

@@ -5,8 +5,7 @@
 #include "codec/message.h"
 #include "format/format.h"
 
-/* Writes the structure, and adds the payloads to the stream. The producer of a deferred one is a tp_tensor.
- */
+/* Writes the structure, and adds the payloads to the stream. A deferred one's producer is a tp_tensor. */
 int tp_writer_add_message(tp_writer *writer, const tp_message *root, const char *path, tp_error *err);
 
 #endif

@@ -91,8 +91,7 @@ int tp_format_detect(const tp_source *source, const tp_format **format, tp_error
     TP_TRY(tp_source_refuse_impostor(source, err));
     TP_TRY(tp_source_read(source, 0, head, tp_min(source->size, sizeof head), err));
 
-    /* Where name and bytes agree beyond doubt, the other probes' reads are spared: they may cross a network.
-     */
+    /* Where name and bytes agree beyond doubt, no other probe is run: its reads may cross a network. */
     *format = tp_format_for_extension(tp_path_extension(source->name));
     if (*format && (*format)->probe(&(tp_probe){source, head}) >= TP_PROBE_CERTAIN - 1)
         return 0;

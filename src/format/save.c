@@ -1,5 +1,4 @@
-/* From a model to files: choosing the format, and sharding around formats that have no shards of their own.
- */
+/* From a model to files: choosing the format, and sharding for formats without shards of their own. */
 #include "format/format.h"
 
 #include "base/path.h"

@@ -39,8 +39,10 @@ static const tp_node *find_obstacle(const tp_lookup *lookup, const tp_node *node
         return NULL;
     if (node->fed || ++*visits > MOST_VISITS)
         return node;
-    if (is_spread(node))
-        return ++*visits, find_obstacle(lookup, input_of(input_of(node, 0).node, 0).node, visits);
+    if (is_spread(node)) {
+        ++*visits; /* for its Shape */
+        return find_obstacle(lookup, input_of(input_of(node, 0).node, 0).node, visits);
+    }
     /* A table whose values are vectors would turn ids into rows. */
     if (!tp_node_is(node, elementwise) || node->inputs.count > MOST_INPUTS ||
         tp_tf_shape_of((tp_edge){.node = (tp_node *)node}).rank > 1)

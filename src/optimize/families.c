@@ -24,7 +24,8 @@ tp_family *tp_family_of(tp_family *place)
 
 static void unite(tp_family *a, tp_family *b)
 {
-    a = tp_family_of(a), b = tp_family_of(b);
+    a = tp_family_of(a);
+    b = tp_family_of(b);
     if (a == b)
         return;
     b->parent = a;
@@ -138,8 +139,7 @@ static int trace_graph(tracer *t)
     return 0;
 }
 
-/* A function that Python calls on the loaded object gets its last arguments from objects, by their numbers.
- */
+/* A function that Python calls on the loaded object takes its last arguments from numbered objects. */
 static int trace_bound_inputs(tracer *t, size_t graph, const tp_message *concrete)
 {
     const tp_tf_graph *function = t->job->graphs.items[graph];

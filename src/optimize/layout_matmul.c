@@ -94,8 +94,7 @@ static int pack_entries(tp_pass_job *job, const tp_families *families, tp_error 
     if (count)
         tp_warn(job->context,
                 "layout_matmul packed %zu weight%s, which only KPGEMM reads (ANNC_FLAGS=--layout-matmul); "
-                "any other "
-                "TensorFlow loads the model and returns wrong numbers without an error",
+                "any other TensorFlow loads the model and returns wrong numbers without an error",
                 count, tp_plural(count));
     return 0;
 }

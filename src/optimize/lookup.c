@@ -264,7 +264,7 @@ static int search_graph(lookup_search *s, tp_tf_graph *graph, tp_lookups *lookup
         s->match = (tp_match){.pattern = s->match.pattern};
         tp_node *fill =
             tp_match_at(&s->match, "ending", output_of(nodes[i])) ? bound(s, "filled").node : NULL;
-        if (!tp_node_is(fill, "SparseFillEmptyRows") || !fill)
+        if (!fill || !tp_node_is(fill, "SparseFillEmptyRows"))
             continue;
         s->facts[fill->id].has_result = true;
         TP_TRY(add_lookup(s, (tp_lookup){.graph = graph, .fill = fill, .result = nodes[i]}, lookups));

@@ -34,8 +34,7 @@ static int choose_versions(const tp_inspection *in, version_list *chosen, tp_err
         tp_problem(in->remarks, "%s",
                    policy ? "no version folder fits version_policy; add one, or remove the policy"
                           : "there is no version folder; put the model in one named 1, with no leading zero, "
-                            "or move this "
-                            "folder out of the repository");
+                            "or move this folder out of the repository");
     return 0;
 }
 

@@ -115,8 +115,7 @@ static int add_given_labels(packaging *p, const char *option, tp_error *err)
     if (classes > 0 && classes != count)
         TP_TRY(tp_mismatch(p->job->context, err,
                            "--labels: there are %" PRId64 " labels, but '%s' has %" PRId64
-                           " columns, so classes "
-                           "would get wrong names; give one line for each column",
+                           " columns, so classes would get wrong names; give one line for each column",
                            count, file.output.data, classes));
     for (size_t i = 0; i < p->adapted.labels.count; i++)
         if (tp_string_equal(p->adapted.labels.items[i].output, file.output)) {
@@ -254,8 +253,7 @@ static int deliver(packaging *p, tp_error *err)
     return tp_delivery_finish(p->delivery, err);
 }
 
-/* Shapes stay, and are easier to follow through the float graph. So its interface is only brought up to date.
- */
+/* Shapes are easier to follow through the float graph, so its interface is kept and brought up to date. */
 static int quantize(packaging *p, tp_error *err)
 {
     TP_TRY(tp_onnx_quantize(p->model, p->job->options->quantize, p->job->context, &p->quantized, err));

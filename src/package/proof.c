@@ -23,10 +23,10 @@ static int send_request(const tp_helper *helper, const tp_proof *proof, bool tri
 }
 
 /* A crash is the failure of the step that was begun. */
-static int await_trial(tp_helper *helper, const char *engine, const tp_context *context, tp_trial *trial,
-                       tp_error *err)
+static int await_trial(tp_helper *helper, const char *engine, const tp_context *context,
+                       tp_trial_report *trial, tp_error *err)
 {
-    for (tp_trial report; !trial->is_over; *trial = report) {
+    for (tp_trial_report report; !trial->is_over; *trial = report) {
         TP_TRY(tp_helper_await(helper, context, err));
         if (!tp_helper_receive(helper->socket, &report, sizeof report))
             break;
@@ -52,7 +52,7 @@ static int report_load(const tp_proof *proof, const tp_error *failure, tp_error 
     return 0;
 }
 
-static int report_run(const tp_proof *proof, const tp_trial *trial, const char *engine, tp_error *err)
+static int report_run(const tp_proof *proof, const tp_trial_report *trial, const char *engine, tp_error *err)
 {
     const tp_error *failure = &trial->failures[TP_TRIAL_ZEROS];
     if (trial->step == TP_TRIAL_LOAD)
@@ -71,7 +71,7 @@ static int report_run(const tp_proof *proof, const tp_trial *trial, const char *
     return 0;
 }
 
-static int settle_doubt(const tp_trial *trial, tp_interface *interface, tp_arena *arena, tp_error *err)
+static int settle_doubt(const tp_trial_report *trial, tp_interface *interface, tp_arena *arena, tp_error *err)
 {
     interface->rows_mixed = trial->verdict == TP_ROWS_MIXED;
     interface->rows_stayed_apart = trial->verdict == TP_ROWS_APART;
@@ -91,7 +91,7 @@ static int try_model(const tp_proof *proof, tp_helper *helper, const char *engin
     bool tries_rows = !interface->mixer && interface->inputs.count &&
                       !tp_interface_find_unbatched(interface) &&
                       (!options->has_max_batch_size || options->max_batch_size > 1);
-    tp_trial trial = {0};
+    tp_trial_report trial = {0};
     TP_TRY(send_request(helper, proof, tries_rows, err));
     TP_TRY(await_trial(helper, engine, proof->context, &trial, err));
     if (trial.failures[TP_TRIAL_LOAD].status < 0)

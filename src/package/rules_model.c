@@ -172,8 +172,7 @@ static void check_endpoints(const config_fit *c, const char *side, const tp_endp
         if (port->container)
             complain(c,
                      "%s '%s' is of the kind '%s', and Triton serves only dense tensors; if it comes from a "
-                     "ZipMap, "
-                     "'tensorpress package' mends it",
+                     "ZipMap, 'tensorpress package' mends it",
                      side, port->name.data, port->container);
         else if (completed && (is_empty || !tp_config_type_of(port->element)))
             complain(c, "%s '%s' has a %s that no config can state; change the model", side, port->name.data,

@@ -25,11 +25,11 @@ typedef enum tp_rows_verdict {
     TP_ROWS_MIXED,
 } tp_rows_verdict;
 
-typedef struct tp_trial {
+typedef struct tp_trial_report {
     tp_trial_step step; /* the last that was begun */
     bool is_over;
     tp_error failures[TP_TRIAL_STEPS]; /* the status is 0 where there was none */
     tp_rows_verdict verdict;
-} tp_trial;
+} tp_trial_report;
 
 #endif

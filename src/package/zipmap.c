@@ -89,8 +89,7 @@ static int declare_matrices(tp_adaptation *adaptation, const replacement *r, tp_
         TP_TRY(TP_PUSH(onnx->arena, &adaptation->labels, err, (tp_label_file){port->name, classes->lines}));
         tp_note(adaptation->remarks,
                 "replaced a ZipMap, which Triton cannot serve: '%s' is now a matrix with a column for each "
-                "of %zu "
-                "classes, in the order of its label file",
+                "of %zu classes, in the order of its label file",
                 port->name.data, classes->count);
     }
     return 0;

@@ -258,8 +258,8 @@ static int add_shards(const char *given, split_place place, tp_model *model, tp_
     if (!tp_shard_name_parse(given, &name) || name.total != place.count)
         return tp_fail_input(err,
                              "this is shard %" PRIu64 " of %" PRIu64
-                             ", and the others are found by its name, "
-                             "which must end in -%05" PRIu64 "-of-%05" PRIu64 ".gguf",
+                             ", and the others are found by its name, which must end in -%05" PRIu64
+                             "-of-%05" PRIu64 ".gguf",
                              place.number + 1, place.count, place.number + 1, place.count);
     for (place.number = 0; place.number < place.count; place.number++) {
         const char *path = tp_shard_name_format(model->arena, &name, place.number + 1);

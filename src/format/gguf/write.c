@@ -3,6 +3,10 @@
 #include "base/checked.h"
 #include "format/shard_name.h"
 
+enum {
+    SPLIT_KEYS = 3 /* that a shard adds */
+};
+
 /* Builds a header, or without a buffer only measures it. */
 typedef struct header {
     tp_buffer *buffer;
@@ -69,7 +73,7 @@ static uint64_t put_header(header *out, const tp_model *model, const shard *part
 {
     const tp_metadata_item *items = model->metadata.items.items;
     size_t item_count = part->number == 0 ? model->metadata.items.count : 0;
-    uint64_t key_count = part->count > 1 ? 3 : 0, offset = 0;
+    uint64_t key_count = part->count > 1 ? SPLIT_KEYS : 0, offset = 0;
     for (size_t i = 0; i < item_count; i++)
         key_count += !tp_gguf_is_layout_key(items[i].key);
 
@@ -160,15 +164,12 @@ static int check_tensor(const tp_tensor *tensor, tp_error *err)
 
 static int check_keys(const tp_metadata *metadata, const char *path, tp_error *err)
 {
-    enum {
-        LAYOUT_KEYS = 3
-    }; /* that a shard adds */
     uint64_t strings = 0;
     for (size_t i = 0; i < metadata->items.count; i++) {
         const tp_value *value = &metadata->items.items[i].value;
         strings += value->type == TP_VALUE_STRING ? value->count : 0;
     }
-    if (metadata->items.count + LAYOUT_KEYS > TP_GGUF_MAX_KEYS || strings > TP_GGUF_MAX_STRINGS)
+    if (metadata->items.count + SPLIT_KEYS > TP_GGUF_MAX_KEYS || strings > TP_GGUF_MAX_STRINGS)
         return tp_fail(err, TP_ERR_UNSUPPORTED,
                        "%s: the metadata is over the limit of %d keys and %d strings", path, TP_GGUF_MAX_KEYS,
                        TP_GGUF_MAX_STRINGS);

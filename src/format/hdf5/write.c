@@ -1,5 +1,4 @@
-/* libhdf5 lays the file out with contiguous, unfilled datasets; the values then stream in as for any format.
- */
+/* libhdf5 lays the file out with contiguous, unfilled datasets, and the values then stream in. */
 #include "format/hdf5/hdf5.h"
 #include "format/hdf5/protocol.h"
 

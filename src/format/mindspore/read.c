@@ -208,8 +208,7 @@ static int add_entry(tp_model *model, const parser *p, const entry *e, const tp_
     return tp_model_add(model, tensor, err);
 }
 
-/* Where the next value would start, a trailer may. Only that tells it from data that happens to look alike.
- */
+/* A trailer may start where the next value would. Only its place tells it from data that looks alike. */
 static int find_trailer(parser *p, uint64_t offset, const tp_source **payloads, tp_error *err)
 {
     const tp_source *file = p->reader.source;

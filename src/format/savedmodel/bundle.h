@@ -47,8 +47,7 @@ const char *tp_bundle_shard_path(tp_arena *arena, const char *prefix, size_t sha
  * rows of them all, and the others with no rows. Borrows the list. */
 void tp_bundle_stack(const tp_bundle_entries *matrices);
 
-/* Copies the bundle, with the replacements and stacks, and checks every checksum. Runs the writer's stream.
- */
+/* Copies the bundle with its replacements and stacks, and checks every checksum. Runs the stream. */
 int tp_bundle_write(tp_writer *writer, const tp_bundle *bundle, const char *prefix, tp_error *err);
 
 /* slices.c: a partitioned variable as one tensor. */

@@ -1,5 +1,4 @@
-/* Copying a bundle. Entries keep their shards and their order, and their offsets too unless some are stacked.
- */
+/* Copying a bundle. Entries keep their shards and order, and their offsets unless some are stacked. */
 #include "format/savedmodel/bundle.h"
 
 #include <stdlib.h>

@@ -85,8 +85,10 @@ static int read_checked(const tp_source *source, uint64_t offset, void *dst, siz
 {
     const checked_source *c = (const checked_source *)source;
     TP_TRY(tp_source_read(c->shard, c->entry->offset + offset, dst, size, err));
-    if (c->entry->dtype == TF_STRING || c->entry->dtype == TF_VARIANT)
-        return offset ? 0 : c->entry->dtype == TF_STRING ? check_strings(c, err) : check_variants(c, err);
+    if (c->entry->dtype == TF_STRING)
+        return offset ? 0 : check_strings(c, err);
+    if (c->entry->dtype == TF_VARIANT)
+        return offset ? 0 : check_variants(c, err);
 
     for (uint64_t at = tp_round_up(offset, CHUNK_BYTES); at < offset + size; at += CHUNK_BYTES) {
         if (atomic_exchange(&c->tally->claimed[at / CHUNK_BYTES], true))

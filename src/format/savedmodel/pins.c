@@ -40,8 +40,8 @@ static void search_bytes(const pin_search *s, const char *bytes, tp_reader *read
 /* A field of the text format that the schema lacks, such as an Any that is spelt out. */
 static void search_quotes(const pin_search *s, const char *text)
 {
-    while (*(text += strcspn(text, "\"'")))
-        text++, pin(s, (tp_string){text, strcspn(text, "\"'")});
+    for (const char *quote = strpbrk(text, "\"'"); quote; quote = strpbrk(quote + 1, "\"'"))
+        pin(s, (tp_string){quote + 1, strcspn(quote + 1, "\"'")});
 }
 
 static int search_message(tp_arena *arena, const pin_search *s, const tp_message *message, tp_error *err)

@@ -1,5 +1,6 @@
 #include "format/savedmodel/savedmodel.h"
 
+#include "base/checked.h"
 #include "base/path.h"
 #include "base/text_file.h"
 #include "codec/pbtxt.h"
@@ -79,7 +80,7 @@ tp_savedmodel *tp_savedmodel_of(const tp_model *model)
 static int find_graphs(tp_arena *arena, const char *folder, const char **path, tp_error *err)
 {
     static const char *const names[] = {"saved_model.pb", "saved_model.pbtxt", "saved_model.cpb"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+    for (size_t i = 0; i < TP_COUNT_OF(names); i++) {
         if (!(*path = tp_path_join(arena, folder, names[i])))
             return tp_fail_memory(err);
         if (tp_path_exists(*path))

@@ -1,5 +1,4 @@
-/* Partitioned variables. The plain key lists the slices, and each slice is an entry under a key of its own.
- */
+/* Partitioned variables. The plain key lists the slices, and each slice has a key of its own. */
 #include "format/savedmodel/bundle.h"
 
 #include <stdlib.h>

@@ -160,8 +160,8 @@ static bool is_row_major(const tp_shape *shape, const tp_shape *strides, uint64_
     return stride == count;
 }
 
-/* (storage, offset, size, stride), then from v2 on (requires_grad, hooks), in v3 a dtype, and optional flags.
- */
+/* The arguments are (storage, offset, size, stride), then from v2 on (requires_grad, hooks), in v3 a dtype,
+ * and optional flags. */
 static int make_strided(tp_torch_file *file, const call *c, const char *name, const tp_tensor **tensor,
                         tp_error *err)
 {

@@ -9,8 +9,10 @@ static bool is_concatenation(const tp_node *node)
 /* -1 unless the step leads from a gather to a join that keeps the batch. */
 static int axis_of(const tp_node *join, const tp_step *step)
 {
-    if (!step->path || !is_concatenation(join))
-        return step->path ? 0 : -1;
+    if (!step->path)
+        return -1;
+    if (!is_concatenation(join))
+        return 0;
     const tp_literal *given = tp_tf_literal(tp_node_input(join, join->inputs.count - 1));
     int64_t axis = !given || given->rank ? 0 : given->values[0];
     axis += axis < 0 ? step->shape.rank : 0;
@@ -121,7 +123,7 @@ static void connect(tp_tf_builder *b, tp_node *join, tp_edge *inputs)
     if (parts.count == count) {
         for (size_t i = 0; i < count; i++)
             tp_tf_set_input(b, join, i, inputs[i]);
-    } else if (parts.count <= 2) {
+    } else if (parts.count <= 2) { /* one run, and the axis */
         pass_on(b, join, inputs[0]);
     } else {
         int64_t axis_type = tp_tf_attr_int(join, "Tidx") == TF_INT64 ? TF_INT64 : TF_INT32;
@@ -141,7 +143,8 @@ int tp_feature_join_merge(tp_merger *m, const tp_feature_join *join)
     tp_edge *inputs = TP_NEW_ARRAY(b->graph->graph.arena, tp_edge, node->inputs.count);
     if (!inputs)
         return tp_fail_memory(b->err);
-    b->scope = node->name, b->near = node;
+    b->scope = node->name;
+    b->near = node;
     for (size_t i = 0; i < node->inputs.count; i++) {
         inputs[i] = tp_node_input(node, i);
         inputs[i].node->pinned |= !b->graph->function; /* a session's caller may fetch it by its name */
@@ -154,7 +157,10 @@ int tp_feature_join_merge(tp_merger *m, const tp_feature_join *join)
             pass_on(b, node, merged);
             return b->status;
         }
-        (lies_side_by_side(group) ? cut_into_runs : cut_into_members)(b, group, merged, type, inputs);
+        if (lies_side_by_side(group))
+            cut_into_runs(b, group, merged, type, inputs);
+        else
+            cut_into_members(b, group, merged, type, inputs);
     }
     connect(b, node, inputs);
     return b->status;

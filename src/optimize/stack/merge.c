@@ -57,8 +57,10 @@ static tp_edge merge_scalars(tp_merger *m, const tp_step_list *steps, int64_t ty
     if (are_equal)
         return steps->items[0]->edge;
     tp_shape shape = {.rank = (unsigned)rank};
-    for (int axis = 0; axis < rank; axis++)
-        shape.dims[axis] = (uint64_t)(dims[axis] = axis ? 1 : (int64_t)steps->count);
+    for (int axis = 0; axis < rank; axis++) {
+        dims[axis] = axis ? 1 : (int64_t)steps->count;
+        shape.dims[axis] = (uint64_t)dims[axis];
+    }
     return are_integers ? tp_tf_integers(&m->builder, type, values, &shape)
                         : tp_merge_reshape(&m->builder, pack(m, steps, type), type, dims, shape.rank);
 }
@@ -151,8 +153,10 @@ static tp_edge reorder(tp_merger *m, tp_edge tensor, int64_t type, const step_cl
         return (tp_edge){0};
     for (size_t i = 1; i < classes->count; i++)
         next[i] = next[i - 1] + (int64_t)classes->items[i - 1].count;
-    for (size_t i = 0; i < count; i++)
-        is_in_order &= (order[i] = next[numbers[i]]++) == (int64_t)i;
+    for (size_t i = 0; i < count; i++) {
+        order[i] = next[numbers[i]]++;
+        is_in_order &= order[i] == (int64_t)i;
+    }
     if (is_in_order)
         return tensor;
     tp_edge places = tp_tf_integers(b, TF_INT64, order, &(tp_shape){1, {count}});

@@ -13,8 +13,7 @@ enum {
 static const char elementwise[] =
     "Cast/AsString/StringLength/StringToHashBucketFast/StringToHashBucketStrong/StringToHashBucket/ZerosLike/"
     "OnesLike/Equal/NotEqual/Less/LessEqual/Greater/GreaterEqual/LogicalAnd/LogicalOr/LogicalNot/Add/AddV2/"
-    "Sub/"
-    "Mul/RealDiv/DivNoNan/FloorMod/Maximum/Minimum/SelectV2";
+    "Sub/Mul/RealDiv/DivNoNan/FloorMod/Maximum/Minimum/SelectV2";
 static const char of_strings[] =
     "StringLength/StringToHashBucketFast/StringToHashBucketStrong/StringToHashBucket";
 
@@ -63,7 +62,14 @@ static int follow(step_search *s, tp_step *step, size_t input)
     return find_step(s, tp_node_input(step->edge.node, input), &step->inputs[input]);
 }
 
-/* Each of the next four sets the shape if it can, and the kind and the batch if the node is such a step. */
+static void become(tp_step *step, tp_step_kind kind, tp_tf_shape shape, tp_edge batch)
+{
+    step->kind = kind;
+    step->shape = shape;
+    step->batch = batch;
+}
+
+/* Each see_ function sets the shape if it can, and the kind and the batch if the node is such a step. */
 
 /* Inputs from two tensors of the caller's could be broadcast from a batch of one, for some features only. */
 static int see_elementwise(step_search *s, tp_step *step)
@@ -76,8 +82,10 @@ static int see_elementwise(step_search *s, tp_step *step)
         const tp_step *input = step->inputs[i];
         if (input->shape.rank == 0)
             continue;
-        if (!first)
-            first = input, shape = input->shape;
+        if (!first) {
+            first = input;
+            shape = input->shape;
+        }
         if (input->shape.rank < 0 || input->shape.rank != shape.rank)
             return 0;
         has_one_batch &= tp_edge_equal(input->batch, first->batch);
@@ -86,7 +94,7 @@ static int see_elementwise(step_search *s, tp_step *step)
     }
     step->shape = shape;
     if (first && has_one_batch)
-        step->kind = TP_STEP_ELEMENTWISE, step->batch = first->batch;
+        become(step, TP_STEP_ELEMENTWISE, shape, first->batch);
     return 0;
 }
 
@@ -114,7 +122,7 @@ static int see_reshape(step_search *s, tp_step *step)
     TP_TRY(follow(s, step, 0));
     step->shape = shape_after_reshaping(step);
     if (row_size(step->shape) && row_size(step->shape) == row_size(step->inputs[0]->shape))
-        step->kind = TP_STEP_RESHAPE, step->batch = step->inputs[0]->batch;
+        become(step, TP_STEP_RESHAPE, step->shape, step->inputs[0]->batch);
     return 0;
 }
 
@@ -134,7 +142,7 @@ static int see_reduce(step_search *s, tp_step *step)
     else
         for (shape.rank--; axis < shape.rank; axis++)
             shape.dims[axis] = shape.dims[axis + 1];
-    step->kind = TP_STEP_REDUCE, step->shape = shape, step->batch = step->inputs[0]->batch;
+    become(step, TP_STEP_REDUCE, shape, step->inputs[0]->batch);
     return 0;
 }
 
@@ -145,7 +153,7 @@ static int see_gather(step_search *s, tp_step *step, int64_t width)
     if (shape.rank < 1 || shape.rank >= TF_SHAPE_AXES)
         return 0;
     shape.dims[shape.rank++] = width;
-    step->kind = TP_STEP_GATHER, step->shape = shape, step->batch = step->inputs[1]->batch;
+    become(step, TP_STEP_GATHER, shape, step->inputs[1]->batch);
     return 0;
 }
 
@@ -173,7 +181,7 @@ static int see_node(step_search *s, tp_step *step)
     if (model.node) {
         TP_TRY(find_step(s, model, &alike));
         if (alike->shape.rank > 0)
-            step->shape = alike->shape, step->batch = alike->batch;
+            become(step, TP_STEP_OPAQUE, alike->shape, alike->batch);
         return 0;
     }
     if (node->after.count || node->inputs.count == 0 || node->inputs.count > TP_STEP_INPUTS)
@@ -258,8 +266,10 @@ static int classify(const step_search *s, tp_step *step)
 
     size_t path[1 + TP_STEP_INPUTS] = {step->likeness};
     bool has_gather = step->kind == TP_STEP_GATHER;
-    for (size_t i = 0; i < TP_STEP_INPUTS; i++)
-        has_gather |= (path[1 + i] = step->inputs[i] ? step->inputs[i]->path : 0) != 0;
+    for (size_t i = 0; i < TP_STEP_INPUTS; i++) {
+        path[1 + i] = step->inputs[i] ? step->inputs[i]->path : 0;
+        has_gather |= path[1 + i] != 0;
+    }
     return has_gather ? number_of(s, (tp_string){(const char *)path, sizeof path}, &step->path) : 0;
 }
 

@@ -102,9 +102,10 @@ static const char *obstacle_in_keys(const tp_bundle_entries *keys)
         const tp_bundle_entry *key = keys->items[i];
         if (key->is_partitioned)
             return "is partitioned";
-        if (key->shape.rank != 2 || !key->shape.dims[0] || !key->size ||
-            !tp_type_is_float(tp_tf_type(key->dtype)))
+        if (key->shape.rank != 2 || !tp_type_is_float(tp_tf_type(key->dtype)))
             return "is not a matrix of floats";
+        if (!key->shape.dims[0] || !key->size)
+            return "is empty, or was stacked by an earlier run";
         if (key->dtype != first->dtype || !tp_shape_equal(&key->shape, &first->shape) ||
             key->checksum != first->checksum)
             return mingled;

@@ -75,12 +75,12 @@ static int load(tp_arena *arena, const char *path, const tp_trial_request *reque
     return (*graph)->load(*graph, arena, &(tp_graph_request){.is_untouched = true}, &context, session, err);
 }
 
-static void report(const tp_trial *trial)
+static void report(const tp_trial_report *trial)
 {
     (void)tp_helper_send(TP_HELPER_SOCKET, trial, sizeof *trial);
 }
 
-static void take_steps(const char *path, const tp_trial_request *request, tp_trial *trial)
+static void take_steps(const char *path, const tp_trial_request *request, tp_trial_report *trial)
 {
     tp_arena arena = {0};
     tp_worker worker = {0};
@@ -101,7 +101,7 @@ static void take_steps(const char *path, const tp_trial_request *request, tp_tri
 
 int main(int count, char **words)
 {
-    static tp_trial trial;
+    static tp_trial_report trial;
     tp_trial_request request;
     if (count != 3 || !tp_helper_greet() || !tp_helper_receive(TP_HELPER_SOCKET, &request, sizeof request)) {
         (void)fputs("tensorpress-onnx is started by tensorpress, and is of no use by itself\n", stderr);

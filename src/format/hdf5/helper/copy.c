@@ -26,7 +26,7 @@ int tp_h5_move_box(hid_t dataset, tp_type type, const tp_h5_box *box, void *valu
     int status =
         writes ? check_written(H5Dwrite(dataset, tp_h5_type(type), memory, space, H5P_DEFAULT, values), err)
                : tp_h5_check(H5Dread(dataset, tp_h5_type(type), memory, space, H5P_DEFAULT, values),
-                             "the HDF5 file is damaged", err);
+                             TP_H5_DAMAGED, err);
     H5Sclose(memory);
     H5Sclose(space);
     return status;

@@ -5,8 +5,6 @@
 
 #include "base/checked.h"
 
-#define DAMAGED "the HDF5 file is damaged"
-
 typedef struct walk {
     hid_t access;
     const char *path; /* of the object at hand; "" for the root */
@@ -28,7 +26,7 @@ static int read_strings(hid_t attribute, hid_t stored, size_t count, tp_arena *a
     char *raw = tp_arena_alloc(arena, count, size);
     if (!raw)
         return tp_fail_memory(err);
-    TP_TRY(tp_h5_check(H5Aread(attribute, stored, raw), DAMAGED, err));
+    TP_TRY(tp_h5_check(H5Aread(attribute, stored, raw), TP_H5_DAMAGED, err));
     for (size_t i = 0; i < count; i++) {
         char *text = raw + i * size;
         if (variable)
@@ -48,7 +46,7 @@ static int send_attribute(const walk *w, hid_t attribute, const char *key, tp_ar
 {
     hid_t stored = H5Aget_type(attribute), space = H5Aget_space(attribute);
     hssize_t count = H5Sget_simple_extent_npoints(space);
-    TP_TRY(tp_h5_check(stored < 0 ? stored : count, DAMAGED, w->err));
+    TP_TRY(tp_h5_check(stored < 0 ? stored : count, TP_H5_DAMAGED, w->err));
     tp_type type = tp_h5_classify(stored);
     type = type == TP_TYPE_F16 || type == TP_TYPE_BF16 ? TP_TYPE_F32 : type;
     tp_hdf5_record record = {.kind = TP_HDF5_ATTRIBUTE,
@@ -65,7 +63,7 @@ static int send_attribute(const walk *w, hid_t attribute, const char *key, tp_ar
         if (count && type == TP_TYPE_STRING)
             TP_TRY(read_strings(attribute, stored, record.count, arena, payload, w->err));
         else if (count && tp_buffer_extend(payload, tp_type_bytes(type, record.count)))
-            TP_TRY(tp_h5_check(H5Aread(attribute, tp_h5_type(type), payload->data), DAMAGED, w->err));
+            TP_TRY(tp_h5_check(H5Aread(attribute, tp_h5_type(type), payload->data), TP_H5_DAMAGED, w->err));
         TP_TRY(tp_buffer_check(payload, w->err));
         TP_TRY(
             tp_hdf5_send(TP_HELPER_SOCKET, record, key, (tp_string){payload->data, payload->size}, w->err));
@@ -84,7 +82,7 @@ static herr_t visit_attribute(hid_t object, const char *name, const H5A_info_t *
     tp_h5_expect_progress(0);
     const char *key = tp_arena_printf(&arena, "%s%s%s", w->path, *w->path ? "@" : "", name);
     hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
-    w->status = key ? tp_h5_check(attribute, DAMAGED, w->err) : tp_fail_memory(w->err);
+    w->status = key ? tp_h5_check(attribute, TP_H5_DAMAGED, w->err) : tp_fail_memory(w->err);
     if (w->status == 0)
         w->status = send_attribute(w, attribute, key, &arena, &payload);
     H5Aclose(attribute);
@@ -96,7 +94,7 @@ static herr_t visit_attribute(hid_t object, const char *name, const H5A_info_t *
 static int send_attributes(walk *w, hid_t object)
 {
     herr_t result = H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, NULL, visit_attribute, w);
-    return w->status < 0 ? w->status : tp_h5_check(result, DAMAGED, w->err);
+    return w->status < 0 ? w->status : tp_h5_check(result, TP_H5_DAMAGED, w->err);
 }
 
 /* Why the values cannot be read, or nothing. */
@@ -165,7 +163,7 @@ static int send_dataset(const walk *w, hid_t dataset)
           creation = H5Dget_create_plist(dataset);
     hsize_t dims[H5S_MAX_RANK];
     int rank = H5Sget_simple_extent_dims(space, dims, NULL);
-    TP_TRY(tp_h5_check(stored < 0 || creation < 0 ? -1 : rank, DAMAGED, w->err));
+    TP_TRY(tp_h5_check(stored < 0 || creation < 0 ? -1 : rank, TP_H5_DAMAGED, w->err));
     if (rank > TP_MAX_RANK)
         return tp_fail_input(w->err, "%d dimensions are over the limit of %d", rank, TP_MAX_RANK);
     bool is_opaque = is_keras_bfloat16(dataset, stored);
@@ -197,7 +195,7 @@ static int send_object(walk *w, hid_t root, H5L_type_t link)
     hid_t object = H5Oopen(root, w->path, w->access);
     if (object < 0 && link == H5L_TYPE_SOFT)
         return leave_out(w, w->path, "it is a link to nothing in this file");
-    TP_TRY(tp_h5_check(object, DAMAGED, w->err));
+    TP_TRY(tp_h5_check(object, TP_H5_DAMAGED, w->err));
     H5I_type_t kind = H5Iget_type(object);
     if (kind == H5I_DATASET)
         TP_TRY(send_dataset(w, object));
@@ -231,9 +229,9 @@ int tp_h5_send_index(hid_t file, hid_t access, tp_error *err)
 {
     walk w = {.access = access, .path = "", .err = err};
     hid_t root = H5Gopen2(file, "/", H5P_DEFAULT);
-    TP_TRY(tp_h5_check(root, DAMAGED, err));
+    TP_TRY(tp_h5_check(root, TP_H5_DAMAGED, err));
     TP_TRY(send_attributes(&w, root));
     herr_t result = H5Lvisit(root, H5_INDEX_NAME, H5_ITER_INC, visit_link, &w);
-    TP_TRY(w.status < 0 ? w.status : tp_h5_check(result, DAMAGED, err));
+    TP_TRY(w.status < 0 ? w.status : tp_h5_check(result, TP_H5_DAMAGED, err));
     return tp_hdf5_send(TP_HELPER_SOCKET, (tp_hdf5_record){.kind = TP_HDF5_END}, NULL, (tp_string){0}, err);
 }

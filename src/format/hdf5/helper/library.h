@@ -8,6 +8,8 @@
 #include "format/hdf5/protocol.h"
 #include "tensor/model.h"
 
+#define TP_H5_DAMAGED "the HDF5 file is damaged"
+
 /* The two jobs. */
 int tp_h5_serve(const char *path, bool is_archive, tp_error *err);
 int tp_h5_lay_out(const char *path, tp_error *err);
@@ -27,8 +29,7 @@ hid_t tp_h5_start(void);
  * other call of the library clears that stack. */
 int tp_h5_check(int64_t result, const char *what, tp_error *err);
 
-/* The little-endian HDF5 type of one of ours, as h5py spells it; negative if there is none. Never close it.
- */
+/* Our type in HDF5, little-endian and as h5py spells it; negative if there is none. Never close it. */
 hid_t tp_h5_type(tp_type type);
 
 /* Our type that holds the values of `stored`, or TP_TYPE_NONE. */

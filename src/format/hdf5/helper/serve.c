@@ -8,8 +8,6 @@
 #include "base/checked.h"
 #include "format/hdf5/helper/copy.h"
 
-#define DAMAGED "the HDF5 file is damaged"
-
 enum {
     CACHE_BYTES = 64 << 20,
     CACHE_SLOTS = 10007,
@@ -51,7 +49,7 @@ static int open_with_cache(server *s, const char *path, uint64_t cache_bytes, tp
         H5Dclose(d->id);
     H5Pset_chunk_cache(s->access, CACHE_SLOTS, cache_bytes, 1);
     *d = (tp_h5_dataset){.id = H5Dopen2(s->file, path, s->access)};
-    TP_TRY(tp_h5_check(d->id, DAMAGED, err));
+    TP_TRY(tp_h5_check(d->id, TP_H5_DAMAGED, err));
     hid_t space = H5Dget_space(d->id), stored = H5Dget_type(d->id), creation = H5Dget_create_plist(d->id);
     hsize_t dims[H5S_MAX_RANK], chunk[H5S_MAX_RANK];
     int rank = H5Sget_simple_extent_dims(space, dims, NULL);

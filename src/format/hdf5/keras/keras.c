@@ -1,4 +1,5 @@
-/* The three kinds of file, and the format of the two that are not plain HDF5. */
+/* The three kinds of file: a .weights.h5, which is read as HDF5 and then adopted, and the format "keras" for
+ * a .keras zip and a .weights.json. */
 #include "format/hdf5/keras/keras.h"
 
 #include <fnmatch.h>
@@ -33,7 +34,7 @@ int tp_keras_adopt(const tp_read_request *request, tp_hdf5_index *index, tp_erro
 {
     const char *path = request->source->name;
     const tp_json *config;
-    tp_shard_name ours;
+    tp_shard_name our_shard; /* has its names already */
     if (fnmatch("*_[0-9][0-9][0-9][0-9][0-9].weights.h5", path, 0) == 0) {
         char *whole = tp_arena_printf(request->model->arena, "%.*s" INDEX_SUFFIX,
                                       (int)(strlen(path) - strlen("_00000.weights.h5")), path);
@@ -44,7 +45,7 @@ int tp_keras_adopt(const tp_read_request *request, tp_hdf5_index *index, tp_erro
     }
     bool says_so =
         tp_ends_with_nocase(path, ".weights.h5") || tp_metadata_find(&request->model->metadata, "vars@name");
-    if (!says_so || !has_group(index, "vars") || tp_shard_name_parse(tp_path_name(path), &ours))
+    if (!says_so || !has_group(index, "vars") || tp_shard_name_parse(tp_path_name(path), &our_shard))
         return 0;
     TP_TRY(load_config_beside(request->model, path, &config, err));
     return tp_keras_name_tensors(request, index, config, err);

@@ -2,8 +2,8 @@
  *
  * Keras stores a layer's variables by number, in the group "vars" below the path by which Python reaches the
  * layer: attributes, and in a list or dict the layer's class. The name that the user gave is an attribute of
- * that group, or else only in config.json. So "layers/lstm_1/cell/vars/0" becomes "encoder/lstm_cell/kernel".
- */
+ * that group, or else only in config.json. So "layers/lstm_1/cell/vars/0" becomes
+ * "encoder/lstm_cell/kernel". */
 #ifndef TP_FORMAT_HDF5_KERAS_KERAS_H
 #define TP_FORMAT_HDF5_KERAS_KERAS_H
 

@@ -65,8 +65,7 @@ static const layout *find_layout(const tp_keras_variables *v, const char *kind)
     return NULL;
 }
 
-/* The file has no class for a layer that an attribute holds, as those inside attention and recurrent layers.
- */
+/* The file has no class for a layer that an attribute holds, as in attention and recurrent layers. */
 static const char *guess_kind(const tp_keras_variables *v)
 {
     if (v->first->shape.rank < 2)
