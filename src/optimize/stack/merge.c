@@ -26,11 +26,21 @@ tp_edge tp_merge_reshape(tp_tf_builder *b, tp_edge tensor, int64_t type, const i
                   .attrs = {TF_TYPE("T", type), TF_TYPE("Tshape", TF_INT64)});
 }
 
+/* For an empty batch, HashedCrossing and what follows it give [0, 0], whatever shape they have recorded. */
+static tp_edge in_recorded_shape(tp_merger *m, const tp_step *step, int64_t type)
+{
+    if (!tp_node_is(step->batch.node, "SparseToDense") || step->shape.rank != 2)
+        return step->edge;
+    return tp_merge_reshape(&m->builder, step->edge, type, (const int64_t[]){-1, step->shape.dims[1]}, 2);
+}
+
 static tp_edge pack(tp_merger *m, const tp_step_list *steps, int64_t type)
 {
     tp_edges edges = {0};
-    for (size_t i = 0; i < steps->count; i++)
-        PUSH(m, &edges, steps->items[i]->edge);
+    for (size_t i = 0; i < steps->count; i++) {
+        tp_edge edge = in_recorded_shape(m, steps->items[i], type);
+        PUSH(m, &edges, edge);
+    }
     return TF_ADD(&m->builder, "Pack", .list = &edges,
                   .attrs = {TF_TYPE("T", type), TF_INT("N", (int64_t)edges.count)});
 }

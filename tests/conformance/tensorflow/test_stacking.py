@@ -143,6 +143,14 @@ def test_every_kind_of_feature_in_any_order(loaders, tmp_path):
     assert operators_run(out)["ResourceGather"] == 10  # eight groups, and the two bags of any length
 
 
+def test_crossed_features_and_an_empty_batch(loaders, tmp_path):
+    f = Features()
+    crossed = layers.Embedding(30, 4)(layers.HashedCrossing(30)([f.new((1,)), f.new((1,))]))
+    parts = [layers.Flatten()(rows) for rows in (crossed, *(f.hashed((1,)) for _ in range(3)))]
+    folder = export(f.model(y=layers.Concatenate()(parts)), tmp_path)
+    assert "stack_tables: rewrote 4 tables" in check(folder, loaders, (0, 1, 7))[1]
+
+
 def test_other_joins_and_other_readers(loaders, tmp_path):
     """As in DeepFM, each embedding goes several ways. Two features share a table."""
     f, shared = Features(), layers.Embedding(50, 4)
