@@ -5,8 +5,7 @@
 #include "kernel/generic/plans.h"
 #include "kernel/generic/shorts.h"
 
-/* A group with its weighted mean taken out, which separates the error of the scale from that of the minimum.
- */
+/* A group less its weighted mean, which separates the error of the scale from that of the minimum. */
 typedef struct centred_group {
     vf x[MAX_GROUP_LENGTH];
     const vf *w;

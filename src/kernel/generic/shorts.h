@@ -104,6 +104,12 @@ INLINE vf emphasized(const layout *type, short_search search, vf x)
     return !search.weighted && squares_emphasis(type) ? x * x : v_abs(x);
 }
 
+/* Beside a constant, clang makes v_min() and v_max() a NEON instruction that mistreats a signalling NaN. */
+INLINE vf quieted(vf a)
+{
+    return a + 0.0F;
+}
+
 /* Returns the sum of the squares. A minimum that the block stores is never above 0. */
 INLINE vf find_extents(const batch *b, const layout *type, extent *extents)
 {
@@ -114,8 +120,9 @@ INLINE vf find_extents(const batch *b, const layout *type, extent *extents)
                odd = even;
         UNROLL_SEARCH
         for (size_t i = 0; i < type->group_length; i += 2) {
-            even = (extent){v_min(x[i], even.low), v_max(x[i], even.high)};
-            odd = (extent){v_min(x[i + 1], odd.low), v_max(x[i + 1], odd.high)};
+            vf first = i ? x[i] : quieted(x[i]), second = i ? x[i + 1] : quieted(x[i + 1]);
+            even = (extent){v_min(first, even.low), v_max(first, even.high)};
+            odd = (extent){v_min(second, odd.low), v_max(second, odd.high)};
             squares[i % 4] = v_fma(x[i], x[i], squares[i % 4]);
             squares[i % 4 + 1] = v_fma(x[i + 1], x[i + 1], squares[i % 4 + 1]);
         }
@@ -124,8 +131,7 @@ INLINE vf find_extents(const batch *b, const layout *type, extent *extents)
     return squares[0] + squares[1] + (squares[2] + squares[3]);
 }
 
-/* Sets what each group's units say of importance alone, with the floor of weigh_block(). Returns the largest.
- */
+/* Sets the units' fields of importance, with the floor of weigh_block(). Returns the largest. */
 INLINE vf rank_importance(const batch *b, const layout *type, survey *s)
 {
     vf largest = {0};
@@ -134,9 +140,10 @@ INLINE vf rank_importance(const batch *b, const layout *type, survey *s)
         vf top = {0}, second = {0}, x = b->x[g * type->group_length];
         UNROLL_SEARCH
         for (size_t i = g * type->group_length; i < (g + 1) * type->group_length; i++) {
-            x = v_select(v_less(top, s->importance[i]), b->x[i], x);
-            second = v_max(v_min(top, s->importance[i]), second);
-            top = v_max(s->importance[i], top);
+            vf importance = i % type->group_length ? s->importance[i] : quieted(s->importance[i]);
+            x = v_select(v_less(top, importance), b->x[i], x);
+            second = v_max(v_min(importance, top), second);
+            top = v_max(importance, top);
         }
         s->units[g].top_x = x;
         s->units[g].top_importance = top;

@@ -44,8 +44,7 @@ static int check_config(const tp_json *config, tp_error *err)
                 err, TP_ERR_UNSUPPORTED,
                 "an adapter with %s is more than a change of the base's weights, and cannot be merged",
                 unmergeable[i]);
-    /* PiSSA, OLoRA and their kin take their first adapter out of the base, and PEFT does so again on loading.
-     */
+    /* PiSSA, OLoRA and their kin take their first adapter out of the base, as PEFT does again on loading. */
     start = tp_json_text(tp_json_get(config, "init_lora_weights"));
     static const char *const residual[] = {"pissa", "olora", "corda", "loftq", "lora_ga", "astra"};
     for (size_t i = 0; start && i < TP_COUNT_OF(residual); i++)

@@ -183,8 +183,7 @@ static int read_factor(const tp_tensor *tensor, uint64_t first, size_t count, vo
     return 0;
 }
 
-/* llama.cpp wants the embedding's factors the other way round: A is [vocabulary, rank], and B [width, rank].
- */
+/* llama.cpp swaps the embedding's factors: A is [vocabulary, rank], and B [width, rank]. */
 static int add_factor(converter *c, const traced_weight *w, bool is_b)
 {
     const tp_tensor *weight = w->traced.by_kind[TP_TRACE_ONE], *factor;

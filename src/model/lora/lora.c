@@ -47,8 +47,7 @@ static int check_base(const tp_model *base, tp_error *err)
         base->location, tp_model_format(base));
 }
 
-/* An adapter may be reached in several ways, and is merged at the first. `done` has the files of the others.
- */
+/* An adapter may be reached in several ways, and is merged at the first. `done` has the others' files. */
 static int merge_once(tp_checkpoint *checkpoint, const tp_adapter *adapter, tp_names *done, tp_error *err)
 {
     const char *file = adapter->model->inputs->items[0];

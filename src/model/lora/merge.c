@@ -163,8 +163,7 @@ static bool changes_one_side(const merger *m, const char *name, size_t embedding
                              place == embedding);
 }
 
-/* An adapter on the embedding or on the output changes that one alone, so they can no longer be one tensor.
- */
+/* An adapter on the embedding or on the output changes that one alone, so they become two tensors. */
 static int untie(merger *m)
 {
     const tp_adapter *adapter = m->adapter;

@@ -5,8 +5,7 @@
 #include "model/checkpoint.h"
 #include "model/lora/adapter.h"
 
-/* Replaces the checkpoint's `stored`, and notes what its config must now say. Uses up the adapter's modules.
- */
+/* Replaces the checkpoint's `stored`, and notes what its config must now say. Uses up the adapter. */
 int tp_lora_merge(tp_checkpoint *checkpoint, const tp_adapter *adapter, tp_error *err);
 
 #endif
