@@ -14,7 +14,7 @@ from support import command, gguf_file, llamacpp
 from support.bench import Report, best_of
 from support.synthetic import ONE_GIGABYTE, llama_gguf
 
-# At 1 GB llama-quantize needs over half an hour for all the presets. The smaller models have as many layers, but
+# At 1 GB llama-quantize needs ten minutes for all the presets. The smaller models have as many layers, but
 # narrower: presets choose types by the layer's number, so the mix of types stays.
 SIZES = {
     "1 GB": ONE_GIGABYTE,
@@ -39,8 +39,8 @@ SEARCHED = [
 CASES = [*PLAIN, *(preset + suffix for preset in SEARCHED for suffix in ("", "+imatrix")), "10GB"]
 CASES.remove("Q2_K_S")  # llama-quantize refuses it without a matrix
 
-# Each case gets a model on which llama-quantize needs 3 to 15 seconds with two cores, and we need at least five
-# times our start-up. The headline cases run on the large one.
+# Each case gets a model on which llama-quantize needs some seconds, so that neither side's start-up rules.
+# The headline cases run on the large one.
 QUICK_FOR_PEER = ["Q3_K_S", "Q3_K_S+imatrix", "Q3_K_M", "Q3_K_L", "Q6_K", "Q6_K+imatrix"]
 SLOW_FOR_PEER = ["IQ4_NL", "IQ4_NL+imatrix", "IQ4_XS", "IQ4_XS+imatrix"]
 SWEEP_SIZES = dict.fromkeys(QUICK_FOR_PEER, "1 GB") | dict.fromkeys(SLOW_FOR_PEER, "63 MB")
