@@ -359,6 +359,12 @@ def test_the_coarsest_types_read_back(tmp_path, kind):
     assert len(files(tmp_path)) == 1
 
 
+@pytest.mark.parametrize(("kind", "word"), [("Q4_K_M", "15"), ("Q4_K_L", "Q4_K_L"), ("MXFP4", "MXFP4")])
+def test_external_quantizer_is_not_given_the_number_of_another_type(models, tmp_path, kind, word):
+    run("quantize-dir", "7B", "--type", kind, "-q", quantizer(tmp_path, 'cp "$1" "$2"'))
+    assert (tmp_path / "calls.txt").read_text().endswith(f"|{word}\n")
+
+
 def test_external_quantizer_that_cannot_serve(models, tmp_path):
     assert_fails(
         "quantize-dir", "7B", "-q", "./quantize", says=["./quantize", "cannot run"], untouched=models

@@ -34,12 +34,13 @@ typedef struct batch {
 static int choose_type(batch *job, tp_error *err)
 {
     const char *spelling;
+    const tp_preset *numbered;
     TP_TRY(tp_preset_find(job->options.type ? job->options.type : "Q4_0", &job->preset, &spelling, err));
-    /* Quantizers of every age take the number. COPY alone has none. */
-    job->type_argument = job->preset->base == TP_TYPE_NONE
-                             ? job->preset->name
-                             : tp_arena_printf(job->arena, "%d", (int)job->preset->file_type);
-    return job->type_argument ? 0 : tp_fail_memory(err);
+    const char *number = tp_arena_printf(job->arena, "%d", (int)job->preset->file_type);
+    TP_TRY(number ? tp_preset_find(number, &numbered, &spelling, err) : tp_fail_memory(err));
+    /* Quantizers of every age take the number, but that of Q4_K_L, for one, means Q4_K_M to them. */
+    job->type_argument = numbered == job->preset ? number : job->preset->name;
+    return 0;
 }
 
 static int fail_no_folder(const batch *job, const batch_model *model, tp_error *err)
