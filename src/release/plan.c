@@ -134,6 +134,17 @@ static int watch_source(tp_release_job *job, tp_error *err)
     return 0;
 }
 
+static int check_not_an_adapter_folder(const tp_release_job *job, const char *folder, tp_error *err)
+{
+    const char *config = tp_path_join(job->arena, folder, TP_ADAPTER_CONFIG);
+    if (!config)
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < job->gguf->inputs->count; i++)
+        if (tp_path_same_file(config, job->gguf->inputs->items[i]))
+            return tp_fail(err, TP_ERR_ARGUMENT, "%s: this is the adapter's own folder; give another", folder);
+    return 0;
+}
+
 static int open_model(tp_release_job *job, const char *folder, tp_error *err)
 {
     const tp_release_options *options = job->options;
@@ -163,11 +174,11 @@ static int open_model(tp_release_job *job, const char *folder, tp_error *err)
         return 0;
     if (tp_path_same_file(folder, job->gguf->folder))
         return tp_fail(err, TP_ERR_ARGUMENT, "%s: this is the model's own folder; give another", folder);
+    TP_TRY(check_not_an_adapter_folder(job, folder, err));
     return find_licences(job, err);
 }
 
-/* Adds the files to the job's inputs, and to a fingerprint. A built-in recipe is named too, but is no file.
- */
+/* Adds the files to the job's inputs, and to a fingerprint. A built-in recipe's name is no file. */
 static int add_inputs(const tp_release_job *job, const tp_names *paths, tp_names *inputs,
                       uint64_t *fingerprint, tp_error *err)
 {

@@ -294,6 +294,7 @@ def test_an_adapter_is_merged_and_names_the_release(top, tmp_path):
     shapes = {name: array.shape for name, array in safetensors_file.read(model / "model.safetensors").items()}
     write_adapter(tmp_path / "pirate", shapes)
     flags = "--lora", tmp_path / "pirate", "--base-model", "me/base", "--recipe", "gguf/llama"
+    assert_fails(*job(top, tmp_path / "pirate", *flags), says="adapter's own", untouched=tmp_path, status=2)
     run(*job(top, tmp_path / "out", *flags, types="F16"))
     assert 'base_model: "me/base"\nbase_model_relation: finetune' in (tmp_path / "out/README.md").read_text()
     run("quantize", model, tmp_path / "merged.gguf", "F16", "--lora", tmp_path / "pirate")
