@@ -16,8 +16,8 @@
 #define SAMPLE_NAME_KEY "tensorpress.statistics.sample_name"
 #define SAMPLE_KEY "tensorpress.statistics.sample"
 
-#define SUMS ".in_sum2"
-#define COUNTS ".counts"
+#define SUMS TP_SUMS_SUFFIX
+#define COUNTS TP_COUNTS_SUFFIX
 #define CORRELATIONS ".corr"
 #define DIAGONAL ".diag"
 #define SENSITIVITY ".kl"
@@ -95,6 +95,11 @@ int tp_statistics_file_open(tp_arena *arena, const tp_model *file, tp_statistics
     return 0;
 }
 
+static bool is_rescaled(const tp_model *model)
+{
+    return tp_metadata_find(&model->metadata, TP_RESCALED_KEY) != NULL;
+}
+
 int tp_statistics_file_check_model(const tp_statistics_file *statistics, const tp_model *gguf, tp_error *err)
 {
     const tp_metadata *metadata = &statistics->model->metadata;
@@ -103,6 +108,12 @@ int tp_statistics_file_check_model(const tp_statistics_file *statistics, const t
     const tp_tensor *weight = name.size && sample ? tp_model_find(gguf, name.data) : NULL;
     if (!weight)
         return 0;
+    if (is_rescaled(gguf) != is_rescaled(statistics->model))
+        return tp_fail_input(err,
+                             "%s: measured %s --rescale, so it does not fit %s; make new statistics with "
+                             "'tensorpress calibrate'",
+                             statistics->model->location, is_rescaled(gguf) ? "before" : "after",
+                             gguf->location);
     float values[SAMPLE_VALUES];
     size_t count = tp_min(SAMPLE_VALUES, tp_min(sample->count, weight->count));
     TP_TRY(tp_tensor_get_floats(weight, 0, count, values, err));
@@ -312,6 +323,8 @@ int tp_statistics_writer_new(tp_writer *writer, const char *path, const tp_stati
     TP_TRY(tp_metadata_set_u32(&file->metadata, VERSION_KEY, TP_STATISTICS_VERSION, err));
     TP_TRY(set_owners(file, plan, err));
     TP_TRY(set_sample(file, plan, err));
+    if (is_rescaled(plan->gguf))
+        TP_TRY(tp_metadata_set_bool(&file->metadata, TP_RESCALED_KEY, true, err));
     for (size_t i = 0; i < plan->input_count; i++) {
         TP_TRY(plan_input(file, &plan->inputs[i], plan->has_sensitivities, err));
         longest = tp_max(longest, plan->inputs[i].length);

@@ -9,16 +9,21 @@
  *   NAME.diag     F32 [E, K]            H's diagonal times the tokens, where that is not NAME.in_sum2
  *   NAME.kl       F32 [1]               the sensitivity
  *
- * H is the mean of x x^T over the tokens, here called the covariance. Where attention's values are
- * made, the first token of a sequence is in that sum once for each token of it; version 1 had no such
- * repeats, and so no NAME.diag. Weights with one input, such as q, k
- * and v, have one NAME.corr and NAME.diag under the first one's name. Rounding to 16 bits moves the
- * eigenvalues of the correlation matrix by about 2e-5 sqrt(K), so damp by more than that before factoring it.
- */
+ * H is the mean of x x^T over the tokens, here called the covariance. Where attention's values are made, the
+ * first token of a sequence is in that sum once for each token of it; version 1 has no such repeats, and so
+ * no NAME.diag. Weights with one input, such as q, k and v, have one NAME.corr and NAME.diag under the first
+ * one's name. Rounding to 16 bits moves the eigenvalues of the correlation matrix by about 2e-5 sqrt(K), so
+ * damp by more than that before factoring it. */
 #ifndef TP_RUN_STATISTICS_FILE_H
 #define TP_RUN_STATISTICS_FILE_H
 
 #include "format/format.h"
+
+#define TP_SUMS_SUFFIX ".in_sum2"
+#define TP_COUNTS_SUFFIX ".counts"
+
+/* In a model whose ffn_down has other inputs than the original's, and in the statistics of such a model. */
+#define TP_RESCALED_KEY "tensorpress.rescaled"
 
 enum {
     TP_STATISTICS_VERSION = 2
@@ -43,7 +48,7 @@ int tp_statistics_file_open(tp_arena *arena, const tp_model *file, tp_statistics
                             tp_error *err);
 
 /* Fails if the file says that it was measured on other weights than those of `gguf`. A quantized or lightly
- * tuned copy of the same model passes. */
+ * tuned copy of the same model passes, but not a rescaled one. */
 int tp_statistics_file_check_model(const tp_statistics_file *statistics, const tp_model *gguf, tp_error *err);
 
 /* The part of a statistics file that llama-imatrix would have written, as a lazy model. */

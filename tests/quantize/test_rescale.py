@@ -76,6 +76,17 @@ def test_it_goes_with_calibrating_and_a_target(tmp_path):
     assert gguf_file.read(out).metadata["tensorpress.rescaled"]
 
 
+def test_statistics_do_not_pass_between_a_model_and_its_rescaled_copy(tmp_path):
+    model, rescaled = tiny_llama(tmp_path / "m.gguf"), tmp_path / "rescaled.gguf"
+    before, after, out = tmp_path / "before.gguf", tmp_path / "after.gguf", tmp_path / "out.gguf"
+    run("calibrate", model, before, "--tokens", CHUNK, "--no-sync")
+    run("quantize", model, rescaled, "F16", "--imatrix", before, "--rescale", "--no-sync")
+    run("calibrate", rescaled, after, "--tokens", CHUNK, "--no-sync")
+    for source, wrong, says in (rescaled, before, "before --rescale"), (model, after, "after --rescale"):
+        assert_fails("quantize", source, out, "Q4_0", "--imatrix", wrong, says=says, untouched=tmp_path)
+    run("quantize", rescaled, out, "Q4_0", "--imatrix", after, "--no-sync")
+
+
 def test_what_cannot_be_rescaled_is_refused(tmp_path, model, statistics):
     def refused(source, *flags, says, status=1):
         job = "quantize", source, tmp_path / "out.gguf", "Q4_0", "--rescale", *flags

@@ -11,8 +11,6 @@
 #include "model/to_gguf.h"
 #include "tensor/tiles.h"
 
-#define SUMS_SUFFIX ".in_sum2"
-#define COUNTS_SUFFIX ".counts"
 #define ANOTHER_MODEL \
     "the importance matrix was made from another model; make one with 'tensorpress calibrate'"
 
@@ -90,10 +88,10 @@ static int load_gguf(loader *load, const tp_context *context, tp_error *err)
     TP_TRY(tp_model_load(load->arena, imatrix->path, NULL, context, &file, err));
     for (size_t i = 0; i < file->tensors.count; i++) {
         const tp_tensor *sums = file->tensors.items[i];
-        if (!tp_ends_with(sums->name, SUMS_SUFFIX))
+        if (!tp_ends_with(sums->name, TP_SUMS_SUFFIX))
             continue;
-        const char *name = tp_arena_copy(load->arena, sums->name, strlen(sums->name) - strlen(SUMS_SUFFIX));
-        const char *counts_name = name ? tp_arena_printf(load->arena, "%s" COUNTS_SUFFIX, name) : NULL;
+        const char *name = tp_arena_copy(load->arena, sums->name, strlen(sums->name) - strlen(TP_SUMS_SUFFIX));
+        const char *counts_name = name ? tp_arena_printf(load->arena, "%s" TP_COUNTS_SUFFIX, name) : NULL;
         if (!counts_name)
             return tp_fail_memory(err);
         const tp_tensor *counts = tp_model_find(file, counts_name);
@@ -102,7 +100,7 @@ static int load_gguf(loader *load, const tp_context *context, tp_error *err)
         TP_TRY(add_entry(load, name, sums, counts, err));
     }
     if (load->entries_seen == 0)
-        return tp_fail_input(err, "not an importance matrix: no tensor's name ends in " SUMS_SUFFIX);
+        return tp_fail_input(err, "not an importance matrix: no tensor's name ends in " TP_SUMS_SUFFIX);
     const tp_value *datasets = tp_metadata_find(&file->metadata, "imatrix.datasets");
     if (datasets && datasets->type == TP_VALUE_STRING && datasets->count)
         imatrix->dataset = *(const tp_string *)datasets->data;

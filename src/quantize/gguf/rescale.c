@@ -184,5 +184,5 @@ int tp_network_rescale(tp_network *network, bool assumes_statistics, const tp_co
             err, TP_ERR_ARGUMENT,
             "--rescale needs the covariances of ffn_down; give --calibrate, or --imatrix with a file "
             "of 'tensorpress calibrate'");
-    return tp_metadata_set_bool(&model->metadata, "tensorpress.rescaled", true, err);
+    return tp_metadata_set_bool(&model->metadata, TP_RESCALED_KEY, true, err);
 }
