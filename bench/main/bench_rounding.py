@@ -16,10 +16,8 @@ from support import llamacpp, real, run, subjects
 from support.bench import Report
 
 MODELS = {"gpt2": real.GPT2, "SmolLM2": real.SMOLLM2}
-CALIBRATION_CHUNKS = {
-    "gpt2": 32,
-    "SmolLM2": 16,
-}  # of 512 tokens: five tokens for each input of the widest matrix
+# Of 512 tokens: five tokens for each input of the widest matrix.
+CALIBRATION_CHUNKS = {"gpt2": 32, "SmolLM2": 16}
 JUDGED = {"chunks": 6, "context": 256}
 EMBEDDING = ["--token-embedding-type", "q8_0", "--output-tensor-type", "q8_0"]
 LAYERS_ONLY = ["--include-weights", "blk"]  # so that the Q8_0 has the same bytes on both sides

@@ -15,7 +15,7 @@ static int print(cli_line *line, tp_error *err)
               dry_run ? "would write" : "wrote", c->out, tp_size_text(summary->bytes).text, summary->matrices,
               summary->covariances, summary->sensitivities,
               cli_count_text(summary->text_tokens + summary->own_tokens).text);
-    if (summary->experts && !dry_run)
+    if (summary->borrowed_experts)
         cli_print("%zu of %zu inputs of experts saw too few tokens, and borrowed from their layer",
                   summary->borrowed_experts, summary->experts);
     if (!dry_run)

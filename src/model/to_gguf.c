@@ -64,6 +64,16 @@ bool tp_llm_is_matrix(const tp_tensor *tensor)
     return true;
 }
 
+const char *tp_layer_of_name(const char *name, uint64_t *layer)
+{
+    if (!tp_starts_with(name, "blk."))
+        return NULL;
+    tp_string digits = {name + strlen("blk."), 0};
+    digits.size = strspn(digits.data, "0123456789");
+    bool numbered = digits.data[digits.size] == '.' && tp_parse_u64(digits, layer) && *layer < TP_MAX_TENSORS;
+    return numbered ? digits.data + digits.size + 1 : NULL;
+}
+
 int tp_llm_set_file_type(tp_model *gguf, tp_error *err)
 {
     uint64_t values[TP_TYPE_COUNT] = {0};

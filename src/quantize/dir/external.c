@@ -50,8 +50,7 @@ static int run(char *const *arguments, const tp_context *context, tp_error *err)
     return 0;
 }
 
-/* A copy, since the program may have made its file in any way, and only ours are synced and undone together.
- */
+/* Copies the program's file, since only our own outputs are synced and undone together. */
 static int adopt(tp_writer *writer, const char *program, const char *made, const char *path, tp_error *err)
 {
     const tp_source *source = NULL;

@@ -57,16 +57,14 @@ static int refuse_strays(const char *folder, const tp_names *names, size_t parts
             return tp_fail_input(err, "%s: has %s, but the first part, " LEGACY_NAME ", is missing", folder,
                                  name);
         return tp_fail_input(err,
-                             "%s: the parts disagree: " LEGACY_NAME
-                             " is of a model in %zu part%s, yet there is "
-                             "%s; move that away if it is left over",
+                             "%s: the parts disagree: " LEGACY_NAME " is of a model in %zu part%s, "
+                             "yet there is %s; move that away if it is left over",
                              folder, parts, tp_plural(parts), name);
     }
     return 0;
 }
 
-/* A model with 16-bit weights, as against a quantized one, a projector, an adapter or an importance matrix.
- */
+/* A model with 16-bit weights, and not a projector, an adapter or an importance matrix. */
 static bool is_f16_model(const tp_model *model)
 {
     tp_string type = tp_value_string(tp_metadata_find(&model->metadata, "general.type"));

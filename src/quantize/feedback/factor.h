@@ -19,15 +19,14 @@ typedef struct tp_grouping {
 typedef struct tp_factor {
     tp_square feedback; /* F, below the diagonal */
     tp_grouping grouping;
-    const char
-        *flaw; /* why the covariance is of no use, such as "is not finite"; then nothing below is set */
+    const char *flaw; /* why the covariance is of no use, as "is not finite"; then nothing below is set */
     uint32_t *columns;
     double unit;            /* of the four arrays below */
     float *costs, *weights; /* as in tp_column_group */
     float *column_weights;  /* the weights, by column */
     float *damping;         /* what was added to the diagonal */
-    float *probes; /* [TP_FACTOR_PROBES, size]: inputs whose outer products add up to about the damped
-                      covariance */
+    /* [TP_FACTOR_PROBES, size]: inputs whose outer products add up to about the damped covariance */
+    float *probes;
 } tp_factor;
 
 /* The memory that a factor of this size takes. */

@@ -1,6 +1,7 @@
 /* The GGUF target: choose a type for each tensor, and stream every output from one read. */
 #include <math.h>
 
+#include "base/checked.h"
 #include "format/ggml/ggml.h"
 #include "format/shard_name.h"
 #include "model/to_gguf.h"
@@ -93,6 +94,15 @@ static int begin(tp_quantize_job *job, tp_error *err)
                            job->context, &gguf->imatrix, err);
 }
 
+static uint64_t longest_covariance(const tp_network *network)
+{
+    uint64_t longest = 0;
+    for (size_t i = 0; i < network->count; i++)
+        if (network->weights[i].covariance)
+            longest = tp_max(longest, network->weights[i].covariance->length);
+    return longest;
+}
+
 static int open_network(tp_quantize_job *driver, tp_error *err)
 {
     tp_gguf_job *job = driver->state;
@@ -132,7 +142,7 @@ static int open_network(tp_quantize_job *driver, tp_error *err)
     TP_TRY(tp_overrides_set_keys(&job->overrides, network->model, job->context, err));
     tp_network_survey(network);
     tp_overrides_warn_unused(&job->overrides, network, job->context);
-    return tp_feedback_init(job->arena, options->memory, tp_longest_covariance(network), job->context,
+    return tp_feedback_init(job->arena, options->memory, longest_covariance(network), job->context,
                             &job->feedback, err);
 }
 

@@ -7,7 +7,6 @@
 #include "base/path.h"
 #include "base/reader.h"
 #include "format/gguf/gguf.h"
-#include "kernel/kernels.h"
 #include "model/to_gguf.h"
 #include "tensor/tiles.h"
 
@@ -310,24 +309,6 @@ int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_c
                 "%s: no entry in use for %zu tensor%s, such as %s: all of their inputs count the same",
                 imatrix->path, missing, tp_plural(missing), first_missing);
     return 0;
-}
-
-/* Q8_0 loses too little to be worth the time, except where a large common input multiplies the errors into
- * the logits. */
-bool tp_takes_feedback(const tp_weight *weight, tp_type type)
-{
-    if (type == TP_TYPE_Q8_0 && weight->role != TP_ROLE_OUTPUT && weight->role != TP_ROLE_EMBEDDING)
-        return false;
-    return type != weight->tensor->type && tp_kernels_get()->rounders[type].lanes;
-}
-
-uint64_t tp_longest_covariance(const tp_network *network)
-{
-    uint64_t longest = 0;
-    for (size_t i = 0; i < network->count; i++)
-        if (network->weights[i].covariance)
-            longest = tp_max(longest, network->weights[i].covariance->length);
-    return longest;
 }
 
 /* The file is for sharing, so it keeps the folders to itself, also those of a path from Windows. */

@@ -32,12 +32,6 @@ int tp_imatrix_assume(tp_arena *arena, const char *name, const tp_model *gguf, c
 int tp_imatrix_attach(const tp_imatrix *imatrix, tp_network *network, const tp_context *context,
                       tp_error *err);
 
-/* Whether a covariance would be used on the weight's way to `type`. */
-bool tp_takes_feedback(const tp_weight *weight, tp_type type);
-
-/* The most inputs of a weight that was given a covariance, or 0. */
-uint64_t tp_longest_covariance(const tp_network *network);
-
 /* Sets the keys that tell which matrix a file was made with. */
 int tp_imatrix_record(const tp_imatrix *imatrix, tp_metadata *metadata, tp_error *err);
 

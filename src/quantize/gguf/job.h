@@ -10,6 +10,8 @@
 #include "quantize/gguf/preset.h"
 #include "report/report.h"
 
+#define TP_KEPT_QUANTIZED "kept, as it is quantized already and --allow-requantize is not given"
+
 /* What becomes of one tensor. */
 typedef struct tp_choice {
     tp_type type;

@@ -5,20 +5,7 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
-#include "model/to_gguf.h"
 #include "quantize/gguf/linear.h"
-
-#define LAYER_PREFIX "blk."
-
-const char *tp_layer_of_name(const char *name, uint64_t *layer)
-{
-    if (!tp_starts_with(name, LAYER_PREFIX))
-        return NULL;
-    tp_string digits = {name + strlen(LAYER_PREFIX), 0};
-    digits.size = strspn(digits.data, "0123456789");
-    bool numbered = digits.data[digits.size] == '.' && tp_parse_u64(digits, layer) && *layer < TP_MAX_TENSORS;
-    return numbered ? digits.data + digits.size + 1 : NULL;
-}
 
 static tp_role role_of(const tp_tensor *tensor)
 {
@@ -203,7 +190,7 @@ int tp_network_prune(tp_network *network, const char *layers, tp_error *err)
                 continue;
             const char *rest = tp_layer_of_name(weight.tensor->name, &weight.layer);
             weight.layer = plan.new_number[weight.layer];
-            const char *name = tp_arena_printf(arena, LAYER_PREFIX "%" PRIu64 ".%s", weight.layer, rest);
+            const char *name = tp_arena_printf(arena, "blk.%" PRIu64 ".%s", weight.layer, rest);
             TP_TRY(name ? tp_tensor_rename(arena, weight.tensor, name, &weight.tensor, err)
                         : tp_fail_memory(err));
         }

@@ -2,7 +2,7 @@
 #ifndef TP_QUANTIZE_GGUF_NETWORK_H
 #define TP_QUANTIZE_GGUF_NETWORK_H
 
-#include "tensor/model.h"
+#include "model/to_gguf.h"
 
 typedef enum tp_role {
     TP_ROLE_KEPT,    /* not a matrix: keeps its type */
@@ -62,18 +62,9 @@ const tp_value *tp_network_value(const tp_network *network, const char *suffix);
 /* The same as a number: the first one if each layer has its own, or `otherwise`. */
 uint64_t tp_network_number(const tp_network *network, const char *suffix, uint64_t otherwise);
 
-/* The N of a name that starts "blk.N.", and what follows that. NULL for any other name. */
-const char *tp_layer_of_name(const char *name, uint64_t *layer);
-
 static inline bool tp_weight_is_output(const tp_network *network, const tp_weight *weight)
 {
     return weight->role == TP_ROLE_OUTPUT || (weight->role == TP_ROLE_EMBEDDING && network->tied);
-}
-
-/* How many matrices are stacked in a tensor. */
-static inline uint64_t tp_expert_count(const tp_tensor *tensor)
-{
-    return tensor->shape.rank > 2 ? tensor->shape.dims[tensor->shape.rank - 3] : 1;
 }
 
 #endif

@@ -1,5 +1,6 @@
 #include "quantize/gguf/preset.h"
 
+#include "kernel/kernels.h"
 #include "tensorpress/quantize.h"
 
 int tp_quantize_preset_name(const char *word, const char **name, tp_error *err)
@@ -275,4 +276,13 @@ bool tp_weight_needs_importance(const tp_weight *weight, tp_type type, const tp_
         return false;
     return tp_type_needs_importance(type) ||
            (type == TP_TYPE_Q2_K && preset && preset->file_type == TP_FILE_Q2_K_S);
+}
+
+/* Q8_0 loses too little to be worth the time, except where a large common input multiplies the errors into
+ * the logits. */
+bool tp_takes_feedback(const tp_weight *weight, tp_type type)
+{
+    if (type == TP_TYPE_Q8_0 && weight->role != TP_ROLE_OUTPUT && weight->role != TP_ROLE_EMBEDDING)
+        return false;
+    return type != weight->tensor->type && tp_kernels_get()->rounders[type].lanes;
 }

@@ -1,4 +1,4 @@
-/* llama-quantize's presets: which type each matrix gets. */
+/* Which type each matrix gets under llama-quantize's presets, and which statistics a type needs or uses. */
 #ifndef TP_QUANTIZE_GGUF_PRESET_H
 #define TP_QUANTIZE_GGUF_PRESET_H
 
@@ -25,5 +25,8 @@ bool tp_type_needs_importance(tp_type type);
 
 /* llama-quantize's rule on which matrices must have importance. `preset` may be NULL. */
 bool tp_weight_needs_importance(const tp_weight *weight, tp_type type, const tp_preset *preset);
+
+/* Whether a covariance would be used on the weight's way to `type`. */
+bool tp_takes_feedback(const tp_weight *weight, tp_type type);
 
 #endif

@@ -5,12 +5,10 @@
 
 #include "base/checked.h"
 #include "metric/error.h"
-#include "quantize/gguf/imatrix.h"
 #include "quantize/gguf/preset.h"
 #include "tensor/cast.h"
 
-/* Half a million values pin a tensor's error to about a percent, and one step in type changes it severalfold.
- */
+/* Half a million values pin a tensor's error to about a percent, which is far less than types differ. */
 enum {
     SPANS = 64,
     SPAN_VALUES = 8192,

@@ -11,8 +11,7 @@ typedef struct tp_trial {
     tp_type types[TP_MAX_OPTIONS];
 
     /* Mean squared errors, as shares of the mean squared weight. Infinite where the type overflows. */
-    double
-        weighted_error[TP_MAX_OPTIONS]; /* each column counts by its importance, less what feedback cancels */
+    double weighted_error[TP_MAX_OPTIONS]; /* by each column's importance, less what feedback cancels */
     double plain_error[TP_MAX_OPTIONS];
 
     /* The mean square of one output if the inputs had their importance as variance and no correlation. Times

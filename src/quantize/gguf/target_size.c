@@ -47,7 +47,7 @@ static int list_candidates(mix *m, tp_error *err)
         if (choice->type == TP_TYPE_NONE && tp_type_is_quantized(tensor->type) &&
             !m->job->options->allow_requantize) {
             choice->type = tensor->type;
-            choice->note = "kept, as it is quantized already and --allow-requantize is not given";
+            choice->note = TP_KEPT_QUANTIZED;
             m->holds_quantized = true;
         }
         if (choice->type != TP_TYPE_NONE)

@@ -36,8 +36,7 @@ static int measure(const tp_tensor *tensor, tp_type type, uint64_t count, double
     return 0;
 }
 
-/* Shards appear one by one, too early for the errors of the stream, so such a job looks at every value here.
- */
+/* Shards that appear one by one cannot wait for the stream's errors, so their job reads every value here. */
 int tp_ternary_check_samples(const tp_gguf_job *job, const tp_variant *variant, tp_error *err)
 {
     bool is_whole = tp_context_works_by_shard(job->context);

@@ -1,5 +1,4 @@
-/* TQ1_0 and TQ2_0 store -1, 0 or 1 times a scale. They pack a model that was trained so, and ruin any other.
- */
+/* TQ1_0 and TQ2_0 store -1, 0 or 1 times a scale. They ruin any model that was not trained so. */
 #ifndef TP_QUANTIZE_GGUF_TERNARY_H
 #define TP_QUANTIZE_GGUF_TERNARY_H
 

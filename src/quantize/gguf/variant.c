@@ -66,8 +66,7 @@ static int fit_rows(tp_arena *arena, const tp_tensor *tensor, tp_type wanted, tp
     return choice->note ? 0 : tp_fail_memory(err);
 }
 
-/* Where a model is published in these codes, as gpt-oss is in MXFP4, there may be no float one to start from.
- */
+/* A model that is published in these codes, as gpt-oss is in MXFP4, may have no float original. */
 static bool keeps_its_codes(const tp_gguf_job *job, const tp_tensor *tensor, tp_type wanted)
 {
     if (job->options->allow_requantize || wanted == TP_TYPE_NONE || wanted == tensor->type)
@@ -92,7 +91,7 @@ int tp_variant_choose(const tp_gguf_job *job, tp_variant *variant, tp_error *err
             wanted = job->options->pure ? preset->base : tp_preset_next_type(&walk, weight);
         if (keeps_its_codes(job, weight->tensor, wanted)) {
             wanted = weight->tensor->type;
-            variant->choices[i].note = "kept, as it is quantized already and --allow-requantize is not given";
+            variant->choices[i].note = TP_KEPT_QUANTIZED;
         }
         TP_TRY(fit_rows(job->arena, weight->tensor, wanted, &variant->choices[i], err));
         TP_TRY(check_choice(job, weight, variant->choices[i].type, err));

@@ -54,7 +54,7 @@ int tp_accumulator_init(tp_arena *arena, const tp_statistics_input *input, tp_ac
 {
     *accumulator = (tp_accumulator){input, TP_NEW_ARRAY(arena, double, input->experts),
                                     TP_NEW_ARRAY(arena, double, input->experts * input->length),
-                                    TP_NEW_ARRAY(arena, float, input->experts *triangle_size(input)),
+                                    TP_NEW_ARRAY(arena, float, triangle_size(input) * input->experts),
                                     TP_NEW_ARRAY(arena, double, input->length)};
     return accumulator->tokens && accumulator->squares && accumulator->products &&
                    accumulator->repeated_squares

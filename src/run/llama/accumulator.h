@@ -26,9 +26,7 @@ int tp_accumulator_init(tp_arena *arena, const tp_statistics_input *input, tp_ac
 int tp_accumulator_add(tp_accumulator *accumulator, const tp_llama *llama, const tp_llama_input *rows,
                        tp_error *err);
 
-/* First fills up each expert that saw too few tokens from the mean of its layer, and adds those to
- * `borrowed`.
- */
+/* First fills up each expert that saw too few tokens from its layer's mean, and counts it in `borrowed`. */
 int tp_accumulator_write(tp_accumulator *accumulator, tp_statistics_writer *file, size_t *borrowed,
                          tp_error *err);
 

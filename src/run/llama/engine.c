@@ -22,11 +22,9 @@ static int find_runner(tp_arena *arena, const char **path, tp_error *err)
     int status = tp_helper_find(arena, RUNNER, path, err);
     if (status != TP_ERR_UNSUPPORTED)
         return status;
-    return tp_fail(
-        err, status,
-        "running a language model needs llama.cpp, through the program " RUNNER
-        ", which is not installed. Run 'make engine' in the source tree; docs/calibrate.md has the "
-        "other ways");
+    return tp_fail(err, status,
+                   "running a language model needs llama.cpp, through the program " RUNNER ", which is not "
+                   "installed. Run 'make engine' in the source tree; docs/calibrate.md has the other ways");
 }
 
 /* llama.cpp's first error names the cause, and the later ones only what gave up. */

@@ -1,5 +1,5 @@
 /* llama.cpp, reached through the program tensorpress-llama. A failure of that process, whatever its cause, is
- * an error here that quotes its last words. */
+ * an error here that quotes its first error message. */
 #ifndef TP_RUN_LLAMA_ENGINE_H
 #define TP_RUN_LLAMA_ENGINE_H
 

@@ -22,8 +22,7 @@ typedef struct tp_own_text {
 /* The memory that writing takes, with the engine's. */
 uint64_t tp_own_text_bytes(const tp_own_text *text, const tp_footprint *footprint);
 
-/* Doubles the sequences, which is faster, if they fit in `limit` bytes and each still gets a whole document.
- */
+/* Doubles the sequences, which is faster, if they fit in `limit` bytes and each gets a whole document. */
 void tp_own_text_widen(tp_own_text *text, const tp_footprint *footprint, uint64_t limit);
 
 /* Replaces the engine's room, and appends to `chunks`. The seeds are fixed. */

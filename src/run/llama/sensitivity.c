@@ -1,10 +1,10 @@
 #include "run/llama/sensitivity.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/checked.h"
 #include "metric/divergence.h"
+#include "model/to_gguf.h"
 
 enum {
     MOST_BANDS = 4,
@@ -17,21 +17,12 @@ enum {
 /* About the error of three bits: far above the engine's own rounding, and still small enough to add up. */
 static const float noise = 0.2F;
 
-/* "blk.12.attn_q.weight" has the layer 12 and the role ".attn_q.weight". Others join the layer before them.
- */
-static const char *split_name(const char *name, size_t *layer)
-{
-    char *role = (char *)name;
-    if (tp_starts_with(name, "blk."))
-        *layer = strtoul(name + strlen("blk."), &role, 10);
-    return role;
-}
-
+/* "blk.12.attn_q.weight" has the role "attn_q.weight". A weight in no layer joins the one before it. */
 static int list_weights(tp_arena *arena, const tp_survey *survey, tp_probing *probing, size_t *layers,
                         size_t *roles, tp_error *err)
 {
     tp_map known_roles = {0};
-    size_t layer = 0;
+    uint64_t layer = 0;
     for (size_t i = 0; i < survey->count; i++)
         for (size_t w = 0; w < survey->inputs[i].weights.count; w++) {
             const char *name = survey->inputs[i].weights.items[w];
@@ -39,7 +30,8 @@ static int list_weights(tp_arena *arena, const tp_survey *survey, tp_probing *pr
                 probing->output = name;
                 continue;
             }
-            tp_string role_name = tp_string_of(split_name(name, &layer));
+            const char *name_in_layer = tp_layer_of_name(name, &layer);
+            tp_string role_name = tp_string_of(name_in_layer ? name_in_layer : name);
             size_t role = known_roles.count;
             if (!tp_map_find(&known_roles, role_name, &role))
                 TP_TRY(tp_map_put(arena, &known_roles, role_name, role, err));

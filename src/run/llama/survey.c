@@ -31,11 +31,6 @@ tp_llama_tap tp_tap_of(const char *weight)
     return tap;
 }
 
-static uint64_t expert_count(const tp_tensor *weight)
-{
-    return weight->shape.rank == 3 ? weight->shape.dims[0] : 1;
-}
-
 static bool makes_values(const char *weight)
 {
     return strstr(weight, ".attn_v.") || strstr(weight, ".attn_qkv.") || strstr(weight, ".attn_kv_");
@@ -83,7 +78,7 @@ static int add_idle(const tracing *trace, tp_survey *survey, tp_error *err)
             continue;
         tp_statistics_input *input = &survey->inputs[survey->count + survey->idle_count++];
         *input =
-            (tp_statistics_input){.length = tp_tensor_row_length(tensor), .experts = expert_count(tensor)};
+            (tp_statistics_input){.length = tp_tensor_row_length(tensor), .experts = tp_expert_count(tensor)};
         TP_TRY(TP_PUSH(trace->arena, &input->weights, err, tensor->name));
     }
     return 0;
@@ -106,7 +101,7 @@ int tp_survey_take(tp_llama *llama, tp_arena *arena, tp_survey *survey, tp_error
     for (size_t i = 0; i < count; i++) {
         traced_weight *weight = &trace.weights.items[trace.order.items[i]];
         const tp_tensor *tensor = weight->tensor;
-        uint64_t experts = expert_count(tensor);
+        uint64_t experts = tp_expert_count(tensor);
         weight->signature += experts;
         tp_string key = {(const char *)&weight->signature, sizeof weight->signature};
         size_t index = survey->count;
