@@ -141,7 +141,8 @@ static int check_not_an_adapter_folder(const tp_release_job *job, const char *fo
         return tp_fail_memory(err);
     for (size_t i = 0; i < job->gguf->inputs->count; i++)
         if (tp_path_same_file(config, job->gguf->inputs->items[i]))
-            return tp_fail(err, TP_ERR_ARGUMENT, "%s: this is the adapter's own folder; give another", folder);
+            return tp_fail(err, TP_ERR_ARGUMENT, "%s: this is the adapter's own folder; give another",
+                           folder);
     return 0;
 }
 

@@ -4,8 +4,8 @@
 #include "base/checked.h"
 #include "kernel/kernels.h"
 
-/* A tile of the result stays in registers, a slice of b in the first-level cache and one of a in the second.
- */
+/* A tile of the result stays in registers, a slice of b in the first-level cache and one of a in
+ * the second. */
 enum {
 #if LANES == 16 || defined(__aarch64__) /* 32 registers */
     TILE_ROWS = 12,

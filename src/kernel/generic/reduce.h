@@ -11,8 +11,8 @@ enum {
     RUN_LENGTH = 4096, /* terms summed in floats before the total moves to a double */
 };
 
-/* As integers, magnitudes sort below infinity and infinity below NaN. Their complements sort the other way.
- */
+/* As integers, magnitudes sort below infinity and infinity below NaN. Their complements sort the
+ * other way. */
 static float max_magnitude(const float *src, size_t count)
 {
     vu lanes = v_set_bits(UINT32_MAX);

@@ -80,8 +80,8 @@ INLINE vf v_inverse(vf a)
     return v_select(v_less(v_set(0), v_abs(a)), 1.0F / a, v_set(0));
 }
 
-/* Processors differ in which NaN an operation gives, so one that will be stored is replaced by a fixed one.
- */
+/* Processors differ in which NaN an operation gives, so one that will be stored is replaced by a
+ * fixed one. */
 INLINE vf v_fix_nan(vf a)
 {
     return v_select(v_less(v_set(-1), v_abs(a)), a, (vf)v_set_bits(0x7fc00000));

@@ -1,12 +1,8 @@
 /* What is done to a checkpoint's tensors before and after its recipe. */
 #include "model/architecture/mapping.h"
 
-#include "base/checked.h"
 #include "model/mxfp4.h"
-
-enum {
-    COMPARED_AT_ONCE = 1 << 20
-};
+#include "tensor/equal.h"
 
 int tp_hf_unwrap(tp_hf_mapping *mapping, tp_error *err)
 {
@@ -36,25 +32,6 @@ int tp_hf_prepare_weights(tp_hf_mapping *mapping, tp_error *err)
     return tp_hf_unwrap(mapping, err);
 }
 
-/* Reads up to the first difference: a head may have been trained in the rows of a few new tokens alone. */
-static int compare(tp_hf_mapping *mapping, const tp_tensor *a, const tp_tensor *b, bool *equal, tp_error *err)
-{
-    size_t most = tp_min(COMPARED_AT_ONCE, a->count);
-    float *these = TP_NEW_ARRAY(mapping->arena, float, 2 * most);
-    if (!these)
-        return tp_fail_memory(err);
-    float *those = these + most;
-    *equal = true;
-    for (uint64_t first = 0; first < a->count && *equal; first += most) {
-        size_t count = tp_min(most, a->count - first);
-        TP_TRY(tp_check_cancelled(mapping->context, err));
-        TP_TRY(tp_tensor_get_floats(a, first, count, these, err));
-        TP_TRY(tp_tensor_get_floats(b, first, count, those, err));
-        *equal = memcmp((const char *)these, (const char *)those, count * sizeof(float)) == 0;
-    }
-    return 0;
-}
-
 static int drop(tp_hf_mapping *mapping, const tp_tensor *tensor, tp_error *err)
 {
     const tp_model *whole = mapping->gguf;
@@ -81,7 +58,8 @@ int tp_hf_drop_tied_output(tp_hf_mapping *mapping, tp_error *err)
     TP_TRY(tp_scope_evaluate(mapping->scope, "head_may_repeat", &may_repeat, err));
     if (!tp_operand_is_true(may_repeat))
         return 0;
-    TP_TRY(compare(mapping, embedding, head, &repeats, err));
+    /* All of it, as a head may have been trained in the rows of a few new tokens alone. */
+    TP_TRY(tp_tensors_equal(embedding, head, mapping->context, &repeats, err));
     if (repeats)
         return drop(mapping, output, err);
     if (!output)

@@ -33,7 +33,7 @@ static bool is_on(const tp_json *setting)
 
 static int check_config(const tp_json *config, tp_error *err)
 {
-    const char *kind = tp_json_text(tp_json_get(config, "peft_type")), *start;
+    const char *kind = tp_json_text(tp_json_get(config, "peft_type"));
     if (!kind || !tp_same_name(kind, "LORA"))
         return tp_fail(err, TP_ERR_UNSUPPORTED,
                        "its peft_type is %s, and only LORA adapters are read; merge it with PEFT",
@@ -45,7 +45,7 @@ static int check_config(const tp_json *config, tp_error *err)
                 "an adapter with %s is more than a change of the base's weights, and cannot be merged",
                 unmergeable[i]);
     /* PiSSA, OLoRA and their kin take their first adapter out of the base, as PEFT does again on loading. */
-    start = tp_json_text(tp_json_get(config, "init_lora_weights"));
+    const char *start = tp_json_text(tp_json_get(config, "init_lora_weights"));
     static const char *const residual[] = {"pissa", "olora", "corda", "loftq", "lora_ga", "astra"};
     for (size_t i = 0; start && i < TP_COUNT_OF(residual); i++)
         if (tp_starts_with(start, residual[i]))

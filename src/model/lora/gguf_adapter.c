@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "model/architecture/trace.h"
 #include "model/lora/updates.h"
+#include "tensor/equal.h"
 #include "tensor/layout.h"
 
 #define MERGE_INSTEAD "; merge it, with 'quantize BASE --lora ADAPTER'"
@@ -36,6 +37,7 @@ typedef struct traced_weight {
 
 typedef struct converter {
     tp_arena *arena;
+    const tp_context *context;
     tp_lora_base base;
     tp_lora_updates updates;
     TP_VECTOR(source_matrix) sources;
@@ -232,20 +234,11 @@ static int add_weight(converter *c, const tp_tensor *weight, tp_worker *worker)
 /* PEFT saves the unchanged embedding beside an adapter on it, so only a saved tensor that differs matters. */
 static int check_saved(const converter *c, const tp_tensor *saved)
 {
-    enum {
-        STEP = 4096
-    };
-    float these[STEP], those[STEP];
     size_t place;
+    bool is_same = false;
     TP_TRY(tp_lora_base_find(&c->base, saved->name, "", &place, c->err));
-    const tp_tensor *own = place == SIZE_MAX ? NULL : c->base.tensors.items[place];
-    bool is_same = own && tp_shape_equal(&own->shape, &saved->shape);
-    for (uint64_t first = 0; is_same && first < saved->count; first += STEP) {
-        size_t count = tp_min(STEP, saved->count - first);
-        TP_TRY(tp_tensor_get_floats(saved, first, count, these, c->err));
-        TP_TRY(tp_tensor_get_floats(own, first, count, those, c->err));
-        is_same = memcmp((const char *)these, (const char *)those, count * sizeof(float)) == 0;
-    }
+    if (place != SIZE_MAX)
+        TP_TRY(tp_tensors_equal(saved, c->base.tensors.items[place], c->context, &is_same, c->err));
     return is_same ? 0
                    : tp_fail(c->err, TP_ERR_UNSUPPORTED,
                              "it replaces '%s', which a GGUF adapter cannot" MERGE_INSTEAD, saved->name);
@@ -278,7 +271,7 @@ static int convert(converter *c, tp_checkpoint *base, const tp_adapter *adapter,
     for (size_t i = 0; i < traced->inputs->count; i++)
         TP_TRY(TP_PUSH(c->arena, c->gguf->inputs, c->err, traced->inputs->items[i]));
     for (size_t i = 0; i < traced->tensors.count; i++) {
-        TP_TRY(tp_check_cancelled(base->context, c->err));
+        TP_TRY(tp_check_cancelled(c->context, c->err));
         TP_TRY(add_weight(c, traced->tensors.items[i], worker));
     }
     if (c->gguf->tensors.count == 0)
@@ -292,7 +285,7 @@ static int convert(converter *c, tp_checkpoint *base, const tp_adapter *adapter,
 
 int tp_lora_to_gguf(tp_checkpoint *base, const tp_adapter *adapter, tp_model **gguf, tp_error *err)
 {
-    converter c = {.arena = base->arena, .err = err};
+    converter c = {.arena = base->arena, .context = base->context, .err = err};
     tp_worker worker = {0};
     TP_TRY(tp_checkpoint_require_values(base, err));
     int status = convert(&c, base, adapter, &worker);

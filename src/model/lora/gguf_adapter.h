@@ -5,7 +5,8 @@
 #include "model/checkpoint.h"
 #include "model/lora/adapter.h"
 
-/* Of the base, only the config and the shapes are read. Refuses what only a merge can express. */
+/* Refuses what only a merge can express. Of the base's weights, it reads only those that the adapter saved
+ * too. */
 int tp_lora_to_gguf(tp_checkpoint *base, const tp_adapter *adapter, tp_model **gguf, tp_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 #include "model/lora/merge.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/checked.h"
 #include "base/path.h"
@@ -44,9 +45,9 @@ static bool is_head(const char *name)
 static bool is_copy(const merger *m, const tp_tensor *saved)
 {
     const char *dot = strrchr(saved->name, '.');
-    const char *module = tp_arena_copy(m->base.arena, saved->name, dot ? (size_t)(dot - saved->name) : 0);
-    return module &&
-           (strstr(module, ".modules_to_save") || tp_adapter_lists(m->adapter, "modules_to_save", module));
+    char module[TP_LORA_LONGEST_NAME];
+    (void)snprintf(module, sizeof module, "%.*s", dot ? (int)(dot - saved->name) : 0, saved->name);
+    return strstr(module, ".modules_to_save") || tp_adapter_lists(m->adapter, "modules_to_save", module);
 }
 
 static int replace_saved(merger *m, const tp_tensor *saved)

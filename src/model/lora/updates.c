@@ -9,10 +9,6 @@
 
 #define AMBIGUOUS (SIZE_MAX - 1)
 
-enum {
-    LONGEST_NAME = 1024
-};
-
 static const char *model_type(const tp_lora_base *base)
 {
     return tp_json_string(tp_json_get(base->config, "model_type")).data;
@@ -33,22 +29,22 @@ static const char *plain_part(const tp_lora_base *base, const char *part)
 
 /* The name without them, which is the same on both sides. */
 static tp_string plain_name(const tp_lora_base *base, const char *stem, const char *ending,
-                            char out[LONGEST_NAME])
+                            char out[TP_LORA_LONGEST_NAME])
 {
-    char parts[LONGEST_NAME];
+    char parts[TP_LORA_LONGEST_NAME];
     size_t size = 0;
-    (void)snprintf(parts, sizeof parts, "%.*s%.64s", LONGEST_NAME - 80, stem, ending);
+    (void)snprintf(parts, sizeof parts, "%.*s%.64s", TP_LORA_LONGEST_NAME - 80, stem, ending);
     for (char *rest = parts; rest;) {
         const char *part = plain_part(base, strsep(&rest, "."));
         if (part)
-            size += (size_t)snprintf(out + size, LONGEST_NAME - size, "%s.", part);
+            size += (size_t)snprintf(out + size, TP_LORA_LONGEST_NAME - size, "%s.", part);
     }
     return (tp_string){out, size};
 }
 
 int tp_lora_base_add(tp_lora_base *base, const tp_tensor *tensor, tp_error *err)
 {
-    char room[LONGEST_NAME];
+    char room[TP_LORA_LONGEST_NAME];
     tp_string name = plain_name(base, tensor->name, "", room);
     size_t place = tp_map_find(&base->index, name, NULL) ? AMBIGUOUS : base->tensors.count;
     name.data = tp_arena_copy(base->arena, name.data, name.size);
@@ -67,7 +63,7 @@ int tp_lora_base_open(tp_arena *arena, const tp_model *model, const tp_json *con
 
 static size_t look_up(const tp_lora_base *base, const char *stem, const char *ending)
 {
-    char room[LONGEST_NAME];
+    char room[TP_LORA_LONGEST_NAME];
     size_t place;
     return tp_map_find(&base->index, plain_name(base, stem, ending, room), &place) ? place : SIZE_MAX;
 }
@@ -260,7 +256,9 @@ static const char *parameter_of(const finder *f, const char *owner)
     size_t count = 0;
     for (size_t i = 0; i < TP_COUNT_OF(names); i++) {
         listed[count] = tp_arena_printf(f->base->arena, "%s.%s", owner, names[i]);
-        count += listed[count] && tp_adapter_lists(f->adapter, "target_parameters", listed[count]);
+        if (!listed[count])
+            return NULL;
+        count += tp_adapter_lists(f->adapter, "target_parameters", listed[count]);
     }
     bool is_outer_of_two = has_module(f->adapter, f->module->name, ".base_layer");
     return count > is_outer_of_two ? listed[is_outer_of_two] : NULL;

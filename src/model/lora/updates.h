@@ -4,6 +4,10 @@
 
 #include "model/lora/adapter.h"
 
+enum {
+    TP_LORA_LONGEST_NAME = 1024
+};
+
 /* A checkpoint's tensors, found by the names that a loaded model has. The list can be changed. */
 typedef struct tp_lora_base {
     tp_arena *arena;

@@ -89,7 +89,8 @@ static int load_gguf(loader *load, const tp_context *context, tp_error *err)
         const tp_tensor *sums = file->tensors.items[i];
         if (!tp_ends_with(sums->name, TP_SUMS_SUFFIX))
             continue;
-        const char *name = tp_arena_copy(load->arena, sums->name, strlen(sums->name) - strlen(TP_SUMS_SUFFIX));
+        const char *name =
+            tp_arena_copy(load->arena, sums->name, strlen(sums->name) - strlen(TP_SUMS_SUFFIX));
         const char *counts_name = name ? tp_arena_printf(load->arena, "%s" TP_COUNTS_SUFFIX, name) : NULL;
         if (!counts_name)
             return tp_fail_memory(err);
