@@ -76,6 +76,16 @@ def test_it_goes_with_calibrating_and_a_target(tmp_path):
     assert gguf_file.read(out).metadata["tensorpress.rescaled"]
 
 
+def test_a_dry_run_with_a_target_chooses_the_real_types(tmp_path, model, statistics):
+    def types(bits, *flags):
+        job = "--target-bpw", bits, "--imatrix", statistics, "--rescale", "--json", "--no-sync"
+        result = json.loads(run("quantize", model, tmp_path / "out.gguf", *job, *flags).stdout)
+        return [tensor["type"] for tensor in result["outputs"][0]["tensors"]]
+
+    for bits in (3, 3.5, 4, 4.5):
+        assert types(bits, "--dry-run") == types(bits)
+
+
 def test_statistics_do_not_pass_between_a_model_and_its_rescaled_copy(tmp_path):
     model, rescaled = tiny_llama(tmp_path / "m.gguf"), tmp_path / "rescaled.gguf"
     before, after, out = tmp_path / "before.gguf", tmp_path / "after.gguf", tmp_path / "out.gguf"

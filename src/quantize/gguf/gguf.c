@@ -138,7 +138,7 @@ static int open_network(tp_quantize_job *driver, tp_error *err)
     if (options->prune_layers)
         TP_TRY(tp_network_prune(network, options->prune_layers, err));
     if (options->rescale)
-        TP_TRY(tp_network_rescale(network, options->calibrate && job->context->dry_run, job->context, err));
+        TP_TRY(tp_network_rescale(network, options, job->context, err));
     TP_TRY(tp_overrides_set_keys(&job->overrides, network->model, job->context, err));
     tp_network_survey(network);
     tp_overrides_warn_unused(&job->overrides, network, job->context);

@@ -156,8 +156,11 @@ static int check_floats(const tp_weight *weight, tp_error *err)
     return 0;
 }
 
-int tp_network_rescale(tp_network *network, bool assumes_statistics, const tp_context *context, tp_error *err)
+int tp_network_rescale(tp_network *network, const tp_quantize_options *options, const tp_context *context,
+                       tp_error *err)
 {
+    const bool assumes_statistics = context->dry_run && options->calibrate;
+    const bool only_checks = assumes_statistics || (context->dry_run && options->type);
     tp_model *model = network->model;
     size_t blocks = 0, measured = 0;
     TP_TRY(check_architecture(model, err));
@@ -172,7 +175,7 @@ int tp_network_rescale(tp_network *network, bool assumes_statistics, const tp_co
         TP_TRY(check_floats(down, err));
         TP_TRY(check_floats(block.up, err));
         TP_TRY(check_floats(block.bias, err));
-        if (!context->dry_run)
+        if (!only_checks)
             TP_TRY(rescale_block(model->arena, &block, context, err));
     }
     if (blocks == 0)

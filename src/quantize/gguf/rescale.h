@@ -4,10 +4,11 @@
 #define TP_QUANTIZE_GGUF_RESCALE_H
 
 #include "quantize/gguf/network.h"
+#include "tensorpress/quantize.h"
 
 /* Replaces those weights' tensors and statistics, and sets a key that says so. Fails if there are none to
- * rescale. A dry run only checks, and where it `assumes_statistics` an importance stands for a covariance. */
-int tp_network_rescale(tp_network *network, bool assumes_statistics, const tp_context *context,
+ * rescale. A dry run only checks, unless it has the statistics to choose types by the rescaled weights. */
+int tp_network_rescale(tp_network *network, const tp_quantize_options *options, const tp_context *context,
                        tp_error *err);
 
 #endif
