@@ -146,8 +146,7 @@ static void catch_signal(int number)
         sigaction(number, &action, NULL);
 }
 
-/* A crash inside ONNX Runtime is an error about the model. Any other goes on to end the program as it would.
- */
+/* A crash inside ONNX Runtime is an error about the model. Any other ends the program as usual. */
 static void on_crash(int number)
 {
     const char *message = tp_ort_crash_message();

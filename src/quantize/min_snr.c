@@ -149,6 +149,16 @@ static int name_float_nodes(const searcher *s)
     return 0;
 }
 
+double tp_snr_figure(const tp_quantize_options *options, const tp_ports *outputs,
+                     const tp_measured_outputs *measured)
+{
+    double worst = NAN;
+    for (size_t i = 0; !options->has_min_snr && i < measured->count; i++)
+        if (tp_type_is_float(outputs->items[i].type))
+            worst = fmin(worst, measured->items[i].snr_db);
+    return isnan(worst) ? measured->snr_db : worst;
+}
+
 int tp_min_snr_search(tp_arena *arena, const tp_snr_search *search, const tp_quantize_options *options,
                       const tp_context *context, tp_snr_choice *choice, tp_error *err)
 {

@@ -4,6 +4,7 @@
 #define TP_QUANTIZE_MIN_SNR_H
 
 #include "base/memory.h"
+#include "run/array.h"
 #include "tensorpress/quantize.h"
 
 enum {
@@ -28,6 +29,11 @@ typedef struct tp_snr_choice {
     tp_names float_nodes; /* for tp_quantize_result_add_float_nodes() */
     double snr_db;
 } tp_snr_choice;
+
+/* The figure that a search goes by. Without --min-snr, labels and indexes count only in a model that has no
+ * other outputs: sound models change a few. */
+double tp_snr_figure(const tp_quantize_options *options, const tp_ports *outputs,
+                     const tp_measured_outputs *measured);
 
 /* Reaches options->min_snr, or else the default. Each node of the choice was tried quantized, and missed the
  * figure. Fails if only the float model reaches it; for the default that is a tp_mismatch(), and where one is

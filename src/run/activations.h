@@ -35,8 +35,7 @@ tp_range tp_calibration_range(const tp_calibration *calibration, size_t tensor, 
 /* Whether a tensor has a range: it is a float activation. */
 bool tp_calibration_covers(const tp_calibration *calibration, size_t tensor);
 
-/* Subtracts from `bias` what each output channel of a node gains on average if its weights become `rounded`.
- */
+/* Subtracts from `bias` what each channel of a node gains on average if its weights become `rounded`. */
 int tp_calibration_correct(const tp_calibration *calibration, size_t position, const tp_tensor *rounded,
                            float *bias, tp_error *err);
 

@@ -138,6 +138,43 @@ def test_fp16_keeps_what_it_would_harm(tmp_path, values, reader, why):
     )
 
 
+def test_fp16_keeps_the_means_of_an_input(tmp_path):
+    graph = Graph()
+    means = graph.constant("means", np.full(64, 2000.4))
+    centred = graph.add("SUB", [graph.input("x", [1, 64]), means], {"centred": [1, 64]})
+    dense(graph, centred, graph.constant("w", normal(8, 64)), "y")
+    result = quantize(graph, tmp_path, ["fp16"])
+    assert {tensor["name"]: tensor["type"] for tensor in result["tensors"]} == {"means": "F32", "w": "F16"}
+
+
+def test_an_id_among_float_features_keeps_its_digits(tmp_path):
+    """Its row of the table is a small part of the output, so no search would step in."""
+    graph = Graph()
+    x = graph.input("x", [1, 9])
+    column = graph.add(
+        "SLICE", [x, graph.constant("at", [0, 0]), graph.constant("n", [1, 1])], {"id": [1, 1]}
+    )
+    index = graph.add("CAST", [column], {"index": [1, 1]}, "int32")
+    row = graph.add("GATHER", [graph.constant("table", normal(1000, 8) / 5), index], {"row": [1, 1, 8]})
+    graph.add("ADD", [row, graph.constant("rest", normal(1, 1, 8, seed=1) * 2)], {"y": [1, 1, 8]})
+    np.save(tmp_path / "ids.npy", np.tile(np.arange(3, 900, 7, dtype="f")[:, None], 9))
+    result = quantize(graph, tmp_path, ["int8", "--input_data", "ids.npy"])
+    assert result["snr_db"] > 35 and not result["float_nodes"]
+
+
+def test_labels_beside_scores_start_no_search(tmp_path):
+    """The last class, whose label is the only large one, is a close second to the first."""
+    graph, weights = Graph(), np.zeros((64, 64), "f")
+    weights[[0, 63]] = normal(64)
+    weights[63] += normal(64, seed=1) / 1000
+    bias = graph.constant("b", np.eye(64)[[0, 63]].sum(0) * 50)
+    scores = dense(graph, graph.input("x", [1, 64]), graph.constant("w", weights), "scores", bias)
+    label = graph.add("ARG_MAX", [scores, graph.constant("axis", [1])], {"label": [1]}, "int32")
+    graph.outputs = [scores, label]
+    result = quantize(graph, tmp_path, SAMPLED)
+    assert result["snr_db"] < 10 and not result["float_nodes"]
+
+
 def pruned(block, densify=True):
     graph = Graph()
     matrix = normal(160, 128) * np.repeat(normal(160, 128 // block, seed=1) > 1, block, 1)

@@ -41,9 +41,10 @@ bool tp_fp16_is_square(const tp_onnx_node *node);
 /* Whether the size of its output does not follow that of its input. */
 bool tp_fp16_is_bounded(const tp_onnx_node *node);
 
-/* Whether it reads more weights than a list of frequencies or of means has; and whether it is such a product.
- */
+/* Whether it reads more weights than a list of frequencies or of means has. */
 bool tp_fp16_has_many_weights(const tp_onnx_node *node);
+
+/* Whether it is a product that does. */
 bool tp_fp16_is_layer(const tp_onnx_node *node);
 
 /* Of a BatchNormalization. */

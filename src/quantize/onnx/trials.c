@@ -1,6 +1,4 @@
 /* Quantizing copies of the model, and running them, to learn which nodes must stay float. */
-#include <math.h>
-
 #include "base/checked.h"
 #include "quantize/min_snr.h"
 #include "quantize/onnx/dequantize_nodes.h"
@@ -61,14 +59,9 @@ static int build(tp_arena *scratch, const tester *t, const bool *stays_float, co
     return tp_onnx_graph_open(scratch, onnx, "the quantized model", graph, err);
 }
 
-/* Unless the user asks for a figure, labels and indexes do not count: sound models change a few. */
 static double figure_of(const tp_onnx_job *job, const tp_measured_outputs *measured)
 {
-    double worst = NAN;
-    for (size_t i = 0; !job->options.has_min_snr && i < measured->count; i++)
-        if (tp_type_is_float(job->graph->outputs.items[i].type))
-            worst = fmin(worst, measured->items[i].snr_db);
-    return isnan(worst) ? measured->snr_db : worst;
+    return tp_snr_figure(&job->options, &job->graph->outputs, measured);
 }
 
 static int begin_search(tester *t, tp_error *err)

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "metric/error.h"
+#include "quantize/tflite/raw.h"
 #include "tensor/cast.h"
 
 enum {
@@ -126,7 +127,8 @@ static bool carries_angles(const tp_circle_operator *op)
 }
 
 /* A large angle needs all its digits, and so do the positions and the frequencies that it is made of. */
-static void find_reasons(const tp_circle_graph *graph, const tp_precision *layers, const char **reasons)
+static void find_reasons(const tp_circle_graph *graph, const tp_precision *layers, const tp_raw_use *raw,
+                         const char **reasons)
 {
     static const char angle[] = "stays float32, as it makes angles";
     for (size_t i = graph->operators.count; i-- > 0;) {
@@ -134,10 +136,14 @@ static void find_reasons(const tp_circle_graph *graph, const tp_precision *layer
         const tp_circle_tensor *output = tp_circle_first_output(op);
         bool reads_angles = op->code == TP_OP_SIN || op->code == TP_OP_COS ||
                             (output && reasons[output->index] == angle && carries_angles(op));
+        const tp_raw_use *use = output ? &raw[output->index] : NULL;
+        bool prepares_input = use && use->is_raw && (use->feeds_layer || use->becomes_integer);
         for (size_t k = 0; k < op->inputs.count; k++) {
             const tp_circle_tensor *input = op->inputs.items[k];
             if (input && reads_angles)
                 reasons[input->index] = angle;
+            else if (input && input->data && prepares_input)
+                reasons[input->index] = "stays float32, as it scales or shifts an input";
             else if (input && input->data && layers && layers[i].type == TP_TYPE_F32)
                 reasons[input->index] = TP_EDIT_LAYER_STAYS_FLOAT;
         }
@@ -166,9 +172,10 @@ int tp_constants_halve(tp_edit *edit, const tp_precision *layers, tp_error *err)
     size_t count = edit->graph->tensors.count;
     const char **reasons = TP_NEW_ARRAY(edit->arena, const char *, count);
     bool *is_marked = TP_NEW_ARRAY(edit->arena, bool, count);
-    if (!reasons || !is_marked)
+    const tp_raw_use *raw = tp_raw_trace(edit);
+    if (!reasons || !is_marked || !raw)
         return tp_fail_memory(err);
-    find_reasons(edit->graph, layers, reasons);
+    find_reasons(edit->graph, layers, raw, reasons);
     tp_worker worker = {0};
     int status = choose_halves(edit, reasons, is_marked, &worker, err);
     tp_worker_free(&worker);

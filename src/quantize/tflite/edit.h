@@ -24,8 +24,7 @@ typedef struct tp_edit_rounding {
     tp_circle_tensor *to;
 } tp_edit_rounding;
 
-/* What the edits of all graphs of a model share. Readers that want a constant rounded alike get one buffer.
- */
+/* What the edits of a model's graphs share. Readers that want a constant rounded alike get one buffer. */
 typedef struct tp_edit_changes {
     bool shares_tensors; /* and one tensor; ONE gives each reader its own */
     TP_VECTOR(tp_edit_change) list;

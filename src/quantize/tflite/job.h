@@ -29,9 +29,10 @@ typedef struct tp_edge_job {
     tp_edge_config config;
     tp_samples samples;
     tp_calibration calibration;
-    tp_arena net_arena;          /* holds one interpreter at a time, with its copy of the weights */
-    const tp_net *net;           /* NULL while there is none */
-    tp_reference *references[2]; /* the float outputs, for a full and for a rough measurement; or NULL */
+    tp_arena net_arena;           /* holds one interpreter at a time, with its copy of the weights */
+    const tp_net *net;            /* NULL while there is none */
+    const tp_run_graph *original; /* what the references run */
+    tp_reference *references[2];  /* the float outputs, for a full and for a rough measurement; or NULL */
     tp_measured_outputs measured;
     tp_snr_choice choice;
     tp_writer *writer;

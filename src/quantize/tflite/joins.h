@@ -1,5 +1,4 @@
-/* All that a CONCATENATION or a PACK joins gets one scale, so a wide input can leave a narrow one no levels.
- */
+/* All that a CONCATENATION or a PACK joins gets one scale, so a wide part leaves a narrow one few levels. */
 #ifndef TP_QUANTIZE_TFLITE_JOINS_H
 #define TP_QUANTIZE_TFLITE_JOINS_H
 

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "quantize/tflite/litert_operators.h"
+#include "quantize/tflite/raw.h"
 #include "quantize/tflite/weights.h"
 
 enum {
@@ -15,6 +16,7 @@ typedef struct chooser {
     const tp_net *net;
     const tp_fitted_ranges *fitted;
     const tp_join *joins;
+    const tp_raw_use *raw;
     tp_edge_config *config;
     /* By tensor index: the size of the float-only operator's output that it is or sums up, or 0. */
     size_t *float_sources;
@@ -76,6 +78,14 @@ static void widen_for_joins(const chooser *c)
     }
 }
 
+static bool carries_ids(const chooser *c, const tp_circle_operator *op)
+{
+    for (size_t i = 0; i < op->outputs.count; i++)
+        if (c->raw[op->outputs.items[i]->index].becomes_integer)
+            return true;
+    return false;
+}
+
 static const char *why_float(const chooser *c, size_t position, bool finite)
 {
     const tp_circle_operator *op = c->edit->graph->operators.items[position];
@@ -88,8 +98,11 @@ static const char *why_float(const chooser *c, size_t position, bool finite)
         return "its weights or its bias are computed";
     if (!finite)
         return "its values reach infinity or hold a mask";
-    bool is_crushed = !c->config->is_named[position] && tp_join_is_crushed(worst_join(c, op), type);
-    return is_crushed ? "its values join very unequal ranges" : NULL;
+    if (c->config->is_named[position])
+        return NULL;
+    if (carries_ids(c, op))
+        return "its values become integers";
+    return tp_join_is_crushed(worst_join(c, op), type) ? "its values join very unequal ranges" : NULL;
 }
 
 /* Whether the operator works on a few statistics of a tensor that is float in any case, as the variance of a
@@ -151,9 +164,15 @@ static int choose_types(const chooser *c)
 int tp_choose_layer_types(const tp_edit *edit, const tp_net *net, const tp_fitted_ranges *fitted,
                           const tp_join *joins, tp_edge_config *config, tp_error *err)
 {
-    chooser c = {
-        edit, net, fitted, joins, config, TP_NEW_ARRAY(edit->arena, size_t, edit->graph->tensors.count), err};
-    if (!c.float_sources)
+    chooser c = {edit,
+                 net,
+                 fitted,
+                 joins,
+                 tp_raw_trace(edit),
+                 config,
+                 TP_NEW_ARRAY(edit->arena, size_t, edit->graph->tensors.count),
+                 err};
+    if (!c.raw || !c.float_sources)
         return tp_fail_memory(err);
     widen_for_joins(&c);
     return choose_types(&c);

@@ -74,8 +74,7 @@ static int int8_version(const tp_circle_operator *op)
     }
 }
 
-/* A kernel refuses a limit that lies too many steps away. The output saturates long before it, so it can go.
- */
+/* A kernel refuses a limit that is too many steps away. The output saturates before it, so it can go. */
 static int drop_far_limits(tp_edit *edit, tp_circle_operator *op, tp_error *err)
 {
     int fused = tp_circle_fused_activation(op);

@@ -26,7 +26,7 @@ static int quantize_activation(const stage *s, tp_circle_tensor *tensor, tp_type
     const tp_circle_quantization *q = &tensor->quantization;
     if (q->min.count != 1 || q->max.count != 1)
         return tp_fail_input(s->err,
-                             "tensor '%s' has no recorded range (min and max); run `tensorpress calibrate` "
+                             "tensor '%s' has no recorded range (min and max); run 'tensorpress calibrate' "
                              "before --quantize_with_minmax",
                              tensor->name);
     tp_range range = {q->min.items[0], q->max.items[0]};

@@ -37,14 +37,13 @@ static uint64_t count_measured(const tp_edge_job *j)
 
 int tp_trials_begin(tp_edge_job *j)
 {
-    const tp_run_graph *original;
     if (j->context->dry_run || j->samples.is_random)
         return 0;
-    TP_TRY(tp_net_graph_open(j->arena, j->exact, j->source->name, &original, j->err));
+    TP_TRY(tp_net_graph_open(j->arena, j->exact, j->source->name, &j->original, j->err));
     tp_samples first = j->samples;
     first.count = count_measured(j);
-    for (size_t i = FULL; i <= ROUGH && original->outputs.count; i++) {
-        TP_TRY(tp_reference_new(j->arena, original, &first, j->context, &j->references[i], j->err));
+    for (size_t i = FULL; i <= ROUGH && j->original->outputs.count; i++) {
+        TP_TRY(tp_reference_new(j->arena, j->original, &first, j->context, &j->references[i], j->err));
         first.count = tp_min(first.count, TP_SNR_ROUGH_SAMPLES);
     }
     return 0;
@@ -98,11 +97,14 @@ static int measure(tp_edge_job *j, tp_arena *arena, const tp_edge_draft *draft, 
     return tp_reference_measure(arena, j->references[depth], candidate, NULL, measured, j->err);
 }
 
+/* Returns whether any operator stays float. */
 static bool place_choice(const snr_contest *c, const bool *stays_float)
 {
     bool any = false;
-    for (size_t i = 0; i < c->positions.count; i++)
-        any |= c->stays_float[c->positions.items[i]] = stays_float[i];
+    for (size_t i = 0; i < c->positions.count; i++) {
+        c->stays_float[c->positions.items[i]] = stays_float[i];
+        any |= stays_float[i];
+    }
     return any;
 }
 
@@ -119,7 +121,7 @@ static int try_choice(void *user, const bool *stays_float, bool is_rough, double
         if (status == 0)
             status = measure(c->job, &arena, draft, is_rough ? ROUGH : FULL, &measured);
     }
-    *snr_db = measured.snr_db;
+    *snr_db = status < 0 ? NAN : tp_snr_figure(c->job->options, &c->job->original->outputs, &measured);
     tp_arena_free(&arena);
     return status;
 }
