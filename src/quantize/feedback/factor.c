@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/pages.h"
+
 enum {
-    LINE_BYTES = 64,
     ROW_GAP = 16,     /* keeps the rows from sharing cache sets */
     SMALL_ARRAYS = 16 /* of a word for each column, at most */
 };
@@ -24,19 +25,13 @@ uint64_t tp_factor_bytes(uint64_t size)
     return size * (size + ROW_GAP + TP_FACTOR_PROBES + SMALL_ARRAYS) * sizeof(float);
 }
 
-/* Aligned, so that no vector straddles two lines of the cache. */
-static float *new_square(tp_arena *arena, size_t size)
-{
-    char *memory = tp_arena_alloc(arena, size * (size + ROW_GAP) * sizeof(float) + LINE_BYTES, 1);
-    return memory ? (float *)(memory + -(uintptr_t)memory % LINE_BYTES) : NULL;
-}
-
 int tp_factor_new(tp_arena *arena, size_t size, tp_grouping grouping, tp_factor *factor, tp_error *err)
 {
-    *factor = (tp_factor){.feedback = {new_square(arena, size), size, size + ROW_GAP},
-                          .grouping = grouping,
-                          .columns = TP_NEW_ARRAY(arena, uint32_t, size),
-                          .costs = TP_NEW_ARRAY(arena, float, (4 + TP_FACTOR_PROBES) * size)};
+    *factor = (tp_factor){
+        .feedback = {tp_arena_pages(arena, size * (size + ROW_GAP) * sizeof(float)), size, size + ROW_GAP},
+        .grouping = grouping,
+        .columns = TP_NEW_ARRAY(arena, uint32_t, size),
+        .costs = TP_NEW_ARRAY(arena, float, (4 + TP_FACTOR_PROBES) * size)};
     if (!factor->feedback.data || !factor->columns || !factor->costs)
         return tp_fail_memory(err);
     factor->weights = factor->costs + size;
