@@ -40,6 +40,7 @@ def compare_quantizing(report):
         peer = best_of(1, [sys.executable, onnx_peer.__file__, model, out, kind], outputs=[out], warm=[model])
         ours = best_of(5, command("quantize", model, out, kind, "--no-sync"), outputs=[out], warm=[model])
         report.speed(case, ours, peer, at_least=8)
+        report.speed_without_imports(case, ours, peer, "onnxruntime.quantization")
         report.memory(case, ours, peer, at_most=256)
         report.beside_copy(case, ours, copy)
 

@@ -19,6 +19,7 @@ def compare_quantizing(report, name, source, count, ours, theirs):
     peer = best_of(1, peer_argv, outputs=[theirs], warm=[source])
     usage = best_of(2, command("quantize", source, ours, *words), outputs=[ours], warm=[source])
     report.speed(case, usage, peer, at_least=3 if count == FEW else None)
+    report.speed_without_imports(case, usage, peer, "onnxruntime.quantization")
     report.memory(case, usage, peer, at_most=int(peer.peak_mb / 3))
 
 

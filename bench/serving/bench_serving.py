@@ -58,6 +58,8 @@ with Report("Quantize for servers: SmolLM2-135M beside the peers, then a large m
         if theirs not in peers:
             peers[theirs] = best_of(1, [sys.executable, *words], [out], [model])
         report.speed(f"{layout} {scheme}", ours, peers[theirs], at_least=15 if theirs else 5)
+        modules = "llmcompressor" if theirs else "numpy, mlx_lm"
+        report.speed_without_imports(f"{layout} {scheme}", ours, peers[theirs], modules)
         report.memory(f"{layout} {scheme}", ours, peers[theirs], at_most=256)
     model = write_large(report.scratch / "large")
     for layout, scheme in ("compressed-tensors", "FP8_BLOCK"), ("awq", "W4A16"), ("mlx", "W4A16"):

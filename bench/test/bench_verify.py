@@ -37,6 +37,8 @@ def race(report, case, runs, dump, golden, at_least=None):
     peer = best_of(runs, [sys.executable, PEER, dump, golden])
     assert ours.stdout == peer.stdout
     report.speed(case, ours, peer, at_least)
+    if at_least is None:  # in the small case the peer does little else
+        report.speed_without_imports(case, ours, peer, "h5py, numpy")
     report.memory(case, ours, peer)
 
 

@@ -9,6 +9,7 @@ with Report("Quantize 1 GB") as report:
     report.memory("Q8_0", ours, peer, at_most=256)
 """
 
+import functools
 import os
 import shutil
 import sys
@@ -40,6 +41,11 @@ def _read_through(path):
         with open(file, "rb", buffering=0) as stream:
             while stream.read(1 << 24):
                 pass
+
+
+@functools.cache
+def _seconds_to_import(modules):
+    return best_of(2, [sys.executable, "-c", f"import {modules}"]).seconds
 
 
 def _number(value):
@@ -79,6 +85,11 @@ class Report:
         goal = () if at_least is None else (f"≥ {_number(at_least)}x", ratio >= at_least)
         cells = (f"{_number(usage.seconds)} s" for usage in (ours, peer))
         self.row(f"{case}: time", *cells, f"{_number(ratio)}x as fast", *goal)
+
+    def speed_without_imports(self, case, ours, peer, modules):
+        """The same for a peer in Python, less the time that it takes to start and import `modules`."""
+        rest = peer._replace(seconds=peer.seconds - _seconds_to_import(modules))
+        self.speed(f"{case}, without the peer's imports", ours, rest)
 
     def memory(self, case, ours, peer=None, at_most=None):
         """One or two Usages; our peak must be `at_most` so many MB."""
