@@ -60,7 +60,7 @@ typedef struct tp_quantize_options {
 
     const char *html; /* the path of a page that shows each tensor's error */
 
-    /* Graphs, with samples: the fewest nodes stay float that bring every output to this many decibels */
+    /* Graphs, with samples: the noisiest nodes stay float until every output reaches this many decibels */
     double min_snr;
     bool has_min_snr; /* else the figure is one that only a broken model misses */
 

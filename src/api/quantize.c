@@ -126,7 +126,7 @@ static const tp_option rows[] = {
     TP_SAMPLE_OPTIONS(tp_quantize_call, "onnx tflite", "0, and 1 for ONE's types",
                       "100, and 99 for ONE's types"),
     {"min-snr", TP_OPTION_REAL, FIELD(min_snr), "DB",
-     "with samples: keep the fewest nodes in float that bring the outputs to this SNR, or 'off'",
+     "with samples: keep the noisiest nodes in float until the outputs reach this SNR, or 'off'",
      .targets = "onnx tflite", .is_common = true, .given = TP_MEMBER(tp_quantize_call, options.has_min_snr),
      .parse = parse_min_snr},
     {"dynamic", TP_OPTION_FLAG, FIELD(dynamic), NULL,

@@ -146,7 +146,7 @@ def tensorflow_files():
 
 
 STAND_INS = {
-    "README": [candidates, checkpoints, onnx_files, edge_files, tensorflow_files],
+    "README": [fine_tunes, candidates, checkpoints, onnx_files, edge_files, tensorflow_files],
     "architectures": [hugging_face],
     "calibrate": [gguf_files, texts],
     "convert": [checkpoints],
