@@ -24,6 +24,15 @@ static void allow_many_files(void)
     }
 }
 
+/* The main thread's stack grows on demand. Under `ulimit -v` that is a crash once the heap has taken the
+ * rest, so it grows first, past what the kernels need. */
+static __attribute__((noinline)) void reserve_stack(void)
+{
+    volatile char stack[512 << 10];
+    stack[0] = 0;
+    (void)stack[0];
+}
+
 static int print_result(cli_line *line, tp_json_writer *json, tp_error *err)
 {
     const cli_command *command = line->command;
@@ -52,6 +61,7 @@ static int run_job(cli_line *line, tp_error *err)
     }
     line->call->is_quiet = line->quiet && !json;
     allow_many_files();
+    reserve_stack();
     cli_terminal_attach(line);
     TP_TRY(tp_call_run(line->call, json, err));
     TP_TRY(print_result(line, json, err));

@@ -72,6 +72,11 @@ def is_record(path):
     return re.search(r"/\.tensorpress-shard-\w+$", path) is not None
 
 
+def aged(path, data):
+    """Other bytes. An ONNX model gets a doc_string and stays sound, as it must name its external data."""
+    return data + (b"\x32\x03old" if path.endswith(".onnx") else b"\n")
+
+
 class Sweep:
     """One job, in the current folder, over outputs that are there already or are not."""
 
@@ -84,7 +89,7 @@ class Sweep:
         assert outputs
         if over_old_outputs:
             self.before = self.after | {
-                path: self.after[path] + b"\n" for path in outputs if not is_record(path)
+                path: aged(path, self.after[path]) for path in outputs if not is_record(path)
             }
         restore(self.before, self.after)
 
