@@ -33,7 +33,8 @@ static float code_at(const encoded *e, tp_strip_grid grid, size_t k, size_t lane
 {
     if (tp_grid_has_nibbles(grid))
         return (float)(e->codes[(k / 8 * WIDTH + lane) * 4 + k % 8 / 2] >> k % 2 * 4 & 15);
-    return tp_grid_is_signed(grid) ? (float)(int8_t)e->codes[k * WIDTH + lane] : (float)e->codes[k * WIDTH + lane];
+    return tp_grid_is_signed(grid) ? (float)(int8_t)e->codes[k * WIDTH + lane]
+                                   : (float)e->codes[k * WIDTH + lane];
 }
 
 static void compare_levels(tp_strip_grid grid, size_t length, pattern kind, bool half)

@@ -29,6 +29,9 @@ typedef enum pattern {
     PATTERN_COUNT
 } pattern;
 
+/* Before each check, so that its inputs do not depend on how many levels the earlier ones tried. */
+int restart_inputs(void **state);
+
 void fill_bytes(void *dst, size_t size);
 void fill_values(float *dst, size_t count, pattern kind);
 

@@ -7,11 +7,19 @@
 #include "checkasm.h"
 #include "kernel/half.h"
 
+static uint64_t generator = 1;
+
+int restart_inputs(void **state)
+{
+    (void)state;
+    generator = 1;
+    return 0;
+}
+
 static uint32_t random_bits(void)
 {
-    static uint64_t state = 1;
-    state = state * 6364136223846793005U + 1442695040888963407U;
-    return (uint32_t)(state >> 32);
+    generator = generator * 6364136223846793005U + 1442695040888963407U;
+    return (uint32_t)(generator >> 32);
 }
 
 static float gaussian(void)

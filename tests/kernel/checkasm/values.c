@@ -201,22 +201,32 @@ void check_importance(void **state)
     }
 }
 
-/* As a massive activation makes it. Its value is then all but exact, and costs the others little. */
+/* The error with one important column in a block, over what it would be if that value were exact and cost the
+ * others nothing. A few values decide one draw's error, so it takes many. */
+static double cost_of_one_important_column(tp_type type)
+{
+    double even = 0, uneven = 0;
+    for (int draw = 0; draw < 64; draw++) {
+        fill_values(values, COUNT, PATTERN_GAUSSIAN);
+        for (size_t i = 0; i < COUNT; i++)
+            importance[i] = 1;
+        even += relative_error(type, importance, NULL);
+        for (size_t i = 0; i < COUNT; i += 257)
+            importance[i] = 1e5F;
+        uneven += relative_error(type, importance, importance);
+    }
+    double share = sqrt(256 / 1e5); /* of the signal, that the others have */
+    return uneven / (share * even);
+}
+
+/* As a massive activation makes it. */
 void check_one_important_column(void **state)
 {
     (void)state;
     static const tp_type types[] = {TP_TYPE_Q4_K, TP_TYPE_Q5_K, TP_TYPE_Q6_K};
     static const double limits[] = {1.1, 1.1, 4}; /* with no minimum, a value near 0 is lost */
-    fill_values(values, COUNT, PATTERN_GAUSSIAN);
     for (size_t t = 0; t < sizeof types / sizeof *types; t++) {
-        for (size_t i = 0; i < COUNT; i++)
-            importance[i] = 1;
-        double even = relative_error(types[t], importance, NULL);
-        for (size_t i = 0; i < COUNT; i += 257)
-            importance[i] = 1e5F;
-        double share = sqrt(256 / 1e5); /* of the signal, that the others have */
-        assert_at_most(types[t], "one important column", relative_error(types[t], importance, importance),
-                       limits[t] * share * even);
+        assert_at_most(types[t], "one important column", cost_of_one_important_column(types[t]), limits[t]);
     }
 }
 
