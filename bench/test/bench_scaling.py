@@ -87,7 +87,8 @@ CASES = [
                             "quantize m.gguf out/m.gguf --target-bpw 8"]),
     (tokens, 26_000, "tokens", ["quantize hf out/m.gguf F16"]),
     (onnx_nodes, 2_000, "nodes", [
-        "package m.onnx -o out --no-run", *(f"quantize m.onnx out/m.onnx {kind}" for kind in ("int8", "int4", "fp16")),
+        "package m.onnx -o out --no-run",
+        *(f"quantize m.onnx out/m.onnx {kind}" for kind in ("int8", "int4", "fp16")),
     ]),
     (edge_operators, 500, "operators", [
         "quantize m.circle out/m.circle uint8 --input_data x.npy",

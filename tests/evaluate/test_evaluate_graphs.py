@@ -191,8 +191,8 @@ def test_float16_overflows_as_on_a_gpu_and_the_node_is_named(tmp_path):
     (candidate,) = json.loads(result.stdout)["candidates"]
     assert (candidate["passed"], candidate["snr_db"]) == (False, None)
     assert candidate["problem"] == (
-        "its output 'y' holds NaN for sample 1; that starts at node 'ratio' (Div), with an infinity from node "
-        "'square' (Mul)"
+        "its output 'y' holds NaN for sample 1; that starts at node 'ratio' (Div), with an infinity from "
+        "node 'square' (Mul)"
     )
     assert candidate["problem"] in result.stderr
 

@@ -201,7 +201,8 @@ def test_experts_that_are_transposed_or_in_mxfp4_do_too(tmp_path, is_mxfp4):
     shapes = {
         "self_attn.sinks": 4, "self_attn.q_proj.bias": 128, "self_attn.k_proj.bias": 64,
         "self_attn.v_proj.bias": 64, "self_attn.o_proj.bias": 128, "mlp.router.weight": (3, 128),
-        "mlp.router.bias": 3, "mlp.experts.gate_up_proj_bias": (3, 192), "mlp.experts.down_proj_bias": (3, 128),
+        "mlp.router.bias": 3, "mlp.experts.gate_up_proj_bias": (3, 192),
+        "mlp.experts.down_proj_bias": (3, 128),
     }  # fmt: skip
     tensors, roles, random = random_floats(shapes), {}, np.random.default_rng(0)
     for word, role, outputs, inputs in ("gate_up", "up", 192, 128), ("down", "down", 128, 96):

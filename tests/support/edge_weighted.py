@@ -1,4 +1,4 @@
-"""One-operator graphs for the layers with weights that are no convolution or dense layer. The input is `x`."""
+"""One-operator graphs for layers with weights, other than convolutions and dense ones. The input is `x`."""
 
 import numpy as np
 

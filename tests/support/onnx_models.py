@@ -174,7 +174,7 @@ def resnet50():
 
 
 def save_samples(name, path, count):
-    """Writes an .npz to calibrate one of these models on. It shares no text or photograph with the inputs above."""
+    """Writes an .npz to calibrate a model on. It shares no text or photograph with the inputs above."""
     feeds = minilm(calibration_text)[1] if name == "minilm" else {"pixels": _other_photographs(count)}
     np.savez(path, **{key: values[:count, None] for key, values in feeds.items()})
     return path

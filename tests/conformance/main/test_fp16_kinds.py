@@ -276,7 +276,7 @@ def test_a_vocoder_keeps_its_phase(tmp_path):
 
 
 def normalized_layer(path, operator, gains, size=1.0, epsilon=1e-5):
-    """A layer whose channels are `gains` times as large, on inputs of that size, and the statistics of that."""
+    """A layer whose channels are `gains` times as large, on inputs of that size, with its statistics."""
     gains = np.resize(F(gains), WIDTH)
     is_conv, spread = operator == "Conv", gains * F(size)
     nodes = [
