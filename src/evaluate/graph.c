@@ -182,7 +182,7 @@ static int run(tp_evaluate_job *job, tp_error *err)
     tp_arena scratch = {0};
     int status = judge_all(&t, &scratch, err);
     tp_arena_free(&scratch);
-    for (size_t i = 0; status == 0 && i < job->count && !t.graphs[i]->is_imitation; i++)
+    for (size_t i = 0; status == 0 && i < job->count; i++)
         status = measure_latency(&t, i, err);
     for (size_t i = 1; status == 0 && job->page && i < job->count; i++)
         status = tp_trace_nodes(job->result_arena, t.graphs[0], t.graphs[i], &t.samples, job->context,

@@ -38,7 +38,6 @@ struct tp_run_graph {
     TP_VECTOR(tp_graph_tensor) tensors; /* in an order in which they can be computed */
     bool uses_threads;                  /* one run keeps all threads busy, so samples go one after another */
     bool hides_halves;                  /* an untouched session computes float16 nodes in float32 */
-    bool is_imitation;                  /* of the engine that will serve it, so its speed says nothing */
 
     /* The session lasts until `arena` is freed. Errors name the model. */
     int (*load)(const tp_run_graph *graph, tp_arena *arena, const tp_graph_request *request,

@@ -303,7 +303,7 @@ def test_evaluate_shows_where_the_error_enters(tmp_path):
     told = quantize(graph, tmp_path, [*SAMPLED, "--input_type", "int8", "--output_type", "uint8"])
     said = run("evaluate", "m.tflite", "out.tflite", *SAMPLED[1:], "--html", "p.html", "--json", cwd=tmp_path)
     (candidate,) = json.loads(said.stdout)["candidates"]
-    assert candidate["snr_db"] == pytest.approx(told["snr_db"], abs=0.01) and candidate["latency_ms"] is None
+    assert candidate["snr_db"] == pytest.approx(told["snr_db"], abs=0.01) and candidate["latency_ms"] > 0
     snr = {node["name"]: node["snr_db"] for node in candidate["nodes"]}
     assert min(snr["first"], snr["active"]) > 30 > 20 > snr["frail"]
     assert "frail" in (tmp_path / "p.html").read_text()

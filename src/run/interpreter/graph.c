@@ -161,12 +161,10 @@ int tp_net_graph_open(tp_arena *arena, const tp_circle *circle, const char *name
     if (!graph || !m || !places)
         return tp_fail_memory(err);
     m->circle = circle;
-    *graph = (tp_run_graph){name,
-                            "our own interpreter, which imitates the integer kernels",
-                            .is_imitation = true,
-                            .load = load,
-                            .run = run,
-                            .state = m};
+    *graph = (tp_run_graph){
+        name,
+        "our own interpreter, which imitates the integer kernels in floats: its latency is not LiteRT's",
+        .load = load, .run = run, .state = m};
     *result = graph;
     TP_TRY(list_ports(arena, circle, &body->inputs, true, &graph->inputs, err));
     TP_TRY(list_ports(arena, circle, &body->outputs, false, &graph->outputs, err));
