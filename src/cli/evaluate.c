@@ -50,8 +50,8 @@ static void add_graph_rows(cli_table *table, const tp_evaluated_model *model)
         const tp_measured_output *output = model->outputs.count ? &model->outputs.items[i] : NULL;
         cli_cell(table, "%s", i ? "" : model->path);
         cli_cell(table, "%s", i ? "" : tp_size_text(model->bytes).text);
-        if (i || isnan(model->latency))
-            cli_cell(table, "%s", i ? "" : "-");
+        if (i)
+            cli_cell(table, "%s", "");
         else
             cli_cell(table, model->latency < 0.01 ? "%.3f ms" : "%.1f ms", 1000 * model->latency);
         cli_cell(table, "%s", output ? output->name : "");
