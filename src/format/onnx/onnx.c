@@ -46,6 +46,15 @@ int tp_onnx_load(tp_arena *arena, const char *location, const tp_context *contex
     return 0;
 }
 
+int tp_onnx_copy(tp_arena *arena, const tp_onnx *from, tp_onnx *to, tp_error *err)
+{
+    *to = *from;
+    to->arena = arena;
+    to->root = tp_message_copy(arena, from->root);
+    to->graph = tp_message_child(to->root, ONNX_MODEL_GRAPH);
+    return to->root ? 0 : tp_fail_memory(err);
+}
+
 uint64_t tp_onnx_file_bytes(const tp_onnx *onnx)
 {
     uint64_t bytes = onnx->source->size;

@@ -36,6 +36,9 @@ tp_onnx *tp_onnx_of(const tp_model *model);
 int tp_onnx_load(tp_arena *arena, const char *location, const tp_context *context, tp_model **model,
                  tp_error *err);
 
+/* A tree of its own to edit, in `arena`. It borrows the original's files and tensors. */
+int tp_onnx_copy(tp_arena *arena, const tp_onnx *from, tp_onnx *to, tp_error *err);
+
 /* Of the model's file and its external data. */
 uint64_t tp_onnx_file_bytes(const tp_onnx *onnx);
 

@@ -47,11 +47,9 @@ static int build(tp_arena *scratch, const tester *t, const bool *stays_float, co
                  tp_error *err)
 {
     tp_onnx_job trial = *t->job;
-    tp_onnx *onnx = tp_arena_copy(scratch, trial.flow.onnx, sizeof *onnx);
-    if (!onnx || !(onnx->root = tp_message_copy(scratch, onnx->root)))
-        return tp_fail_memory(err);
-    onnx->graph = tp_message_child(onnx->root, ONNX_MODEL_GRAPH);
-    trial.arena = onnx->arena = scratch;
+    tp_onnx *onnx = TP_NEW(scratch, tp_onnx);
+    TP_TRY(onnx ? tp_onnx_copy(scratch, trial.flow.onnx, onnx, err) : tp_fail_memory(err));
+    trial.arena = scratch;
     TP_TRY(tp_onnx_job_index(&trial, onnx, err));
     TP_TRY(follow_choice(t, stays_float, &trial, err));
     TP_TRY(tp_onnx_job_rewrite(&trial, err));

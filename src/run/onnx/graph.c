@@ -106,15 +106,6 @@ static int list_tensors(tp_arena *arena, onnx_graph *g, tp_error *err)
     return 0;
 }
 
-static int copy_model(tp_arena *arena, const tp_onnx *from, tp_onnx *to, tp_error *err)
-{
-    *to = *from;
-    to->arena = arena;
-    to->root = tp_message_copy(arena, from->root);
-    to->graph = tp_message_child(to->root, ONNX_MODEL_GRAPH);
-    return to->root ? 0 : tp_fail_memory(err);
-}
-
 static int open_session(const onnx_graph *g, tp_arena *arena, const tp_graph_request *request,
                         const tp_context *context, const tp_ort_session **session, tp_error *err)
 {
@@ -127,7 +118,7 @@ static int open_session(const onnx_graph *g, tp_arena *arena, const tp_graph_req
     for (size_t i = 0; i < request->watched_count; i++)
         TP_TRY(TP_PUSH(arena, &wanted.results, err, g->fetched.items[request->watched[i]]));
     if (wanted.keeps_identities) {
-        TP_TRY(copy_model(arena, &g->onnx, &model, err));
+        TP_TRY(tp_onnx_copy(arena, &g->onnx, &model, err));
         TP_TRY(tp_onnx_pin_halves(&model, err));
     }
     return tp_ort_open(arena, model.root, &wanted, context, session, err);
@@ -154,7 +145,7 @@ static int describe(tp_arena *arena, const tp_onnx *onnx, onnx_graph *g, tp_erro
     const tp_ort *ort;
     TP_TRY(tp_ort_load(&ort, err));
     g->graph.engine = ort->name;
-    TP_TRY(copy_model(arena, onnx, &g->onnx, err));
+    TP_TRY(tp_onnx_copy(arena, onnx, &g->onnx, err));
     TP_TRY(list_ports(arena, g->onnx.graph, ONNX_GRAPH_INPUT, &g->graph.inputs, err));
     TP_TRY(list_ports(arena, g->onnx.graph, ONNX_GRAPH_OUTPUT, &g->graph.outputs, err));
     return list_tensors(arena, g, err);
