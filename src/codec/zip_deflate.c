@@ -36,6 +36,32 @@ typedef struct chunk {
     uint32_t crc_share;
 } chunk;
 
+/* The first byte is stored, and is the dictionary for the rest. Given no history, ISA-L on x86 hashes the
+ * stream's address in place of the third byte, and so finds other matches from run to run. */
+static bool compress(struct isal_zstream *stream, uint8_t *tables, uint8_t *plain, chunk *c, bool last)
+{
+    const uint8_t stored_block[] = {0, 1, 0, 0xfe, 0xff, plain[0]}; /* type, length, its complement, data */
+    memcpy(c->packed, stored_block, sizeof stored_block);
+
+    /* Nor must the bytes depend on which chunk this thread had before. */
+    memset(stream, 0, sizeof *stream);
+    memset(tables, 0, ISAL_DEF_LVL1_REQ);
+    isal_deflate_init(stream);
+    stream->level = LEVEL;
+    stream->level_buf = tables;
+    stream->level_buf_size = LEVEL_BYTES;
+    stream->flush = last ? NO_FLUSH : FULL_FLUSH;
+    stream->end_of_stream = last;
+    stream->next_in = plain + 1;
+    stream->avail_in = (uint32_t)c->size - 1;
+    stream->next_out = c->packed + sizeof stored_block;
+    stream->avail_out = ROOM_BYTES - sizeof stored_block;
+    if (isal_deflate_set_dict(stream, plain, 1) != COMP_OK || isal_deflate(stream) != COMP_OK)
+        return false;
+    c->packed_size = ROOM_BYTES - stream->avail_out;
+    return stream->avail_in == 0 && stream->avail_out > 0;
+}
+
 static int pack(const tp_source *source, chunk *c, tp_worker *worker, tp_error *err)
 {
     struct isal_zstream *stream = tp_worker_scratch(worker, sizeof *stream);
@@ -46,24 +72,9 @@ static int pack(const tp_source *source, chunk *c, tp_worker *worker, tp_error *
     TP_TRY(tp_source_read(source, c->start, plain, c->size, err));
     uint64_t after = source->size - c->start - c->size;
     c->crc_share = tp_crc32_shift(tp_crc32(0, plain, c->size), after);
-
-    /* The bytes must not depend on which chunk this thread had before. */
-    memset(stream, 0, sizeof *stream);
-    memset(tables, 0, ISAL_DEF_LVL1_REQ);
-    isal_deflate_stateless_init(stream);
-    stream->level = LEVEL;
-    stream->level_buf = tables;
-    stream->level_buf_size = LEVEL_BYTES;
-    stream->flush = after ? FULL_FLUSH : NO_FLUSH;
-    stream->end_of_stream = after == 0;
-    stream->next_in = plain;
-    stream->avail_in = (uint32_t)c->size;
-    stream->next_out = c->packed;
-    stream->avail_out = ROOM_BYTES;
-    if (isal_deflate_stateless(stream) != COMP_OK)
-        return tp_fail(err, TP_ERR_IO, "%s: deflating failed", source->name);
-    c->packed_size = ROOM_BYTES - stream->avail_out;
-    return 0;
+    return compress(stream, tables, plain, c, after == 0)
+               ? 0
+               : tp_fail(err, TP_ERR_IO, "%s: deflating failed", source->name);
 }
 
 /* Tasks start in order, and a failed one takes its turn too, so every wait ends. */

@@ -86,6 +86,15 @@ def test_external_data_goes_along_and_zips_are_reproducible(tmp_path):
     assert (tmp_path / "1/m.zip").stat().st_size < 0.51 * len(data)
 
 
+@pytest.mark.parametrize("tail", [0, 1, 2, 5, 300, 70_000])
+@pytest.mark.parametrize("values", [1, 3, 256])
+def test_a_zip_holds_any_last_chunk(tmp_path, tail, values):
+    data = np.random.default_rng(0).integers(0, values, 2**18 + tail, np.uint8).tobytes()
+    (tmp_path / "w.bin").write_bytes(data)
+    run("package", linear(tmp_path / "m.onnx", weight=ox.external("w", [4, 3], "w.bin")), "--no-run")
+    assert members(tmp_path / "m.zip")["1/w.bin"] == data
+
+
 def test_no_folder_appears_in_the_repository_until_it_is_whole(tmp_path):
     source, repository = heavy(tmp_path / "in", 20_000_000), tmp_path / "out"
     repository.mkdir()
