@@ -6,10 +6,14 @@
 #include "tensorpress/edge.h"
 #include "tensorpress/outputs.h"
 
+enum {
+    TP_EVALUATE_DEFAULT_TOKENS = 8192
+};
+
 typedef struct tp_evaluate_options {
     /* As in tp_calibrate_options. With none, the original writes a text that no calibration uses. */
     const char *const *texts;
-    uint64_t tokens; /* 0: 8192 */
+    uint64_t tokens; /* 0: TP_EVALUATE_DEFAULT_TOKENS */
     bool has_max_kl;
     double max_kl;     /* for a language model */
     double min_cosine; /* for an embedding model */

@@ -1,5 +1,6 @@
 /* A judge runs one family of models, and fills in their figures. To add one, define a `const tp_judge` and
- * list it in evaluate.c. The driver opens the models, and owns the result, the page and the commit. */
+ * list it in evaluate.c, where the first that claims a model gets it. The driver opens the models, and owns
+ * the result, the page and the commit. */
 #ifndef TP_EVALUATE_JUDGE_H
 #define TP_EVALUATE_JUDGE_H
 

@@ -2,7 +2,6 @@
  * wait in memory, for as many chunks as fit, while the candidates take their turns. */
 #include "base/checked.h"
 #include "base/scratch.h"
-#include "base/words.h"
 #include "evaluate/fairness.h"
 #include "evaluate/judge.h"
 #include "evaluate/scores.h"
@@ -11,7 +10,6 @@
 #include "tensorpress/calibrate.h"
 
 enum {
-    DEFAULT_TOKENS = 8192,
     PASSAGE_TOKENS = 128, /* for an embedding model */
 };
 
@@ -30,11 +28,10 @@ typedef struct judging {
     tp_progress progress;
 } judging;
 
-/* A format with a graph of its own has an engine of its own. */
+/* Of what the judge of graphs leaves, all but a SavedModel may be a language model's weights. */
 static bool claims(const tp_model *original)
 {
-    static const char *const graphs[] = {"onnx", "tflite", "circle", "savedmodel"};
-    return !tp_is_among(tp_model_format(original), TP_WORDS(graphs));
+    return strcmp(tp_model_format(original), "savedmodel") != 0;
 }
 
 static int prepare_model(judging *self, size_t index, tp_error *err)
@@ -97,7 +94,8 @@ static int plan_text(judging *self, tp_llama *original, tp_error *err)
     tp_chunks *chunks = &self->chunks;
     TP_TRY(tp_chunks_init(original, job->arena, original->model->embeds ? PASSAGE_TOKENS : TP_CHUNK_TOKENS,
                           chunks, err));
-    size_t count = (job->options->tokens ? job->options->tokens : DEFAULT_TOKENS) / chunks->length;
+    size_t count =
+        (job->options->tokens ? job->options->tokens : TP_EVALUATE_DEFAULT_TOKENS) / chunks->length;
     if (count == 0 || job->options->tokens > TP_MOST_TOKENS)
         return tp_fail(err, TP_ERR_ARGUMENT, "--tokens must be from %u, for one chunk, to %d", chunks->length,
                        TP_MOST_TOKENS);

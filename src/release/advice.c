@@ -1,8 +1,8 @@
 /* Which file to take. The record's models are in order of size. */
 #include <math.h>
-#include <stdio.h>
 
 #include "base/checked.h"
+#include "format/gguf/gguf.h"
 #include "release/job.h"
 
 #define USUAL_TYPE "Q4_K_M"
@@ -38,10 +38,7 @@ bool tp_release_is_worth_its_size(const tp_release_record *record, const tp_rele
 /* The largest, where the key has a value for each layer. */
 static double setting(const tp_model *gguf, const char *key, double fallback)
 {
-    tp_label name;
-    (void)snprintf(name.text, sizeof name.text, "%s.%s",
-                   tp_value_string(tp_metadata_find(&gguf->metadata, "general.architecture")).data, key);
-    const tp_value *value = tp_metadata_find(&gguf->metadata, name.text);
+    const tp_value *value = tp_gguf_setting(gguf, key);
     double largest = 0, number;
     for (size_t i = 0; tp_value_double(value, i, &number); i++)
         largest = fmax(largest, number);

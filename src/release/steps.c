@@ -11,10 +11,6 @@
 
 #define HUB_SHARD_BYTES 49000000000ULL
 
-enum {
-    EVALUATION_TOKENS = 8192
-};
-
 typedef struct steps {
     tp_release_job *job;
     tp_release_folder *folder;
@@ -151,7 +147,7 @@ static int evaluate_the_rest(const steps *self, tp_error *err)
     tp_evaluate_options options = {given->evaluation_texts, given->evaluation_tokens, .memory = given->memory,
                                    .gpu_layers = given->gpu_layers};
     if (!options.tokens && given->tokens)
-        options.tokens = tp_min(given->tokens, EVALUATION_TOKENS);
+        options.tokens = tp_min(given->tokens, TP_EVALUATE_DEFAULT_TOKENS);
     tp_names paths = {0};
     for (const tp_released_model *model = record->models.items; model < TP_END(&record->models); model++) {
         const char *path = tp_release_file_path(self->folder, model->name);

@@ -1,5 +1,7 @@
 #include "format/gguf/gguf.h"
 
+#include <stdio.h>
+
 #include "base/checked.h"
 
 /* The gaps are types that were retired, or that exist only while a model runs. */
@@ -55,6 +57,23 @@ bool tp_gguf_is_layout_key(const char *key)
 {
     return strcmp(key, TP_GGUF_ALIGNMENT_KEY) == 0 || strcmp(key, TP_GGUF_SPLIT_NUMBER_KEY) == 0 ||
            strcmp(key, TP_GGUF_SPLIT_COUNT_KEY) == 0 || strcmp(key, TP_GGUF_SPLIT_TENSORS_KEY) == 0;
+}
+
+tp_string tp_gguf_architecture(const tp_model *model)
+{
+    return tp_value_string(tp_metadata_find(&model->metadata, "general.architecture"));
+}
+
+tp_label tp_gguf_setting_key(const tp_model *model, const char *suffix)
+{
+    tp_label key;
+    (void)snprintf(key.text, sizeof key.text, "%.100s.%s", tp_gguf_architecture(model).data, suffix);
+    return key;
+}
+
+const tp_value *tp_gguf_setting(const tp_model *model, const char *suffix)
+{
+    return tp_metadata_find(&model->metadata, tp_gguf_setting_key(model, suffix).text);
 }
 
 static int probe(const tp_probe *probe)

@@ -49,6 +49,13 @@ bool tp_gguf_value_type_of(uint64_t id, tp_value_type *type);
 /* Whether the key describes a file and not the model. The writer sets these itself. */
 bool tp_gguf_is_layout_key(const char *key);
 
+/* Empty if the model names none. */
+tp_string tp_gguf_architecture(const tp_model *model);
+
+/* The value of the key ARCHITECTURE.`suffix`, or NULL. */
+const tp_value *tp_gguf_setting(const tp_model *model, const char *suffix);
+tp_label tp_gguf_setting_key(const tp_model *model, const char *suffix);
+
 int tp_gguf_read(const tp_read_request *request, tp_error *err);
 
 /* Files of at most `limit` bytes, but that a larger tensor gets one to itself. One file if `limit` is 0. */

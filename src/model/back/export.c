@@ -125,7 +125,7 @@ static int go_back(tp_way_back *way, tp_error *err)
 int tp_hf_from_gguf(tp_hf_export *export, tp_error *err)
 {
     const tp_model *gguf = export->gguf;
-    tp_string architecture = tp_value_string(tp_metadata_find(&gguf->metadata, "general.architecture"));
+    tp_string architecture = tp_gguf_architecture(gguf);
     if (gguf->format != &tp_format_gguf || architecture.size == 0)
         return tp_fail(
             err, TP_ERR_ARGUMENT,

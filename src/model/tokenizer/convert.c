@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/checked.h"
+#include "format/gguf/gguf.h"
 #include "model/tokenizer/vocabulary.h"
 
 /* Early files do not state their model's type. */
@@ -16,11 +17,6 @@ static const char *model_type(const tp_json *model)
     return tp_json_get(model, "continuing_subword_prefix") ? "WordPiece" : "Unigram";
 }
 
-static tp_string architecture_of(const tp_vocabulary *vocabulary)
-{
-    return tp_value_string(tp_metadata_find(&vocabulary->run->source->metadata, "general.architecture"));
-}
-
 static bool joins_lines(tp_string token)
 {
     size_t line_ends = strspn(token.data, "\n");
@@ -32,7 +28,8 @@ static bool joins_lines(tp_string token)
 static bool is_gemma4(const tp_vocabulary *vocabulary, const tp_json *model)
 {
     const tp_json *tokens = tp_json_get(model, "vocab");
-    if (!tp_string_is(architecture_of(vocabulary), "gemma4") && !tp_json_get(tokens, "<|tool_response>"))
+    if (!tp_string_is(tp_gguf_architecture(vocabulary->run->source), "gemma4") &&
+        !tp_json_get(tokens, "<|tool_response>"))
         return false;
     for (size_t i = 0; i < tp_json_count(tokens); i++)
         if (joins_lines(tp_json_key(tokens, i)))
@@ -154,7 +151,7 @@ static bool generates(const tp_vocabulary *vocabulary)
         tp_json_string(tp_json_at(tp_json_get(vocabulary->run->config, "architectures"), 0)).data;
     bool is_headless = tp_ends_with(class, "Model") && !tp_ends_with(class, "HeadModel");
     return !is_headless && !tp_ends_with(class, "Classification") &&
-           !tp_starts_with(architecture_of(vocabulary).data, "t5") &&
+           !tp_starts_with(tp_gguf_architecture(vocabulary->run->source).data, "t5") &&
            vocabulary->kind != TP_VOCABULARY_WORDPIECE;
 }
 

@@ -2,6 +2,7 @@
 #include "base/path.h"
 #include "base/words.h"
 #include "format/ggml/ggml.h"
+#include "format/gguf/gguf.h"
 #include "format/shard_name.h"
 #include "quantize/dir/dir.h"
 
@@ -68,7 +69,7 @@ static int refuse_strays(const char *folder, const tp_names *names, size_t parts
 static bool is_f16_model(const tp_model *model)
 {
     tp_string type = tp_value_string(tp_metadata_find(&model->metadata, "general.type"));
-    tp_string architecture = tp_value_string(tp_metadata_find(&model->metadata, "general.architecture"));
+    tp_string architecture = tp_gguf_architecture(model);
     bool has_halves = false;
     for (size_t i = 0; i < model->tensors.count; i++) {
         tp_type stored = model->tensors.items[i]->type;

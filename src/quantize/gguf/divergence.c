@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/checked.h"
+#include "format/gguf/gguf.h"
 
 enum {
     WIDEST_MODEL = 1 << 20,
@@ -179,7 +180,7 @@ static double layer_sensitivity(const tp_network *network, const tp_trial *trial
 static double logit_scale(const tp_network *network)
 {
     double scale;
-    if (!tp_value_double(tp_network_value(network, "logit_scale"), 0, &scale) || !(scale > 0))
+    if (!tp_value_double(tp_gguf_setting(network->model, "logit_scale"), 0, &scale) || !(scale > 0))
         return 1;
     return fmin(scale, 1 / scale);
 }

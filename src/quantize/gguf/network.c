@@ -1,10 +1,10 @@
 #include "quantize/gguf/network.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/checked.h"
+#include "format/gguf/gguf.h"
 #include "quantize/gguf/linear.h"
 
 static tp_role role_of(const tp_tensor *tensor)
@@ -69,27 +69,10 @@ int tp_network_open(tp_arena *arena, const tp_model *gguf, tp_network *network, 
     return rebuild_model(arena, gguf, network, err);
 }
 
-static tp_string architecture_of(const tp_network *network)
-{
-    return tp_value_string(tp_metadata_find(&network->model->metadata, "general.architecture"));
-}
-
-static tp_label key_of(const tp_network *network, const char *suffix)
-{
-    tp_label key;
-    (void)snprintf(key.text, sizeof key.text, "%.100s.%s", architecture_of(network).data, suffix);
-    return key;
-}
-
-const tp_value *tp_network_value(const tp_network *network, const char *suffix)
-{
-    return tp_metadata_find(&network->model->metadata, key_of(network, suffix).text);
-}
-
 uint64_t tp_network_number(const tp_network *network, const char *suffix, uint64_t otherwise)
 {
     uint64_t number;
-    return tp_value_u64(tp_network_value(network, suffix), 0, &number) ? number : otherwise;
+    return tp_value_u64(tp_gguf_setting(network->model, suffix), 0, &number) ? number : otherwise;
 }
 
 static uint64_t count_layers(const tp_network *network)
@@ -101,7 +84,7 @@ static uint64_t count_layers(const tp_network *network)
 
 void tp_network_survey(tp_network *network)
 {
-    tp_string architecture = architecture_of(network);
+    tp_string architecture = tp_gguf_architecture(network->model);
     uint64_t heads = tp_network_number(network, "attention.head_count", 0);
     uint64_t value_heads = tp_network_number(network, "attention.head_count_kv", heads);
     network->layer_count = count_layers(network);
@@ -157,7 +140,7 @@ static int plan_pruning(const tp_network *network, const char *layers, pruning *
 static int prune_keys(tp_network *network, const pruning *plan, tp_error *err)
 {
     tp_metadata *metadata = &network->model->metadata;
-    tp_label prefix = key_of(network, "");
+    tp_label prefix = tp_gguf_setting_key(network->model, "");
     for (size_t i = 0; i < metadata->items.count; i++) {
         tp_metadata_item *item = &metadata->items.items[i];
         if (!item->value.is_array || item->value.count != plan->before ||
@@ -174,7 +157,8 @@ static int prune_keys(tp_network *network, const pruning *plan, tp_error *err)
         item->value.data = kept;
         item->value.count = plan->after;
     }
-    return tp_metadata_set_u32(metadata, key_of(network, "block_count").text, (uint32_t)plan->after, err);
+    return tp_metadata_set_u32(metadata, tp_gguf_setting_key(network->model, "block_count").text,
+                               (uint32_t)plan->after, err);
 }
 
 int tp_network_prune(tp_network *network, const char *layers, tp_error *err)

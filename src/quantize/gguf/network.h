@@ -56,10 +56,7 @@ int tp_network_prune(tp_network *network, const char *layers, tp_error *err);
 /* Works out the facts that presets ask about. Comes after every change to the keys or the layers. */
 void tp_network_survey(tp_network *network);
 
-/* The value of the key ARCHITECTURE.`suffix`, or NULL. */
-const tp_value *tp_network_value(const tp_network *network, const char *suffix);
-
-/* The same as a number: the first one if each layer has its own, or `otherwise`. */
+/* The number in the key ARCHITECTURE.`suffix`: the first one if each layer has its own, or `otherwise`. */
 uint64_t tp_network_number(const tp_network *network, const char *suffix, uint64_t otherwise);
 
 static inline bool tp_weight_is_output(const tp_network *network, const tp_weight *weight)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/checked.h"
+#include "format/gguf/gguf.h"
 #include "run/statistics_file.h"
 #include "tensor/cast.h"
 #include "tensor/scaled.h"
@@ -23,7 +24,7 @@ typedef struct gated_block {
 
 static int check_architecture(const tp_model *model, tp_error *err)
 {
-    tp_string name = tp_value_string(tp_metadata_find(&model->metadata, "general.architecture"));
+    tp_string name = tp_gguf_architecture(model);
     for (size_t i = 0; i < TP_COUNT_OF(architectures); i++)
         if (tp_string_is(name, architectures[i]))
             return 0;

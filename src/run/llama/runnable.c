@@ -1,7 +1,5 @@
 #include "run/llama/runnable.h"
 
-#include <stdio.h>
-
 #include "format/gguf/gguf.h"
 #include "format/shard_name.h"
 
@@ -38,20 +36,16 @@ static int write_copy(tp_arena *arena, const tp_model *gguf, const char *scratch
     return 0;
 }
 
-static double setting(const tp_model *gguf, const char *architecture, const char *key, double fallback)
+static double setting(const tp_model *gguf, const char *key, double fallback)
 {
-    tp_label name;
-    (void)snprintf(name.text, sizeof name.text, "%s.%s", architecture, key);
     double number;
-    return tp_value_double(tp_metadata_find(&gguf->metadata, name.text), 0, &number) ? number : fallback;
+    return tp_value_double(tp_gguf_setting(gguf, key), 0, &number) ? number : fallback;
 }
 
 bool tp_runnable_is_embedder(const tp_model *gguf)
 {
-    const char *architecture =
-        tp_value_string(tp_metadata_find(&gguf->metadata, "general.architecture")).data;
-    return setting(gguf, architecture, "pooling_type", 0) > 0 ||
-           setting(gguf, architecture, "attention.causal", 1) == 0 || strcmp(architecture, "t5encoder") == 0;
+    return setting(gguf, "pooling_type", 0) > 0 || setting(gguf, "attention.causal", 1) == 0 ||
+           tp_string_is(tp_gguf_architecture(gguf), "t5encoder");
 }
 
 int tp_runnable_prepare(tp_arena *arena, const tp_model *source, const tp_model *gguf,
@@ -60,8 +54,7 @@ int tp_runnable_prepare(tp_arena *arena, const tp_model *source, const tp_model 
 {
     if (tp_string_is(tp_value_string(tp_metadata_find(&gguf->metadata, "general.type")), "imatrix"))
         return tp_fail_input(err, "%s: a statistics file, not a model", gguf->location);
-    tp_string architecture = tp_value_string(tp_metadata_find(&gguf->metadata, "general.architecture"));
-    if (architecture.size == 0)
+    if (tp_gguf_architecture(gguf).size == 0)
         return tp_fail_input(err, "%s: names no architecture, so llama.cpp cannot run it", gguf->location);
     *runnable = (tp_runnable){.gguf = gguf, .embeds = tp_runnable_is_embedder(gguf)};
     for (size_t i = 0; i < gguf->tensors.count; i++)
