@@ -116,6 +116,15 @@ int tp_tensor_scaled(tp_arena *arena, const tp_scaled *scaled, const tp_tensor *
     return 0;
 }
 
+int tp_tensor_scaled_along(tp_arena *arena, const tp_tensor *input, unsigned axis, const float *factors,
+                           const tp_tensor **tensor, tp_error *err)
+{
+    tp_scaled scaled = {.codes = input, .group = tp_group_of_channel(&input->shape, axis)};
+    TP_TRY(tp_tensor_of_memory(arena, input->name, TP_TYPE_F32, &(tp_shape){1, {input->shape.dims[axis]}},
+                               factors, &scaled.scales, err));
+    return tp_tensor_scaled(arena, &scaled, tensor, err);
+}
+
 static int read_nibbles(const tp_tensor *tensor, uint64_t first, size_t count, void *dst, tp_worker *worker,
                         tp_error *err)
 {

@@ -33,6 +33,10 @@ tp_shape tp_group_of_channel(const tp_shape *codes, unsigned axis);
 /* The real values, in F32, with the name and shape of the codes. */
 int tp_tensor_scaled(tp_arena *arena, const tp_scaled *scaled, const tp_tensor **tensor, tp_error *err);
 
+/* The same, with one of `factors`, which it borrows, for each index along `axis`. */
+int tp_tensor_scaled_along(tp_arena *arena, const tp_tensor *input, unsigned axis, const float *factors,
+                           const tp_tensor **tensor, tp_error *err);
+
 /* Reads the bytes of `packed` as four-bit numbers, the low half first. `type` is I8 or U8. */
 int tp_tensor_unpack_nibbles(tp_arena *arena, const tp_tensor *packed, const char *name, tp_type type,
                              const tp_shape *shape, const tp_tensor **tensor, tp_error *err);

@@ -98,7 +98,7 @@ def minilm(text=evaluation_text):
     return folder / "onnx" / "model.onnx", feeds
 
 
-def distilgpt2():
+def distilgpt2(text=evaluation_text):
     folder = fetch(DISTILGPT2, "model.safetensors", "config.json", "tokenizer.json")
 
     def make():
@@ -117,7 +117,7 @@ def distilgpt2():
 
         return Logits()
 
-    ids = _tokens(folder)
+    ids = _tokens(folder, text)
     path = _export("distilgpt2", make, ids[:2], ["input_ids"], "logits", {0: "batch", 1: "tokens"})
     return path, {"input_ids": ids}
 
@@ -175,6 +175,7 @@ def resnet50():
 
 def save_samples(name, path, count):
     """Writes an .npz to calibrate a model on. It shares no text or photograph with the inputs above."""
-    feeds = minilm(calibration_text)[1] if name == "minilm" else {"pixels": _other_photographs(count)}
+    reader = {"minilm": minilm, "distilgpt2": distilgpt2}.get(name)
+    feeds = reader(calibration_text)[1] if reader else {"pixels": _other_photographs(count)}
     np.savez(path, **{key: values[:count, None] for key, values in feeds.items()})
     return path

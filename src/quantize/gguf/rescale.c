@@ -2,10 +2,10 @@
 #include "quantize/gguf/rescale.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/checked.h"
 #include "format/gguf/gguf.h"
+#include "metric/quantile.h"
 #include "run/statistics_file.h"
 #include "tensor/cast.h"
 #include "tensor/scaled.h"
@@ -56,19 +56,13 @@ static bool find_block(const tp_network *network, tp_weight *down, gated_block *
            (!block->bias || tp_shape_equal(&block->bias->tensor->shape, &(tp_shape){1, {block->width}}));
 }
 
-static int by_size(const void *left, const void *right)
-{
-    const float *a = left, *b = right;
-    return (*a > *b) - (*a < *b);
-}
-
 /* Turns values of 0 or more into multiples of their median, which may be 0. */
 static void relate_to_median(float *values, size_t count, float *spare)
 {
     memcpy(spare, values, count * sizeof *spare);
-    qsort(spare, count, sizeof *spare, by_size);
+    float median = tp_quantile(spare, count, 0.5);
     for (size_t i = 0; i < count; i++)
-        values[i] = spare[count / 2] > 0 ? values[i] / spare[count / 2] : 1;
+        values[i] = median > 0 ? values[i] / median : 1;
 }
 
 /* Adds up each column's share of the squares of each row, since rows are rounded apart. */
@@ -102,12 +96,9 @@ static float scale_of(float energy, float size)
 static int multiply_along(tp_arena *arena, unsigned axis, const float *factors, const tp_tensor **tensor,
                           tp_error *err)
 {
-    const tp_tensor *old = *tensor;
-    tp_scaled scaled = {.codes = old, .group = tp_group_of_channel(&old->shape, axis)};
-    TP_TRY(tp_tensor_of_memory(arena, old->name, TP_TYPE_F32, &(tp_shape){1, {old->shape.dims[axis]}},
-                               factors, &scaled.scales, err));
-    TP_TRY(tp_tensor_scaled(arena, &scaled, tensor, err));
-    return tp_tensor_cast(arena, *tensor, old->type, &(tp_cast_options){.require_finite = true}, tensor, err);
+    tp_type type = (*tensor)->type;
+    TP_TRY(tp_tensor_scaled_along(arena, *tensor, axis, factors, tensor, err));
+    return tp_tensor_cast(arena, *tensor, type, &(tp_cast_options){.require_finite = true}, tensor, err);
 }
 
 /* The inputs' correlations stay as they are. */

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "quantize/onnx/layers.h"
+#include "tensor/scaled.h"
 
 /* Half of what an int32 holds is left for the products. */
 #define LARGEST_BIAS_CODE 0x1p30F
@@ -18,7 +19,11 @@ static int as_rows(tp_arena *arena, const tp_onnx_value *weight, const tp_onnx_l
                    const tp_tensor **rows, tp_error *err)
 {
     *rows = tp_onnx_values(weight->weight->tensor);
-    return layer->reads_rows != weight->is_transposed ? 0 : tp_onnx_swap_axes(arena, *rows, rows, err);
+    if (layer->reads_rows == weight->is_transposed)
+        TP_TRY(tp_onnx_swap_axes(arena, *rows, rows, err));
+    return layer->smoothing
+               ? tp_tensor_scaled_along(arena, *rows, 1, layer->smoothing->weight_factors, rows, err)
+               : 0;
 }
 
 /* A bias is a multiple of the input's scale times the channel's, so a channel that is all but dead needs a
@@ -119,7 +124,8 @@ static int correct_bias(const tp_onnx_job *job, const tp_onnx_node *node, const 
     if (!c.means)
         return tp_fail_memory(err);
     for (size_t i = 0; i < count; i++)
-        c.means[i] = (float)(layer->input_sums[i / taps] / (double)layer->input_count);
+        c.means[i] = (float)(layer->input_sums[i / taps] / (double)layer->input_count) *
+                     (layer->smoothing ? layer->smoothing->input_factors[i] : 1);
     int status =
         tp_parallel_for(job->context, tp_divide_up(layer->channels, ROWS_AT_ONCE), correct_rows, &c, err);
     tp_free(c.means);
@@ -131,7 +137,7 @@ static int encode_layer(tp_onnx_job *job, const tp_onnx_node *node, tp_weight_pa
 {
     tp_onnx_layer *layer = job->layers->steps[node->index].layer;
     const tp_onnx_value *weight = node->inputs.items[1];
-    float input_scale = tp_byte_grid_of(job->layers->ranges[node->inputs.items[0]->index]).scale;
+    float input_scale = tp_layer_input_grid(job->layers, node).scale;
     tp_pack **shared = &plain[weight->weight->index].by_rows[layer->reads_rows != weight->is_transposed];
     tp_pack *pack = *shared;
     if (layer->gains || !pack || !suits(pack, layer, input_scale)) {

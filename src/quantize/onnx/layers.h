@@ -7,6 +7,7 @@
 
 #include "metric/range.h"
 #include "quantize/onnx/job.h"
+#include "quantize/onnx/smoothing.h"
 
 /* Operators that only pick or rearrange values, so that their outputs keep the grid of their first input. */
 #define ONNX_MOVERS \
@@ -25,6 +26,7 @@ typedef struct tp_onnx_layer {
     size_t inputs;      /* channels of the input; 0 where their means are of no use */
     double *input_sums; /* of each over the samples, with `input_count` terms */
     uint64_t input_count;
+    const tp_smoothing *smoothing; /* or NULL; the layers that read one value share it */
 
     const tp_pack *pack; /* held, with the gains in it; layers may share one */
 } tp_onnx_layer;
@@ -56,11 +58,16 @@ typedef struct tp_byte_grid {
 
 tp_byte_grid tp_byte_grid_of(tp_range range);
 
-/* How many of a node's inputs, from the first on, are activations that it takes as integers. */
+/* The grid on which a layer's node gets its input. */
+tp_byte_grid tp_layer_input_grid(const tp_onnx_layers *layers, const tp_onnx_node *node);
+
+/* How many of a node's inputs, from the first on, are activations that it takes as integers, just as any
+ * other node would. A layer that smooths its input takes a float. */
 size_t tp_step_operands(const tp_onnx_step *step, const tp_onnx_node *node);
 
 typedef struct tp_placement {
     bool *is_integer; /* for each node */
+    bool *is_born;    /* for each value: its maker can give it only rounded */
     bool *is_wanted;  /* for each value: a node that computes in integers reads it */
 } tp_placement;
 

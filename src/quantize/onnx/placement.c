@@ -15,7 +15,7 @@ typedef struct placer {
     tp_onnx_job *job;
     const tp_onnx_layers *layers;
     tp_placement *placement;
-    bool *is_born, *is_rounded; /* for each value: by its maker, and by that or for a layer */
+    bool *is_rounded; /* for each value: by its maker, or for a layer */
 } placer;
 
 tp_byte_grid tp_byte_grid_of(tp_range range)
@@ -26,8 +26,16 @@ tp_byte_grid tp_byte_grid_of(tp_range range)
     return (tp_byte_grid){scale, rintf(-low / scale)};
 }
 
+tp_byte_grid tp_layer_input_grid(const tp_onnx_layers *layers, const tp_onnx_node *node)
+{
+    const tp_smoothing *smoothing = layers->steps[node->index].layer->smoothing;
+    return tp_byte_grid_of(smoothing ? smoothing->range : layers->ranges[node->inputs.items[0]->index]);
+}
+
 size_t tp_step_operands(const tp_onnx_step *step, const tp_onnx_node *node)
 {
+    if (step->layer && step->layer->smoothing)
+        return 0;
     return step->role == TP_STEP_KERNEL ? node->inputs.count : 1;
 }
 
@@ -38,20 +46,21 @@ static bool has_grid(const placer *p, size_t value)
 
 static void bear(const placer *p, size_t value)
 {
-    p->is_born[value] = p->is_rounded[value] = true;
+    p->placement->is_born[value] = p->is_rounded[value] = true;
 }
 
 static void place_layer(const placer *p, const tp_onnx_node *node, const tp_onnx_step *step)
 {
-    size_t input = node->inputs.items[0]->index;
     bool gives_integers = tp_onnx_is(node, " Conv ");
     const char *reason = tp_onnx_patterns_refuse(p->job, node);
-    if (!reason && !(has_grid(p, input) && (!gives_integers || has_grid(p, step->clamped))))
+    bool has_input_grid = !p->layers->ranges || tp_layer_input_grid(p->layers, node).scale > 0;
+    if (!reason && !(has_input_grid && (!gives_integers || has_grid(p, step->clamped))))
         reason = "stays float: on the samples, its input or output is all zero, or infinite";
     tp_onnx_blame_node(p->job, node, reason);
     if (reason)
         return;
-    p->placement->is_integer[node->index] = p->is_rounded[input] = true;
+    p->placement->is_integer[node->index] = true;
+    p->is_rounded[node->inputs.items[0]->index] |= !step->layer->smoothing;
     if (gives_integers)
         bear(p, step->clamped);
 }
@@ -63,7 +72,7 @@ static void follow(const placer *p, const tp_onnx_node *node, const tp_onnx_step
         const tp_onnx_value *input = node->inputs.items[i];
         if (!input || !p->is_rounded[input->index])
             return;
-        has_born |= p->is_born[input->index];
+        has_born |= p->placement->is_born[input->index];
     }
     if (!has_born || tp_onnx_patterns_refuse(p->job, node) ||
         (step->role == TP_STEP_KERNEL && !has_grid(p, step->clamped)))
@@ -89,10 +98,10 @@ int tp_onnx_place(tp_onnx_job *job, tp_placement *placement, tp_error *err)
     const tp_dataflow *flow = &job->flow;
     const tp_onnx_step *steps = job->layers->steps;
     *placement = (tp_placement){TP_NEW_ARRAY(flow->scratch, bool, flow->nodes.count),
+                                TP_NEW_ARRAY(flow->scratch, bool, flow->values.count),
                                 TP_NEW_ARRAY(flow->scratch, bool, flow->values.count)};
-    placer p = {job, job->layers, placement, TP_NEW_ARRAY(flow->scratch, bool, flow->values.count),
-                TP_NEW_ARRAY(flow->scratch, bool, flow->values.count)};
-    if (!placement->is_integer || !placement->is_wanted || !p.is_born || !p.is_rounded)
+    placer p = {job, job->layers, placement, TP_NEW_ARRAY(flow->scratch, bool, flow->values.count)};
+    if (!placement->is_integer || !placement->is_wanted || !placement->is_born || !p.is_rounded)
         return tp_fail_memory(err);
     for (size_t i = 0; i < flow->nodes.count; i++)
         if (steps[i].role == TP_STEP_LAYER)

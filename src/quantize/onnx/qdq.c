@@ -11,9 +11,13 @@ typedef struct named_grid {
     const char *scale, *zero;
 } named_grid;
 
-typedef struct value_forms {
+typedef struct rounded_value {
     named_grid grid;
-    const char *codes, *rounded;
+    const char *codes, *name; /* NULL until a node needs them */
+} rounded_value;
+
+typedef struct value_forms {
+    rounded_value rounded, smoothed;
     bool is_dequantized; /* under its own name, or by way of nodes that a runtime may move or remove */
     /* Of a weight: its last pack that was stored, by whether the node reads rows, and how that is read. */
     const tp_pack *packs[2];
@@ -34,38 +38,56 @@ static tp_builder builder_at(const rewriter *r, tp_onnx_node *node, const char *
         .flow = r->flow, .scope = node->scope, .nodes = &node->after, .stem = stem, .err = r->err};
 }
 
-static named_grid add_grid(const rewriter *r, tp_builder *b, const tp_onnx_value *value)
+static named_grid name_grid(tp_builder *b, tp_range range)
 {
-    tp_byte_grid grid = tp_byte_grid_of(r->job->layers->ranges[value->index]);
-    b->stem = value->name;
+    tp_byte_grid grid = tp_byte_grid_of(range);
     const char *scale = tp_build_scalar(b, "/scale", grid.scale, TP_TYPE_F32);
     return (named_grid){grid.scale, scale, tp_build_scalar(b, "/zero_point", grid.zero, TP_TYPE_U8)};
 }
 
-static value_forms *round_value(const rewriter *r, tp_builder *b, const tp_onnx_value *value,
-                                const char *exact, named_grid grid)
+static named_grid add_grid(const rewriter *r, tp_builder *b, const tp_onnx_value *value)
 {
-    value_forms *forms = &r->forms[value->index];
     b->stem = value->name;
-    forms->grid = grid;
-    forms->codes = tp_build(b, "QuantizeLinear", exact, grid.scale, grid.zero);
-    forms->rounded = tp_build(b, "DequantizeLinear", forms->codes, grid.scale, grid.zero);
-    return forms;
+    return name_grid(b, r->job->layers->ranges[value->index]);
+}
+
+static rounded_value add_rounding(tp_builder *b, const char *exact, named_grid grid)
+{
+    const char *codes = tp_build(b, "QuantizeLinear", exact, grid.scale, grid.zero);
+    return (rounded_value){grid, codes, tp_build(b, "DequantizeLinear", codes, grid.scale, grid.zero)};
 }
 
 /* A float value is rounded for the nodes that need it so, and the others keep it exact. */
-static const value_forms *round_input(const rewriter *r, tp_builder *b, const tp_onnx_value *value)
+static const rounded_value *round_input(const rewriter *r, tp_builder *b, const tp_onnx_value *value)
 {
-    const value_forms *forms = &r->forms[value->index];
-    return forms->rounded ? forms : round_value(r, b, value, value->name, add_grid(r, b, value));
+    rounded_value *rounded = &r->forms[value->index].rounded;
+    if (!rounded->name)
+        *rounded = add_rounding(b, value->name, add_grid(r, b, value));
+    return rounded;
+}
+
+static const rounded_value *smooth_input(const rewriter *r, tp_builder *b, const tp_onnx_value *value,
+                                         const tp_onnx_layer *layer)
+{
+    rounded_value *smoothed = &r->forms[value->index].smoothed;
+    if (smoothed->name)
+        return smoothed;
+    b->stem = value->name;
+    const char *factors =
+        tp_build_vector(b, "/smoothing", TP_TYPE_F32, layer->smoothing->input_factors, layer->inputs);
+    const char *exact = tp_build(b, "Mul", value->name, factors);
+    *smoothed = add_rounding(b, exact, name_grid(b, layer->smoothing->range));
+    return smoothed;
 }
 
 /* A node is fused only if nothing else reads its exact output, so the rounded one takes the name. */
 static int round_output(const rewriter *r, tp_builder *b, const tp_onnx_value *value, const char *exact,
                         named_grid grid)
 {
-    value_forms *forms = round_value(r, b, value, exact, grid);
-    forms->rounded = value->name;
+    value_forms *forms = &r->forms[value->index];
+    b->stem = value->name;
+    forms->rounded = add_rounding(b, exact, grid);
+    forms->rounded.name = value->name;
     forms->is_dequantized = true;
     return tp_build_finish(b, value->name);
 }
@@ -181,17 +203,30 @@ static const char *output_of(const tp_message *proto, size_t index)
     return tp_message_string_at(proto, ONNX_NODE_OUTPUT, index).data;
 }
 
+/* ONNX Runtime joins a product with a Relu or a Clip that follows, and takes what is added to a bare MatMul
+ * for its bias. Then it has no integer kernel for the two, so a sum of one term keeps them apart. */
+static int give_floats(const rewriter *r, tp_builder *b, const tp_onnx_value *y)
+{
+    TP_TRY(b->status);
+    bool is_bare = strcmp(tp_onnx_operator(b->last), "MatMul") == 0;
+    const tp_onnx_node *reader = r->flow->nodes.items[r->job->layers->readers[y->index]];
+    if (y->uses == 1 && !y->is_output && tp_onnx_is(reader, is_bare ? " Relu Clip Add " : " Relu Clip "))
+        tp_build(b, "Sum", output_of(b->last, 0));
+    return tp_build_finish(b, y->name);
+}
+
 static int rewrite_layer(const rewriter *r, tp_builder *b, const tp_onnx_node *node, const tp_onnx_step *step)
 {
     const tp_onnx_layer *layer = step->layer;
     const tp_onnx_value *weight = node->inputs.items[1];
-    const value_forms *x = round_input(r, b, node->inputs.items[0]);
+    const tp_onnx_value *input = node->inputs.items[0];
+    const rounded_value *x = layer->smoothing ? smooth_input(r, b, input, layer) : round_input(r, b, input);
     value_forms *stored = &r->forms[weight->index];
     if (stored->packs[layer->reads_rows] != layer->pack)
         TP_TRY(store_weight(r, b, weight, layer, &stored->weights[layer->reads_rows]));
     stored->packs[layer->reads_rows] = layer->pack;
 
-    const char *inputs[] = {x->rounded, stored->weights[layer->reads_rows], NULL};
+    const char *inputs[] = {x->name, stored->weights[layer->reads_rows], NULL};
     bool takes_bias = !tp_onnx_is(node, " MatMul ");
     if (takes_bias || layer->bias_name)
         TP_TRY(store_bias(r, b, layer, x->grid.step, &inputs[2]));
@@ -205,7 +240,7 @@ static int rewrite_layer(const rewriter *r, tp_builder *b, const tp_onnx_node *n
     release_constants(node);
 
     if (!tp_onnx_is(node, " Conv ") && !r->placement.is_wanted[step->clamped])
-        return tp_build_finish(b, absorb(r, node, step->output)->name);
+        return give_floats(r, b, absorb(r, node, step->output));
     const tp_onnx_value *y = absorb(r, node, step->clamped);
     TP_TRY(b->status);
     const char *exact = output_of(b->last, 0);
@@ -220,7 +255,7 @@ static int rewrite_follower(const rewriter *r, tp_builder *b, const tp_onnx_node
     if (!inputs)
         return tp_fail_memory(r->err);
     for (size_t i = 0; i < count; i++)
-        inputs[i] = round_input(r, b, node->inputs.items[i])->rounded;
+        inputs[i] = round_input(r, b, node->inputs.items[i])->name;
     TP_TRY(repeat_node(r, b, node, inputs, count));
     const tp_message *made = b->last;
     if (step->role == TP_STEP_KERNEL) {
@@ -229,7 +264,7 @@ static int rewrite_follower(const rewriter *r, tp_builder *b, const tp_onnx_node
     }
     for (size_t i = 0; i < node->outputs.count; i++)
         TP_TRY(round_output(r, b, node->outputs.items[i], output_of(made, i),
-                            r->forms[node->inputs.items[0]->index].grid));
+                            r->forms[node->inputs.items[0]->index].rounded.grid));
     return 0;
 }
 
@@ -244,8 +279,8 @@ static int shield_float_node(const rewriter *r, tp_onnx_node *node)
     for (size_t i = 0; tp_onnx_is(node, ONNX_MOVERS "Cast Dropout Pad ") && i < node->outputs.count; i++)
         if (node->outputs.items[i])
             r->forms[node->outputs.items[i]->index].is_dequantized = true;
-    if (tp_onnx_is(node, " Shape Size ") && r->forms[x->index].codes)
-        tp_onnx_set_input(node, 0, r->forms[x->index].codes); /* which spares dequantizing them */
+    if (tp_onnx_is(node, " Shape Size ") && r->forms[x->index].rounded.codes)
+        tp_onnx_set_input(node, 0, r->forms[x->index].rounded.codes); /* which spares dequantizing them */
     if (!tp_onnx_is(node, " Conv ConvTranspose MatMul Gemm ") || !weight || !weight->weight)
         return 0;
     tp_builder b = builder_at(r, node, tp_onnx_label(node));

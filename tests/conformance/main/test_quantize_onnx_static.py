@@ -188,6 +188,73 @@ def test_products_fuse_at_any_rank(tmp_path, shape):
     assert operators["QGemm"] + operators["QLinearMatMul"] + operators["MatMulIntegerToFloat"] == 3
 
 
+@pytest.mark.parametrize("shape", [(5, 32), (2, 5, 32)], ids=str)
+@pytest.mark.parametrize("shifts", [False, True])
+@pytest.mark.parametrize(("reader", "others"), [("Relu", ""), ("Clip", "l"), ("Add", "x"), ("Mul", "x")])
+def test_a_product_fuses_whatever_reads_its_floats(tmp_path, shape, shifts, reader, others):
+    nodes = [
+        node("MatMul", "xw", "a"),
+        *([node("Add", "ab", "c")] * shifts),
+        node(reader, ("c" if shifts else "a") + others, "d"),
+        node("Neg", "d", "y"),
+    ]
+    weights = {"w": kernel(32, 32), "b": random(32), "l": np.float32(-1)}
+    operators = Case(tmp_path, nodes, weights, shape).quantize()
+    assert operators["QGemm"] + operators["MatMulIntegerToFloat"] == 1
+
+
+LOUDNESS = np.where(np.arange(200) % 90 == 7, np.float32(100), np.float32(1))
+
+
+def with_loud_channels(*shape, seed=0):
+    return (random(*shape, seed=seed) + 1) * LOUDNESS
+
+
+def for_loud_channels(outputs, seed=0):
+    return random(200, outputs, seed=seed) / LOUDNESS[:, None]
+
+
+@pytest.mark.parametrize("shape", [(5, 200), ("n", "m", 200)], ids=str)
+def test_a_few_loud_channels_do_not_drown_the_others(tmp_path, shape):
+    nodes = [
+        node("MatMul", "xq", "a"),
+        node("Add", "ab", "c"),
+        node("Transpose", "k", "t"),
+        node("MatMul", "xt", "d"),
+        node("Add", "cd", "y"),
+    ]
+    weights = {"q": for_loud_channels(40), "b": random(40), "k": for_loud_channels(40, seed=1).T}
+    case = Case(tmp_path, nodes, weights, shape, draw=with_loud_channels)
+    operators = case.quantize(least=27)
+    assert operators["QGemm"] + operators["MatMulIntegerToFloat"] == 2
+    assert operators["Mul"] == operators["QuantizeLinear"] == 1
+    assert "Mul" not in case.quantize("--max_percentile", 99, least=0) and case.snr < 10
+
+
+def test_a_smoothed_value_is_still_itself_to_its_other_readers(tmp_path):
+    nodes = [
+        node("MatMul", "xu", "h"),
+        node("Relu", "h", "r"),
+        node("Gemm", "rw", "a", transB=1),
+        node("Add", "ar", "y"),
+    ]
+    weights = {"u": kernel(200, 200) * LOUDNESS, "w": for_loud_channels(200).T * 10}
+    case = Case(tmp_path, nodes, weights, (8, 200))
+    assert case.quantize()["QGemm"] == 1 and "r/smoothing" in case.stored()
+
+
+def test_no_smoothing_stores_a_shared_weight_again(tmp_path):
+    nodes = [
+        node("MatMul", "xw", "a"),
+        node("Neg", "x", "n"),
+        node("MatMul", "nw", "b"),
+        node("Sub", "ab", "y"),
+    ]
+    case = Case(tmp_path, nodes, {"w": random(200, 40)}, (5, 200), draw=with_loud_channels)
+    case.quantize(least=20)
+    assert sum(array.ndim == 2 for array in case.stored().values()) == 1
+
+
 @pytest.mark.parametrize("mask", [-np.inf, np.finfo("f4").min, -1e4])
 def test_masks_decide_no_range(tmp_path, mask):
     nodes = [
@@ -308,3 +375,15 @@ def test_real_models_beside_quantize_static(tmp_path, name, count, words):
     figures = [snr(exact, outputs(side, feeds)) for side in (opened, session(theirs))]
     print(f"{name} {words}: {figures[0]:.1f} dB against {figures[1]:.1f} dB")
     assert figures[0] >= figures[1]
+
+
+@pytest.mark.thorough
+def test_a_language_model_keeps_its_predictions(tmp_path):
+    path, feeds = onnx_models.distilgpt2()
+    out, samples = tmp_path / "out.onnx", onnx_models.save_samples("distilgpt2", tmp_path / "x.npz", 32)
+    run("quantize", path, out, "int8", "--input_data", samples, "--min-snr=off", "--no-sync")
+    np.savez(samples, input_ids=feeds["input_ids"][:16])
+    said = run("evaluate", path, out, "--input_data", samples, "--json").stdout
+    (logits,) = json.loads(said)["candidates"][0]["outputs"]
+    print(f"distilgpt2: {logits['snr_db']:.1f} dB, top-1 agreement {logits['top1']:.1%}")
+    assert logits["snr_db"] > 30 and logits["top1"] > 0.8
