@@ -12,6 +12,7 @@
 #include "tensor/tensor.h"
 
 enum {
+    FLOAT_NODES_SHOWN = 20,
     WORST_SHOWN = 5,
     NOTES_SHOWN = 8
 };
@@ -214,8 +215,10 @@ static void print_float_nodes(const summary *s)
     if (count)
         cli_print("  %zu node%s float, since the outputs lose too much otherwise (see --min-snr):", count,
                   count == 1 ? " stays" : "s stay");
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && i < FLOAT_NODES_SHOWN; i++)
         cli_print("    %s", tp_quantize_result_float_node(s->result, s->index, i));
+    if (count > FLOAT_NODES_SHOWN)
+        cli_print("    and %zu more, which --json lists", count - FLOAT_NODES_SHOWN);
 }
 
 static int print_measured(const summary *s, tp_error *err)

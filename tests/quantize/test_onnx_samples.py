@@ -120,18 +120,32 @@ def test_a_changed_label_is_no_damage(tmp_path):
     assert written["float_nodes"] == []
 
 
-def test_an_output_keeps_its_shape(tmp_path):
+def voice(folder, depth):
+    """`depth` products decide which rows there are, and one more what they hold."""
+    names = ["x", *(f"h{i}" for i in range(depth - 1))]
     nodes = [
-        node("MatMul", "xv", ["durations"]),
+        *(node("MatMul", [names[i], "u"], [names[i + 1]]) for i in range(depth - 1)),
+        node("MatMul", [names[-1], "v"], ["durations"]),
         node("Greater", ["durations", "zero"], ["is_voiced"]),
         node("Reshape", ["is_voiced", "flat"], ["rows"]),
         node("Compress", ["x", "rows"], ["voiced"], axis=0),
-        node("MatMul", ["voiced", "w"], "y"),
+        node("MatMul", ["voiced", "w"], ["sound"]),
+        node("Shape", ["sound"], ["size"]),
+        node("Reshape", ["sound", "size"], "y"),
     ]
     tensors = {"v": random(WIDTH, 1), "w": random(WIDTH, 99), "zero": 0, "flat": np.array([-1])}
-    assert quantize(save(tmp_path, nodes, tensors, random(4, 999, WIDTH)), "int8")["float_nodes"] == [
-        "durations"
-    ]
+    return save(folder, nodes, tensors | {"u": np.linalg.qr(random(WIDTH, WIDTH))[0]}, random(4, 999, WIDTH))
+
+
+@pytest.mark.parametrize("depth", [1, 30])
+def test_what_decides_a_shape_stays_float_without_a_search(tmp_path, depth):
+    paths = voice(tmp_path, depth)
+    written = quantize(paths, "int8")
+    assert written["float_nodes"] == [*(f"h{i}" for i in range(depth - 1)), "durations"]
+    assert written["snr_db"] > 30
+    said = run("quantize", *paths, "int8", "--input_data", tmp_path / "x.npy")
+    assert "many times" not in said.stderr and ("and 10 more" in said.stdout) == (depth == 30)
+    assert quantize(paths, "int8", "--min-snr=off")["float_nodes"] == []
 
 
 def correlated(count, depth, seed=0):

@@ -72,6 +72,9 @@ int tp_onnx_round_with_feedback(tp_onnx_job *job, tp_error *err);
 int tp_onnx_measure_peaks(tp_onnx_job *job, tp_error *err);
 int tp_onnx_choose_floats(tp_onnx_job *job, tp_error *err);
 
+/* For each node. NULL when memory runs out. */
+bool *tp_onnx_shape_deciders(const tp_dataflow *flow);
+
 /* Runs the float model. The observer gets these values of its main graph, one sample after another. */
 int tp_onnx_watch(const tp_onnx_job *job, const tp_names *values, tp_graph_observer observe, void *user,
                   tp_error *err);

@@ -20,6 +20,7 @@ typedef struct tester {
     tp_onnx_job *job;
     tp_snr_search search;
     TP_VECTOR(size_t) nodes; /* the index of each of the search's */
+    bool *is_held;           /* for each node of the graph: it stays float whatever the search does */
     tp_reference *rough;     /* NULL until it is needed */
     TP_VECTOR(outcome) outcomes;
 } tester;
@@ -32,14 +33,13 @@ static bool falls_back(const tester *t, const bool *stays_float)
 
 static int follow_choice(const tester *t, const bool *stays_float, tp_onnx_job *job, tp_error *err)
 {
-    if (falls_back(t, stays_float)) {
-        job->method = TP_ONNX_WEIGHTS_ONLY;
-        return 0;
-    }
-    if (!(job->is_sensitive = TP_NEW_ARRAY(job->arena, bool, job->flow.nodes.count)))
+    if (!(job->is_sensitive = tp_arena_copy(job->arena, t->is_held, job->flow.nodes.count)))
         return tp_fail_memory(err);
-    for (size_t i = 0; i < t->nodes.count; i++)
-        job->is_sensitive[t->nodes.items[i]] = stays_float[i];
+    if (falls_back(t, stays_float))
+        job->method = TP_ONNX_WEIGHTS_ONLY;
+    else
+        for (size_t i = 0; i < t->nodes.count; i++)
+            job->is_sensitive[t->nodes.items[i]] = stays_float[i];
     return 0;
 }
 
@@ -77,6 +77,14 @@ static int begin_search(tester *t, tp_error *err)
     return tp_reference_new(job->arena, job->graph, &few, job->context, &t->rough, err);
 }
 
+static const outcome *find_outcome(const tester *t, const bool *stays_float)
+{
+    for (const outcome *tried = t->outcomes.items; tried != TP_END(&t->outcomes); tried++)
+        if (memcmp(tried->stays_float, stays_float, t->nodes.count) == 0)
+            return tried;
+    return NULL;
+}
+
 static int measure(void *user, const bool *stays_float, bool is_rough, double *snr_db, tp_error *err)
 {
     tester *t = user;
@@ -84,6 +92,11 @@ static int measure(void *user, const bool *stays_float, bool is_rough, double *s
     tp_arena scratch = {0};
     const tp_run_graph *graph;
     outcome result;
+    const outcome *known = is_rough ? NULL : find_outcome(t, stays_float);
+    if (known) {
+        *snr_db = figure_of(job, &known->measured);
+        return 0;
+    }
     if (is_rough && !t->rough)
         TP_TRY(begin_search(t, err));
     int status = build(&scratch, t, stays_float, &graph, err);
@@ -114,6 +127,49 @@ static double default_figure(const tp_onnx_job *job)
     return job->method == TP_ONNX_FOUR_BITS ? FOUR_BIT_DEFAULT_DB : EIGHT_BIT_DEFAULT_DB;
 }
 
+/* Lists the nodes that the search may choose from, and measures the model with all of them quantized. */
+static int try_all(tester *t, const bool *decides_shape, tp_error *err)
+{
+    tp_onnx_job *job = t->job;
+    if (!(t->is_held = TP_NEW_ARRAY(job->arena, bool, job->flow.nodes.count)))
+        return tp_fail_memory(err);
+    for (size_t i = 0; i < job->flow.nodes.count; i++) {
+        if (!would_change(job, job->flow.nodes.items[i]))
+            continue;
+        t->is_held[i] = decides_shape && decides_shape[i];
+        if (t->is_held[i])
+            continue;
+        TP_TRY(TP_PUSH(job->arena, &t->nodes, err, i));
+        TP_TRY(TP_PUSH(job->arena, &t->search.nodes, err, tp_onnx_label(job->flow.nodes.items[i])));
+    }
+    bool *none = TP_NEW_ARRAY(job->arena, bool, t->nodes.count);
+    double snr_db;
+    if (t->nodes.count == 0)
+        return 0;
+    return none ? measure(t, none, false, &snr_db, err) : tp_fail_memory(err);
+}
+
+static bool can_be_measured(const tester *t)
+{
+    return t->outcomes.count && !t->outcomes.items[0].measured.problem;
+}
+
+/* The least noise may move a shape, and then there is no figure to rank nodes by. So where that happens, all
+ * that decides a shape stays float, if it helps. */
+static int begin_trials(tester *t, tp_error *err)
+{
+    tester holding = *t;
+    TP_TRY(try_all(t, NULL, err));
+    bool is_off = t->job->options.has_min_snr && t->job->options.min_snr == -INFINITY;
+    if (t->nodes.count == 0 || is_off || can_be_measured(t))
+        return 0;
+    const bool *decides_shape = tp_onnx_shape_deciders(&t->job->flow);
+    TP_TRY(decides_shape ? try_all(&holding, decides_shape, err) : tp_fail_memory(err));
+    if (can_be_measured(&holding))
+        *t = holding;
+    return 0;
+}
+
 int tp_onnx_choose_floats(tp_onnx_job *job, tp_error *err)
 {
     tester t = {job,
@@ -122,17 +178,14 @@ int tp_onnx_choose_floats(tp_onnx_job *job, tp_error *err)
                            .user = &t,
                            .may_keep_all = job->method == TP_ONNX_STATIC || job->method == TP_ONNX_DYNAMIC}};
     tp_snr_choice choice;
-    for (size_t i = 0; i < job->flow.nodes.count; i++)
-        if (would_change(job, job->flow.nodes.items[i])) {
-            TP_TRY(TP_PUSH(job->arena, &t.nodes, err, i));
-            TP_TRY(TP_PUSH(job->arena, &t.search.nodes, err, tp_onnx_label(job->flow.nodes.items[i])));
-        }
+    TP_TRY(begin_trials(&t, err));
     if (t.nodes.count == 0)
         return 0;
     TP_TRY(tp_min_snr_search(job->arena, &t.search, &job->options, job->context, &choice, err));
     job->float_nodes = choice.float_nodes;
-    for (const outcome *tried = t.outcomes.items; tried != TP_END(&t.outcomes); tried++)
-        if (memcmp(tried->stays_float, choice.stays_float, t.nodes.count) == 0)
-            job->measured = tried->measured;
+    for (size_t i = 0; i < job->flow.nodes.count; i++)
+        if (t.is_held[i])
+            TP_TRY(TP_PUSH(job->arena, &job->float_nodes, err, tp_onnx_label(job->flow.nodes.items[i])));
+    job->measured = find_outcome(&t, choice.stays_float)->measured;
     return follow_choice(&t, choice.stays_float, job, err);
 }
