@@ -47,6 +47,7 @@ def tokens(count):
     added = [{"id": count + n, "content": f"<{n}>", "special": True} for n in range(count // 20)]
     hf_folder.write_llama("hf", vocab=count + len(added))
     hf_folder.write_tokenizer("hf", model=model, added_tokens=added)
+    hf_folder.write_json("hf/tokenizer_config.json", {"eos_token": "<0>"})
 
 
 def onnx_nodes(count):
