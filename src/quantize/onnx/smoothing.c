@@ -4,8 +4,7 @@
 
 /* The ordinary channels are left alone: whichever of them is quiet on the samples may be loud in use. */
 #define ORDINARY_SHARE 0.97
-#define STRENGTH 0.7F /* 1 would shrink an outlier to the ordinary width, and leave all harm to the weights \
-                       */
+#define STRENGTH 0.7F /* 1 would give an outlier the ordinary width, and the weights all the harm */
 #define LEAST_GAIN 1.2
 #define MOST_EXCESS 1e4 /* beyond it the ordinary channels are dead, or an outlier is a mask */
 
