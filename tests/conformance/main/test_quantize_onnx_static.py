@@ -39,6 +39,13 @@ def fused(path, level="EXTENDED"):
     return opened, Counter(item.op_type for item in model.graph.node)
 
 
+def unsaturated(path):
+    """A session that is right for full-range weights on any x86: without VNNI, it makes them unsigned."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(path, options)
+
+
 class Case:
     """A graph from x to y, with samples."""
 
@@ -65,7 +72,8 @@ class Case:
         check(self.out)
         original, (opened, operators) = session(self.source), fused(self.out)
         assert interface(opened) == interface(original)
-        for variant in (opened, fused(self.out, "NONE")[0], session(self.out)):
+        optimized = [unsaturated(self.out)] if "--full-range" in words else [opened, session(self.out)]
+        for variant in (fused(self.out, "NONE")[0], *optimized):
             self.snr = snr(self.results(original), self.results(variant))
             assert self.snr > least
         return operators
@@ -372,7 +380,8 @@ def test_real_models_beside_quantize_static(tmp_path, name, count, words):
     left = {operator: operators[operator] for operator in operators.keys() & FLOAT_LAYERS}
     assert left == ({"MatMul": 6} if name == "minilm" else {})  # those of attention have no weights
     exact = outputs(session(path), feeds)
-    figures = [snr(exact, outputs(side, feeds)) for side in (opened, session(theirs))]
+    sides = (unsaturated(ours), unsaturated(theirs)) if words else (opened, session(theirs))
+    figures = [snr(exact, outputs(side, feeds)) for side in sides]
     print(f"{name} {words}: {figures[0]:.1f} dB against {figures[1]:.1f} dB")
     assert figures[0] >= figures[1]
 
