@@ -19,12 +19,23 @@ typedef struct cast_pass {
     float *exact;
     float *approximate;
     float *weights;
-    float *group_weights; /* the importance of `group` */
+    float *group_weights; /* the importance of `group`: its row, repeated for a chunk more */
     uint64_t group;
     tp_error_sums sums;
 } cast_pass;
 
-/* Points at the importance of `count` values from `first` on, copying only where they cross a row's end. */
+static int load_group_weights(cast_pass *pass, uint64_t group, size_t row_length, tp_error *err)
+{
+    float *weights = pass->group_weights;
+    TP_TRY(tp_tensor_read_floats(pass->options->importance, group * row_length, row_length, weights,
+                                 pass->worker, err));
+    for (size_t done = 0; done < CHUNK_VALUES; done += row_length)
+        memcpy(weights + row_length + done, weights, tp_min(row_length, CHUNK_VALUES - done) * sizeof(float));
+    pass->group = group;
+    return 0;
+}
+
+/* Points at the importance of `count` values from `first` on, copying only where they cross a group's end. */
 static int find_weights(cast_pass *pass, uint64_t first, size_t count, const float **weights, tp_error *err)
 {
     const tp_tensor *importance = pass->options->importance;
@@ -34,10 +45,8 @@ static int find_weights(cast_pass *pass, uint64_t first, size_t count, const flo
     for (size_t done = 0, taken; done < count; done += taken) {
         uint64_t group = (first + done) / group_values, column = (first + done) % row_length;
         if (group != pass->group)
-            TP_TRY(tp_tensor_read_floats(importance, group * row_length, row_length, pass->group_weights,
-                                         pass->worker, err));
-        pass->group = group;
-        taken = tp_min(count - done, row_length - column);
+            TP_TRY(load_group_weights(pass, group, row_length, err));
+        taken = tp_min(count - done, group_values - (first + done) % group_values);
         if (taken == count)
             *weights = pass->group_weights + column;
         else
@@ -166,7 +175,7 @@ static int begin_pass(cast_pass *pass, const tp_tensor *tensor, tp_worker *worke
 {
     const tp_cast_options *options = tensor->state;
     size_t row_length = options->importance ? tp_tensor_row_length(tensor) : 0, chunk = CHUNK_VALUES;
-    float *scratch = tp_worker_scratch(worker, (3 * chunk + row_length) * sizeof(float));
+    float *scratch = tp_worker_scratch(worker, (4 * chunk + row_length) * sizeof(float));
     if (!scratch)
         return tp_fail_memory(err);
     *pass = (cast_pass){.tensor = tensor,
