@@ -207,10 +207,10 @@ INLINE vs s_scale(vs a, vs fraction)
                   (vu)((second_of_pair(a) * second_of_pair(fraction) + 0x4000) >> 15));
 }
 
-/* The sum of a pair's two products, modulo 2^32. */
-INLINE vu s_dot(vs a, vs b)
+/* Adds the two products of each pair, modulo 2^32. */
+INLINE vu s_add_dot(vu sum, vs a, vs b)
 {
-    return (vu)(first_of_pair(a) * first_of_pair(b)) + (vu)(second_of_pair(a) * second_of_pair(b));
+    return sum + (vu)(first_of_pair(a) * first_of_pair(b)) + (vu)(second_of_pair(a) * second_of_pair(b));
 }
 
 /* On doubles. The load widens floats, and the other two are as v_min() and v_max(). */

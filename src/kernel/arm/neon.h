@@ -153,9 +153,9 @@ INLINE vs s_scale(vs a, vs fraction)
     return vqrdmulhq_s16(a, fraction);
 }
 
-INLINE vu s_dot(vs a, vs b)
+INLINE vu s_add_dot(vu sum, vs a, vs b)
 {
-    return (vu)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+    return sum + (vu)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
 }
 
 INLINE wf w_load(const float *src)

@@ -155,8 +155,8 @@ INLINE affine_fit search_short_fit(const batch *b, const layout *type, short_sea
     vu weight = {0}, moment = {0};
     UNROLL_SEARCH
     for (size_t i = 0; i < type->group_length / 2; i++) {
-        weight += s_dot(shorts.w[i], s_set(1));
-        moment += s_dot(shorts.w[i], shorts.x[i]);
+        weight = s_add_dot(weight, shorts.w[i], s_set(1));
+        moment = s_add_dot(moment, shorts.w[i], shorts.x[i]);
     }
     group->weight = search.weighted ? v_from_signed(weight) + shorts.excess : v_from_signed(weight);
     group->per_weight = 1.0F / group->weight;

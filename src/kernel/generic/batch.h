@@ -29,33 +29,17 @@ static void load_lanes(const float *src, size_t length, size_t count, vf *dst)
         v_load_columns(src + i, length * sizeof *src, dst + i);
 }
 
-/* The same for whole blocks of F16 or BF16. They are transposed in pairs, which is half the work. */
-INLINE void load_narrow_lanes(const uint8_t *src, tp_type stored, size_t length, vf *dst)
-{
-    for (size_t i = 0; i < length; i += 2 * LANES) {
-        vf pairs[LANES];
-        v_load_columns(src + 2 * i, 2 * length, pairs);
-        UNROLL
-        for (size_t k = 0; k < LANES; k++) {
-            vf *values = dst + i + 2 * k;
-            if (stored == TP_TYPE_F16) {
-                s_widen_f16((vs)pairs[k], values, values + 1);
-            } else {
-                values[0] = (vf)((vu)pairs[k] << 16);
-                values[1] = (vf)((vu)pairs[k] & 0xffff0000);
-            }
-        }
-    }
-}
-
-static inline void load_values(const void *src, tp_type stored, size_t length, vf *dst)
+/* The same for whole blocks of F32, F16 or BF16. */
+static inline void load_values(const uint8_t *src, tp_type stored, size_t length, vf *dst)
 {
     if (stored == TP_TYPE_F16)
-        load_narrow_lanes(src, TP_TYPE_F16, length, dst);
+        for (size_t i = 0; i < length; i += 2 * LANES)
+            v_load_f16_columns(src + 2 * i, 2 * length, dst + i);
     else if (stored == TP_TYPE_BF16)
-        load_narrow_lanes(src, TP_TYPE_BF16, length, dst);
+        for (size_t i = 0; i < length; i += 2 * LANES)
+            v_load_bf16_columns(src + 2 * i, 2 * length, dst + i);
     else
-        load_lanes(src, length, length, dst);
+        load_lanes((const void *)src, length, length, dst);
 }
 
 /* The low bytes of four codes. */
@@ -164,7 +148,9 @@ INLINE void encode_and_measure(const layout *type, batch_encoder encode, const v
     batch b;
     float padded[LANES * MAX_BLOCK_LENGTH];
     uint8_t last[LANES * MAX_BLOCK_BYTES];
-    memset(b.words, 0, (type->bytes + sizeof(vf) - 1) / sizeof(vf) * LANES * sizeof(vu));
+    const size_t words = (type->bytes + 3) / 4;
+    for (size_t i = words; i % LANES; i++) /* the rest of the last square that store_blocks() transposes */
+        b.words[i] = (vu){0};
     for (size_t at = 0; at < count; at += step, dst += LANES * type->bytes) {
         bool whole = count - at >= step;
         const char *values = (const char *)src + at * size;
@@ -174,8 +160,8 @@ INLINE void encode_and_measure(const layout *type, batch_encoder encode, const v
             !importance ? NULL
             : whole     ? importance + at
                     : pad_lanes(importance + at, (count - at) * sizeof(float), padded, step * sizeof(float));
-        UNROLL
-        for (size_t i = 0; i < (type->bytes + 3) / 4; i++)
+#pragma GCC unroll 64 /* a loop would become a string instruction, which is slow to start */
+        for (size_t i = 0; i < words; i++)
             b.words[i] = (vu){0};
         encode(&b, type);
         if (sums)

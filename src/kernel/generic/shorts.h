@@ -256,9 +256,9 @@ INLINE level_sums sum_levels(const layout *type, const short_group *group, const
     for (size_t i = 0; i < type->group_length / 2; i++) {
         vs level = levels_of(type, group->x[i], grid, clips_low, clips_high),
            wq = s_multiply(group->w[i], level);
-        q += s_dot(group->w[i], level);
-        qq += s_dot(wq, level);
-        xq += s_dot(wq, group->x[i]);
+        q = s_add_dot(q, group->w[i], level);
+        qq = s_add_dot(qq, wq, level);
+        xq = s_add_dot(xq, wq, group->x[i]);
     }
     level_sums sums = {v_from_signed(q), v_from_signed(qq), v_from_signed(xq)};
     if (!weighted)
@@ -280,7 +280,7 @@ INLINE level_sums try_grid(const layout *type, short_search search, const short_
 /* As make_quad(), for codes that are ROUNDER plus a byte. */
 INLINE vu quad_of_rounded(const vf codes[4])
 {
-    return (((vu)codes[0] | (vu)codes[1] << 8) & 0xffff) | (vu)codes[2] << 16 | (vu)codes[3] << 24;
+    return (vu)s_pair((vu)codes[0] | (vu)codes[1] << 8, (vu)codes[2]) | (vu)codes[3] << 24;
 }
 
 /* The squared error of a block, in two sums that do not wait for each other. */

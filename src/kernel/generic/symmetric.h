@@ -69,16 +69,32 @@ INLINE vf run_trials(const layout *type, const symmetric_plan *plan, const vf *x
     return best;
 }
 
-/* The same for group `g` of a block with an even grid. */
-INLINE vf run_short_trials(const batch *b, const layout *type, short_search search, size_t g,
+/* What a trial in shorts leaves of its level_sums. */
+typedef struct symmetric_sums {
+    vf qq, xq;
+} symmetric_sums;
+
+/* Tries the even grids on group `g`. */
+INLINE void run_short_trials(const batch *b, const layout *type, short_search search, size_t g,
+                             symmetric_sums *tried)
+{
+    short_group group;
+    shorten_group(b, type, search, g, &group);
+    for (size_t trial = 0; trial < search.trials; trial++) {
+        level_sums sums = try_grid(type, search, &group, trial);
+        tried[trial] = (symmetric_sums){sums.qq, sums.xq};
+    }
+}
+
+/* Fills `fits` and returns the step of the best one. This is a pass of its own, so that no trial waits for a
+ * division. */
+INLINE vf fit_short_trials(const layout *type, short_search search, size_t g, const symmetric_sums *tried,
                            symmetric_fit *fits)
 {
     const short_units *units = &search.block->units[g];
-    short_group group;
-    shorten_group(b, type, search, g, &group);
     vf best = {0}, most = {0};
     for (size_t trial = 0; trial < search.trials; trial++) {
-        level_sums sums = try_grid(type, search, &group, trial);
+        symmetric_sums sums = tried[trial];
         vf step = sums.xq / v_max(sums.qq, v_set(1)), gain = step * sums.xq;
         fits[trial] = (symmetric_fit){step * units->value, sums.qq * units->weight};
         /* Trials tie where one value dwarfs the rest. Q3_K's later ones have wider steps, which leave the
@@ -169,11 +185,15 @@ INLINE void search_symmetric(batch *b, const layout *type, const symmetric_plan 
     for (size_t trial = 0; trial < plan->trials; trial++)
         grids[trial] = grid_between(type, -plan->peak_at[trial], plan->peak_at[trial]);
 
+    symmetric_sums tried[MAX_GROUPS * MAX_TRIALS];
+    for (size_t g = 0; g < group_count(type); g++)
+        run_short_trials(b, type, search, g, tried + g * plan->trials);
+
     /* Where a square overflows, the weights mean nothing. No F16 would reach that far. */
     vf widest = v_select(v_less(b->signal, v_set(INFINITY)), v_set(0), v_set(INFINITY));
     symmetric_fit fits[MAX_GROUPS * MAX_TRIALS];
-    for (size_t g = 0; g < group_count(type); g++)
-        widest = further_out(widest, run_short_trials(b, type, search, g, fits + g * plan->trials));
+    for (size_t g = 0, first = 0; g < group_count(type); g++, first += plan->trials)
+        widest = further_out(widest, fit_short_trials(type, search, g, tried + first, fits + first));
 
     vf scales[MAX_GROUPS], d = put_scales(b, type, fits, plan->trials, widest, scales);
     vf inverses[MAX_GROUPS]; /* all at once, so that no group waits for its division */

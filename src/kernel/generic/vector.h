@@ -101,4 +101,27 @@ INLINE vf v_round_to_half(vf a)
     return v_load_f16(halves);
 }
 
+/* v_load_columns() for rows of 2 * LANES narrow floats. Transposing them in pairs is half the work. */
+INLINE void v_load_bf16_columns(const uint8_t *src, size_t stride, vf columns[2 * LANES])
+{
+    vf pairs[LANES];
+    v_load_columns(src, stride, pairs);
+    UNROLL
+    for (size_t k = 0; k < LANES; k++) {
+        columns[2 * k] = (vf)((vu)pairs[k] << 16);
+        columns[2 * k + 1] = (vf)((vu)pairs[k] & 0xffff0000);
+    }
+}
+
+#ifndef HAS_OWN_F16_COLUMNS
+INLINE void v_load_f16_columns(const uint8_t *src, size_t stride, vf columns[2 * LANES])
+{
+    vf pairs[LANES];
+    v_load_columns(src, stride, pairs);
+    UNROLL
+    for (size_t k = 0; k < LANES; k++)
+        s_widen_f16((vs)pairs[k], &columns[2 * k], &columns[2 * k + 1]);
+}
+#endif
+
 #endif

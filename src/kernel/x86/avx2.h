@@ -122,18 +122,35 @@ INLINE void v_load_columns(const void *src, size_t stride, vf columns[LANES])
     }
 }
 
+/* Three rounds of interleaving transpose the two squares that lie side by side. */
+#define HAS_OWN_F16_COLUMNS
+INLINE void v_load_f16_columns(const uint8_t *src, size_t stride, vf columns[2 * LANES])
+{
+    __m256i rows[LANES], mixed[LANES];
+    UNROLL
+    for (size_t r = 0; r < LANES; r++)
+        rows[r] = _mm256_loadu_si256((const void *)(src + r * stride));
+    UNROLL
+    for (size_t round = 0; round < 3; round++) {
+        UNROLL
+        for (size_t r = 0; r < LANES / 2; r++) {
+            mixed[2 * r] = _mm256_unpacklo_epi16(rows[r], rows[r + LANES / 2]);
+            mixed[2 * r + 1] = _mm256_unpackhi_epi16(rows[r], rows[r + LANES / 2]);
+        }
+        UNROLL
+        for (size_t r = 0; r < LANES; r++)
+            rows[r] = mixed[r];
+    }
+    UNROLL
+    for (size_t c = 0; c < LANES; c++) {
+        columns[c] = _mm256_cvtph_ps(_mm256_castsi256_si128(rows[c]));
+        columns[c + LANES] = _mm256_cvtph_ps(_mm256_extracti128_si256(rows[c], 1));
+    }
+}
+
 INLINE vs s_pair(vu first, vu second)
 {
     return (vs)_mm256_blend_epi16((__m256i)first, (__m256i)(second << 16), 0xaa);
-}
-
-INLINE void s_widen_f16(vs pairs, vf *first, vf *second)
-{
-    const __m256i apart = _mm256_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15, 0, 1, 4, 5,
-                                           8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
-    __m256i halves = _mm256_permute4x64_epi64(_mm256_shuffle_epi8((__m256i)pairs, apart), 0xd8);
-    *first = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
-    *second = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
 }
 
 INLINE vs s_min(vs a, vs b)
@@ -151,9 +168,12 @@ INLINE vs s_scale(vs a, vs fraction)
     return (vs)_mm256_mulhrs_epi16((__m256i)a, (__m256i)fraction);
 }
 
-INLINE vu s_dot(vs a, vs b)
+/* The empty statement keeps gcc from regrouping a chain of these until its terms spill. */
+INLINE vu s_add_dot(vu sum, vs a, vs b)
 {
-    return (vu)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    sum += (vu)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    __asm__("" : "+x"(sum));
+    return sum;
 }
 
 INLINE wf w_load(const float *src)

@@ -162,9 +162,9 @@ INLINE vs s_scale(vs a, vs fraction)
     return (vs)_mm512_mulhrs_epi16((__m512i)a, (__m512i)fraction);
 }
 
-INLINE vu s_dot(vs a, vs b)
+INLINE vu s_add_dot(vu sum, vs a, vs b)
 {
-    return (vu)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+    return sum + (vu)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 }
 
 INLINE wf w_load(const float *src)
