@@ -160,7 +160,7 @@ static int run_pass(tp_arena *scratch, pass *p, size_t count, tp_error *err)
         TP_TRY(tp_factor_new(scratch, padded_depth(p->job, input), (tp_grouping){1, 1}, &input->factor, err));
         TP_TRY(TP_PUSH(scratch, &names, err, input->value->name));
     }
-    TP_TRY(tp_onnx_watch(p->job, &names, observe, p, err));
+    TP_TRY(tp_onnx_watch(p->job, &names, observe, p, false, err));
     for (product_input *input = p->inputs; input < p->inputs + count; input++) {
         take_means(&input->factor.feedback, input->rows);
         TP_TRY(tp_factor_compute(scratch, &input->factor, (float)input->rows, tp_kernels_get(),

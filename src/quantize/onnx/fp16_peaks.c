@@ -45,7 +45,7 @@ int tp_onnx_measure_peaks(tp_onnx_job *job, tp_error *err)
         TP_TRY(TP_PUSH(job->arena, &meter.values, err,
                        tp_dataflow_find(flow, flow->scopes.items[0], tp_string_of(names.items[i]))->index));
     job->peaks = meter.peaks;
-    TP_TRY(tp_onnx_watch(job, &names, observe, &meter, err));
+    TP_TRY(tp_onnx_watch(job, &names, observe, &meter, true, err));
     /* That run fused nothing, and so rounded otherwise than the candidates will. A vocoder magnifies that
      * past the error of float16, so its outputs are no reference. */
     return tp_reference_new(job->arena, job->graph, &job->samples, job->context, &job->reference, err);

@@ -75,9 +75,10 @@ int tp_onnx_choose_floats(tp_onnx_job *job, tp_error *err);
 /* For each node. NULL when memory runs out. */
 bool *tp_onnx_shape_deciders(const tp_dataflow *flow);
 
-/* Runs the float model. The observer gets these values of its main graph, one sample after another. */
+/* Runs the float model. The observer gets these values of its main graph, one sample after another; with
+ * `at_once`, those of a sample come on several threads. */
 int tp_onnx_watch(const tp_onnx_job *job, const tp_names *values, tp_graph_observer observe, void *user,
-                  tp_error *err);
+                  bool at_once, tp_error *err);
 
 int tp_onnx_plan_qdq(tp_onnx_job *job, tp_error *err); /* leaves what is no layer to the next */
 int tp_onnx_plan_integers(tp_onnx_job *job, tp_error *err);

@@ -177,7 +177,7 @@ static int measure(calibrator *c)
     for (size_t i = 0; i < flow->nodes.count; i++)
         if (c->placement.is_integer[i])
             TP_TRY(watch_step(c, flow->nodes.items[i], &layers->steps[i]));
-    TP_TRY(tp_onnx_watch(c->job, &c->names, observe, c, c->err));
+    TP_TRY(tp_onnx_watch(c->job, &c->names, observe, c, true, c->err));
     for (watched_value *value = c->watched.items; value != TP_END(&c->watched); value++)
         TP_TRY(conclude(c, value));
     return 0;

@@ -10,6 +10,7 @@ typedef struct watcher {
     const tp_onnx_job *job;
     tp_graph_observer observe;
     void *user;
+    bool at_once;
     uint64_t sample;
 } watcher;
 
@@ -46,7 +47,8 @@ static int run_samples(tp_arena *scratch, watcher *w, const tp_names *values, tp
 {
     const tp_onnx_job *job = w->job;
     const tp_ort_session *session;
-    tp_ort_request request = {job->graph->name, &job->graph->inputs, .saves_memory = true};
+    tp_ort_request request = {job->graph->name, &job->graph->inputs, .saves_memory = true,
+                              .observes_at_once = w->at_once};
     for (size_t i = 0; i < job->graph->outputs.count; i++)
         TP_TRY(TP_PUSH(scratch, &request.results, err, job->graph->outputs.items[i].name));
     for (size_t i = 0; i < values->count; i++)
@@ -62,10 +64,11 @@ static int run_samples(tp_arena *scratch, watcher *w, const tp_names *values, tp
 }
 
 int tp_onnx_watch(const tp_onnx_job *job, const tp_names *values, tp_graph_observer observe, void *user,
-                  tp_error *err)
+                  bool at_once, tp_error *err)
 {
     tp_arena scratch = {0};
-    int status = values->count ? run_samples(&scratch, &(watcher){job, observe, user, 0}, values, err) : 0;
+    watcher w = {job, observe, user, at_once, 0};
+    int status = values->count ? run_samples(&scratch, &w, values, err) : 0;
     tp_arena_free(&scratch);
     return status;
 }

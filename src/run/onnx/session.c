@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/map.h"
+#include "base/parallel.h"
 #include "base/words.h"
 #include "format/onnx/graph.h"
 #include "run/onnx/image.h"
@@ -19,6 +20,7 @@ struct tp_ort_session {
     tp_names inputs;
     tp_names fetched;         /* each name once */
     TP_VECTOR(size_t) places; /* there, of each result */
+    tp_context observers;     /* has the number of threads for them */
     tp_error crash;
 };
 
@@ -156,6 +158,7 @@ int tp_ort_open(tp_arena *arena, const tp_message *root, const tp_ort_request *r
     *session = s;
     TP_TRY(s ? tp_ort_load(&s->ort, err) : tp_fail_memory(err));
     TP_TRY(list_names(arena, request, s, err));
+    s->observers.threads = request->observes_at_once ? tp_context_threads(context) : 1;
     tp_arena scratch = {0};
     int status = create(request->saves_memory ? arena : &scratch, root, request, context, s, err);
     tp_arena_free(&scratch);
@@ -208,6 +211,22 @@ static int unwrap(const tp_ort *ort, void *value, tp_array *array, tp_error *err
     return status;
 }
 
+typedef struct observation {
+    const tp_ort_session *session;
+    void **results;
+    tp_graph_observer observe;
+    void *user;
+} observation;
+
+static int observe_result(void *job, uint64_t index, tp_worker *worker, tp_error *err)
+{
+    (void)worker;
+    const observation *o = job;
+    tp_array result;
+    TP_TRY(unwrap(o->session->ort, o->results[o->session->places.items[index]], &result, err));
+    return o->observe(o->user, index, &result, err);
+}
+
 /* `values` has room for the inputs, and then for all that is fetched. */
 static int run(const tp_ort_session *s, const tp_array *inputs, void **values, tp_graph_observer observe,
                void *user, tp_error *err)
@@ -222,12 +241,8 @@ static int run(const tp_ort_session *s, const tp_array *inputs, void **values, t
     crash_message = NULL;
     int status = tp_ort_check(ort, failure, err);
     TP_TRY(tp_error_at(err, status, "%s cannot run it", ort->name));
-    for (size_t i = 0; i < s->places.count; i++) {
-        tp_array result;
-        TP_TRY(unwrap(ort, results[s->places.items[i]], &result, err));
-        TP_TRY(observe(user, i, &result, err));
-    }
-    return 0;
+    observation job = {s, results, observe, user};
+    return tp_parallel_for(&s->observers, s->places.count, observe_result, &job, err);
 }
 
 int tp_ort_run(const tp_ort_session *session, const tp_array *inputs, tp_graph_observer observe, void *user,

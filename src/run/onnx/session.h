@@ -13,6 +13,7 @@ typedef struct tp_ort_request {
     tp_names results;      /* any values of the main graph, in any order, also twice */
     bool keeps_identities; /* they are not optimized away; see halves.h */
     bool saves_memory;     /* weights are held once, and dead values not at all, which is a little slower */
+    bool observes_at_once; /* several threads call the observer, each with another result */
 } tp_ort_request;
 
 /* `root` is a ModelProto. It stays as it is, and is no longer needed afterwards; `request->inputs` is. Every
