@@ -92,6 +92,15 @@ def test_min_snr_is_reached_with_no_node_to_spare(tmp_path, kind):
         assert quantize(paths, kind, "--exclude", others)["snr_db"] < goal
 
 
+@pytest.mark.parametrize("kind", ["int8", "int4", "fp16"])
+def test_samples_give_the_same_bytes_on_any_number_of_threads(tmp_path, kind):
+    paths, written = chain(tmp_path, count=12), set()
+    for threads in (1, 2, 8):
+        quantize(paths, kind, "--threads", threads)
+        written.add(paths[1].read_bytes())
+    assert len(written) == 1
+
+
 def test_the_summary_names_the_float_nodes(tmp_path):
     said = run("quantize", *log_mel(tmp_path, True), "int8", "--input_data", tmp_path / "x.npy").stdout
     assert "1 node stays float" in said and "\n    mel\n" in said and " dB" in said

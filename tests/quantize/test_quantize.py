@@ -247,6 +247,21 @@ def test_both_forms_of_importance_matrix_agree(tmp_path):
     assert [metadata[f"quantize.imatrix.{key}"] for key in keys] == ["old.gguf", "text.txt", len(entries), 4]
 
 
+@pytest.mark.parametrize("shape", [(5, 3, 256), (3, 7, 768), (3, 2, 4352)], ids=str)
+def test_each_expert_is_weighted_by_its_own_importance(tmp_path, shape):
+    """These experts end in the middle of what is encoded at once."""
+    random, stack = np.random.default_rng(0), "blk.0.ffn_up_exps.weight"
+    weights, importance = random.standard_normal(shape, "f4"), random.lognormal(0, 1.5, shape[::2])
+    alone = [f"blk.{expert}.ffn_up.weight" for expert in range(shape[0])]
+    metadata = {"general.architecture": "llama", "llama.block_count": shape[0]}
+    model = tmp_path / "m.gguf"
+    gguf_file.write(model, metadata, {stack: weights} | dict(zip(alone, weights)))
+    imatrix = write_imatrix(tmp_path / "i.gguf", {stack: importance} | dict(zip(alone, importance[:, None])))
+    written = tensor_bytes(model, "Q4_K_S", "--pure", "--imatrix", imatrix)
+    assert written[stack] == b"".join(written[name] for name in alone)
+    assert written[stack] != tensor_bytes(model, "Q4_K_S", "--pure")[stack]
+
+
 def test_the_output_holds_no_folder_of_the_importance_matrix_or_its_text(model):
     imatrix = write_imatrix(model.with_name("imatrix.gguf"), importance_for(model))
     file = gguf_file.read(imatrix)
