@@ -9,6 +9,7 @@
 #include "format/shard_name.h"
 #include "model/architecture/map.h"
 #include "model/back/export.h"
+#include "model/gguf_scales.h"
 #include "model/lora/adapter.h"
 #include "model/lora/lora.h"
 #include "model/side_files.h"
@@ -140,7 +141,7 @@ static int refuse_if_shadowed(conversion *c, tp_error *err)
     return is_for_loaders && c->source.merged ? refuse_beside_adapter(c, folder, err) : 0;
 }
 
-/* An FP8 weight that is widened without its scale would be wrong by that factor. */
+/* An FP8 or NVFP4 weight that is widened without its scale would be wrong by that factor. */
 static int read_values(conversion *c, tp_error *err)
 {
     TP_TRY(tp_checkpoint_read_values(&c->source, err));
@@ -188,9 +189,10 @@ static int describe_model(conversion *c, tp_error *err)
     if (wants_merge(c))
         TP_TRY(tp_checkpoint_merge_adapters(&c->source, err));
     c->model = c->source.stored;
+    bool leaves_gguf = c->model->format == &tp_format_gguf && c->to.format != &tp_format_gguf;
     if (c->to.format == &tp_format_gguf && !c->options->recipe)
         TP_TRY(rename_for_llama_cpp(c, err));
-    else if (c->options->type != TP_TYPE_NONE)
+    else if (c->options->type != TP_TYPE_NONE || leaves_gguf)
         TP_TRY(read_values(c, err));
     if (c->options->recipe)
         TP_TRY(apply_recipe(c, err));
@@ -201,7 +203,10 @@ static int describe_model(conversion *c, tp_error *err)
 
 static int export_to_hf(conversion *c, tp_type stated_type, tp_error *err)
 {
-    c->export = (tp_hf_export){&c->arena, c->context, c->source.stored, .type = stated_type};
+    tp_model *values = c->source.stored;
+    if (values->format == &tp_format_gguf)
+        TP_TRY(tp_model_apply_gguf_scales(&c->arena, values, &values, err));
+    c->export = (tp_hf_export){&c->arena, c->context, values, .type = stated_type};
     return tp_hf_from_gguf(&c->export, err);
 }
 

@@ -1,6 +1,7 @@
 """`convert --to hf` on a real model and on quantized files. The tests of each architecture and tokenizer
 check their own way back."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from way_back import assert_comes_back, load
 
 from support import assert_fails, gguf_file, run
 from support.hf_folder import to_gguf, to_hf
+from support.llama_variants import edit
 from support.real import SMOLLM2, evaluation_text, fetch
 
 
@@ -51,6 +53,22 @@ def test_a_quantized_file_gives_the_outputs_of_llama_cpp_on_its_values(case, tmp
     assert {tensor.type for tensor in gguf_file.read(path).tensors.values()} > {"F32"}
     ids = encode(MIXED[0])[:48]
     with Model(decoded) as engine:
+        expected = engine.logits(ids)
+    error = np.abs(outputs(load(to_hf(path)), ids) - expected).max()
+    assert error <= CASES[case].tolerance * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("case", ["llama", "mixtral"])
+def test_scales_beside_the_weights_count_as_in_llama_cpp(case, tmp_path):
+    def add_scales(_, tensors):
+        for name in [name for name in tensors if re.search(r"attn_v|ffn_(up|down|gate)(_exps)?\.w", name)]:
+            experts = tensors[name].shape[0] if "exps" in name else 1
+            tensors[name.replace("weight", "scale")] = np.linspace(0.5, 2, experts, dtype="f4")
+
+    encode = save(build(CASES[case]), tmp_path / "model")
+    run("quantize", tmp_path / "model", tmp_path / "m.gguf", "F32", "--no-sync")
+    path, ids = edit(tmp_path / "m.gguf", add_scales), encode(MIXED[0])[:48]
+    with Model(path) as engine:
         expected = engine.logits(ids)
     error = np.abs(outputs(load(to_hf(path)), ids) - expected).max()
     assert error <= CASES[case].tolerance * np.abs(expected).max()
