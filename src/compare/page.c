@@ -44,6 +44,9 @@ int tp_compare_write_report(tp_compare_job *job, tp_error *err)
     for (size_t i = 0; i < job->pairs.count; i++)
         if (job->pairs.items[i]->result.relation != TP_RELATION_SAME_SHAPE)
             TP_TRY(add_relation(job, job->pairs.items[i], err));
+    for (size_t i = 0; i < job->pairs.count; i++)
+        if (tp_difference_is_unread(&job->pairs.items[i]->result))
+            TP_TRY(tp_report_add_unread(report, job->pairs.items[i]->result.a->name, err));
     for (size_t i = 0; i < result->renamed_count; i++)
         TP_TRY(tp_report_add_note(report, "Renamed", result->renamed[i]->a->name, result->renamed[i]->b->name,
                                   err));

@@ -24,6 +24,7 @@ struct tp_report {
     TP_VECTOR(entry *) entries;
     tp_names facts; /* label, text, label, ... */
     tp_names notes; /* list, name, text, list, ... */
+    size_t unread;
 };
 
 enum {
@@ -88,6 +89,12 @@ int tp_report_add_note(tp_report *report, const char *list, const char *name, co
 }
 
 /* Seven digits are plenty for the eye. What JSON has no number for goes as a string that Number() reads. */
+int tp_report_add_unread(tp_report *report, const char *name, tp_error *err)
+{
+    report->unread++;
+    return tp_report_add_note(report, "Could not be decoded", name, NULL, err);
+}
+
 static void put_figure(tp_json_writer *json, double value)
 {
     if (!isfinite(value))
@@ -160,6 +167,7 @@ static int put_data(const void *data, tp_page *page, tp_error *err)
     tp_json_put_text(tp_json_put_key(json, "approximate"), report->heading.approximate);
     tp_json_put_texts(tp_json_put_key(json, "facts"), report->facts.items, report->facts.count);
     tp_json_put_texts(tp_json_put_key(json, "notes"), report->notes.items, report->notes.count);
+    tp_json_put_u64(tp_json_put_key(json, "unread"), report->unread);
     tp_json_begin_array(tp_json_put_key(json, "rows"));
     for (size_t i = 0; i < report->entries.count; i++) {
         put_entry(json, report->entries.items[i]);

@@ -40,6 +40,9 @@ int tp_report_add_fact(tp_report *report, const char *label, const char *text, t
 int tp_report_add_note(tp_report *report, const char *list, const char *name, const char *text,
                        tp_error *err);
 
+/* A tensor that differs by an amount that is not known. The page then gives no overall figure. */
+int tp_report_add_unread(tp_report *report, const char *name, tp_error *err);
+
 /* Call it once the tallies are complete: after tp_stream_run(), and before the commit. */
 int tp_report_write(const tp_report *report, tp_error *err);
 

@@ -8,12 +8,13 @@ function drawSummary(rows) {
     : snr > 0 ? "no value changed" : "some values are beyond comparison";
   const ratio = after < before ? `, ${formatNumber(before / after)}× smaller` : "";
   byId("summary").replaceChildren(
-    summaryTile("Overall SNR", formatSnr(snr), meaning),
+    report.unread ? summaryTile("Overall SNR", "unknown", `${plural(report.unread, "tensor")} could not be decoded`)
+      : summaryTile("Overall SNR", formatSnr(snr), meaning),
     summaryTile("Worst tensor", changed ? formatSnr(worst.snr) : "none", changed ? worst.name : ""),
     summaryTile("Size", formatBytes(after / 8), `from ${formatBytes(before / 8)}${ratio}`),
     summaryTile("Bits per value", formatNumber(after / values), `from ${formatNumber(before / values)}`),
-    summaryTile("Tensors changed", formatCount(changed),
-      `of ${formatCount(rows.length)}, with ${formatScaled(values, ["", "k", "M", "B", "T"])} values`));
+    summaryTile("Tensors changed", formatCount(changed + report.unread),
+      `of ${formatCount(rows.length + report.unread)}, with ${formatScaled(values, ["", "k", "M", "B", "T"])} values`));
 }
 
 function choose(row) {

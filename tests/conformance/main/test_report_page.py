@@ -1,5 +1,6 @@
 """The HTML report, in headless Chromium."""
 
+import json
 import shutil
 from itertools import pairwise
 
@@ -61,6 +62,22 @@ def layered(tmp_path_factory):
 
 def column(page, number=1):
     return page.locator(f"#tensors tr[data-row] td:nth-child({number})").all_inner_texts()
+
+
+def test_there_is_no_total_without_the_tensors_that_cannot_be_decoded(visit, tmp_path):
+    header = json.dumps(
+        {
+            "six": {"dtype": "F6_E2M3", "shape": [4], "data_offsets": [0, 3]},
+            "w": {"dtype": "U8", "shape": [1], "data_offsets": [3, 4]},
+        }
+    ).encode()
+    files = [tmp_path / "a.safetensors", tmp_path / "b.safetensors"]
+    for path, data in zip(files, (b"abcd", b"abde")):
+        path.write_bytes(len(header).to_bytes(8, "little") + header + data)
+    run("compare", *files, "--html", tmp_path / "report.html", status=1)
+    summary = " ".join(visit(tmp_path / "report.html").inner_text("#summary").lower().split())
+    assert "overall snr unknown 1 tensor could not be decoded" in summary
+    assert "tensors changed 2 of 2" in summary
 
 
 def test_sorting(visit, layered):
