@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import assert_fails, gguf_file, run, safetensors_file
+from support import assert_fails, gguf_file, run, safetensors_file, statistics_file
 from support.llama_variants import edit, importance_for, types_of, write_imatrix
 from support.synthetic import llama_gguf, weights
 
@@ -49,6 +49,65 @@ def test_every_command_reads_what_quantize_writes(tmp_path, model, kind):
     assert next(tensor["max"] for tensor in listed if tensor["name"] == UP) == pytest.approx(values.max())
     widened = quantize(out, "F32", "--allow-requantize", name="f32.gguf")
     np.testing.assert_array_equal(gguf_file.read(widened).tensors[UP].array(), values)
+
+
+@pytest.mark.parametrize("kind", ["NVFP4", "Q8_0"])
+def test_a_scale_beside_a_weight_multiplies_it(tmp_path, kind):
+    exact, stored = {}, {"blk.0.ffn_up.input_scale": np.float32([7])}
+    for name, shape in ("blk.0.ffn_down_exps", (2, 4, 256)), ("blk.0.ffn_up", (4, 256)):
+        weight = exact[f"{name}.weight"] = weights(name, shape, "f4")
+        scale = np.abs(weight).max(axis=(-2, -1), keepdims=True) / 2688
+        stored |= {f"{name}.weight": weight / scale, f"{name}.scale": scale.ravel()}
+    keys = {"general.architecture": "llama"}
+    scaled = quantize(gguf_file.write(tmp_path / "wide.gguf", keys, stored), kind)
+    assert types_of(scaled).keys() == stored.keys()
+
+    original = gguf_file.write(tmp_path / "original.gguf", keys, exact)
+    assert json.loads(run("compare", original, scaled, "--json", status=1).stdout)["snr_db"] > 18
+    listed = json.loads(run("inspect", scaled, "--decode", "--stats", "--json").stdout)["tensors"]
+    assert [tensor["max"] for tensor in listed] == pytest.approx([w.max() for w in exact.values()], rel=0.2)
+    for flags in (), ("--dtype", "f32"):
+        run("convert", scaled, tmp_path / "values.safetensors", *flags, "--no-sync")
+        values = safetensors_file.read(tmp_path / "values.safetensors")
+        assert values.keys() == exact.keys()
+        assert all(np.std(values[name] - exact[name]) < 0.12 * np.std(exact[name]) for name in exact)
+
+
+def test_the_learnt_scales_of_gemma_4_stay_apart(tmp_path):
+    tensors = {
+        "blk.0.ffn_down_exps.weight": weights("down", (2, 4, 256), "f4"),
+        "blk.0.ffn_down_exps.scale": np.float32([2, 3]),
+        "blk.0.ffn_gate_inp.weight": weights("router", (2, 256), "f4"),
+        "blk.0.ffn_gate_inp.scale": weights("scale", (256,), "f4"),
+    }
+    model = gguf_file.write(tmp_path / "m.gguf", {"general.architecture": "gemma4"}, tensors)
+    run("convert", model, tmp_path / "values.safetensors", "--dtype", "f32", "--no-sync")
+    np.testing.assert_equal(dict(safetensors_file.read(tmp_path / "values.safetensors")), tensors)
+
+
+@pytest.mark.parametrize("kind", ["IQ1_S", "IQ2_XS", "IQ3_S"])
+@pytest.mark.parametrize("has_covariances", [False, True])
+def test_weights_near_the_least_scale_of_f16(tmp_path, kind, has_covariances):
+    def snr(deviation):
+        exact = np.random.default_rng(0).normal(0, deviation, (16, 256)).astype("f4")
+        model = gguf_file.write(tmp_path / "m.gguf", {"general.architecture": "llama"}, {UP: exact})
+        matrix = tmp_path / "statistics.gguf"
+        statistics_file.write(
+            matrix, {UP: np.eye(256, dtype="f4")[None]}, diagonal=[] if has_covariances else [UP]
+        )
+        out = quantize(model, kind, "--pure", "--imatrix", matrix)
+        return json.loads(run("compare", model, out, "--json", status=1).stdout)["snr_db"]
+
+    assert snr(1e-12) == 0  # zeros, and nothing larger than they were
+    assert snr(1e-5) > snr(1) - 0.7
+
+
+def test_q1_0_warns_of_weights_that_are_not_binary(tmp_path):
+    values = weights(UP, (8, 256), "f4")
+    for tensor, is_binary in (values, False), (np.sign(values) / 8, True):
+        model = gguf_file.write(tmp_path / "m.gguf", {"general.architecture": "llama"}, {UP: tensor})
+        result = run("quantize", model, tmp_path / "out.gguf", "Q1_0", "--no-sync")
+        assert ("is not binary" in result.stderr) != is_binary
 
 
 def test_a_missing_entry_is_refused_and_a_dry_run_only_warns(tmp_path, model):

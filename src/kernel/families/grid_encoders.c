@@ -66,7 +66,7 @@ INLINE void search_grid(batch *b, const grid_type *type, const grid_plan *plan)
         wanted[g] = guess_step(type, plan, b->x + g * length, w + g * length);
         widest = v_max(wanted[g], widest);
     }
-    vf d = unit_for(type, &plan->alone, widest);
+    vf d = storable_unit(unit_for(type, &plan->alone, widest));
     level_sums sums = {{0}, {0}, {0}};
     for (size_t g = 0; g < group_count(&type->block); g++) {
         grid_group group;

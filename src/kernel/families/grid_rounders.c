@@ -42,7 +42,8 @@ INLINE void begin_grid_block(const planned_type *planned, grid_state *state, con
         peak = v_max(largest_magnitude(x, length), peak);
     }
     vf d = storable_unit(unit_for(planned->type, &planned->plan->with_feedback, widest));
-    *state = (grid_state){.d = v_select(v_less(v_set(0), peak), d, v_set(0))};
+    /* Most grids lack a zero, so a block below F16's least steps is best left out. */
+    *state = (grid_state){.d = v_select(v_less(v_set(0x1p-23F), peak), d, v_set(0))};
     put_grid_unit(planned->type, state->d, state->words);
 }
 

@@ -36,12 +36,33 @@ static int measure(const tp_tensor *tensor, tp_type type, uint64_t count, double
     return 0;
 }
 
+/* Q1_0 is the end of a scale of ever smaller types, and llama-quantize's scripts ask for it on any model. */
+static int warn_unless_binary(const tp_gguf_job *job, const tp_variant *variant, tp_error *err)
+{
+    for (size_t i = 0; i < job->network.count && variant->preset; i++) {
+        const tp_tensor *tensor = job->network.weights[i].tensor;
+        double error = 0;
+        if (variant->choices[i].type == TP_TYPE_Q1_0 && tensor->type != TP_TYPE_Q1_0)
+            TP_TRY(measure(tensor, TP_TYPE_Q1_0, tp_min(tensor->count, TP_BLOCK_MULTIPLE), &error, err));
+        if (error > MOST_ERROR) {
+            tp_warn(
+                job->context,
+                "%s: tensor '%s' is not binary, and Q1_0 puts it %.0f%% off; a model that was not trained "
+                "with binary weights will write nonsense, so use IQ1_M or --target-bpw",
+                job->source->location, tensor->name, 100 * error);
+            break;
+        }
+    }
+    return 0;
+}
+
 /* Shards that appear one by one cannot wait for the stream's errors, so their job reads every value here. */
 int tp_ternary_check_samples(const tp_gguf_job *job, const tp_variant *variant, tp_error *err)
 {
     bool is_whole = tp_context_works_by_shard(job->context);
     if (job->context->dry_run || (job->context->allow_mismatch && !is_whole))
         return 0;
+    TP_TRY(warn_unless_binary(job, variant, err));
     for (size_t i = 0; i < job->network.count; i++) {
         const tp_tensor *tensor = job->network.weights[i].tensor;
         tp_type type = variant->choices[i].type;
