@@ -99,12 +99,18 @@ static int try_noisiest(searcher *s, size_t count, bool *reaches)
     return try_candidate(s, reaches);
 }
 
+/* Keeping all is another kind of model, which may be noisier than keeping all but one. So it comes last. */
+static size_t next_count(const searcher *s, size_t too_few)
+{
+    return too_few + 1 == s->count ? s->count : tp_min(2 * too_few + 1, s->count - 1);
+}
+
 /* How many of the noisiest nodes must stay float; 0 if no number will do. */
 static int count_needed(searcher *s, size_t *enough)
 {
     size_t too_few = 0, most = s->search->may_keep_all || s->count == 0 ? s->count : s->count - 1;
     for (*enough = 0; *enough ? too_few + 1 < *enough : too_few < most;) {
-        size_t count = *enough ? (too_few + *enough) / 2 : tp_min(2 * too_few + 1, most);
+        size_t count = *enough ? (too_few + *enough) / 2 : next_count(s, too_few);
         bool reaches;
         TP_TRY(try_noisiest(s, count, &reaches));
         if (reaches)

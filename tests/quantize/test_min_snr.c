@@ -12,7 +12,8 @@ enum {
 typedef struct graph {
     double noise[NODES];
     size_t count, trials;
-    bool hides_first; /* from the rough figures */
+    bool hides_first;      /* from the rough figures */
+    double fallback_noise; /* of the model that is written when all nodes stay float; 0 if there is none */
     tp_arena arena;
     tp_snr_choice choice;
     tp_error err;
@@ -25,6 +26,8 @@ static int measure(void *user, const bool *stays_float, bool is_rough, double *s
     double noise = 0;
     for (size_t i = is_rough && g->hides_first; i < g->count; i++)
         noise += stays_float[i] ? 0 : g->noise[i];
+    if (!memchr(stays_float, false, g->count))
+        noise = g->fallback_noise;
     g->trials++;
     *snr_db = -10 * log10(noise);
     return 0;
@@ -33,7 +36,8 @@ static int measure(void *user, const bool *stays_float, bool is_rough, double *s
 static int search(graph *g, tp_quantize_options options, const tp_context *context)
 {
     static const char *names[NODES];
-    tp_snr_search request = {{names, g->count, g->count}, TP_SNR_DEFAULT_DB, measure, .user = g};
+    tp_snr_search request = {
+        {names, g->count, g->count}, TP_SNR_DEFAULT_DB, measure, g, g->fallback_noise > 0};
     return tp_min_snr_search(&g->arena, &request, &options, context, &g->choice, &g->err);
 }
 
@@ -88,6 +92,18 @@ static void the_choice_is_the_smallest(void **state)
     }
 }
 
+static void a_noisy_fallback_hides_no_choice(void **state)
+{
+    (void)state;
+    for (size_t kept = 0; kept < 20; kept++) {
+        graph g = even_graph(20, 1e-6);
+        g.fallback_noise = kept ? 1 : 1e-7;
+        OK(search(&g, asking(-10 * log10(1e-6 * ((double)kept + 0.5))), NULL));
+        assert_int_equal(g.choice.float_nodes.count, g.count - kept);
+        tp_arena_free(&g.arena);
+    }
+}
+
 static void a_wrong_ranking_leaves_no_needless_node(void **state)
 {
     (void)state;
@@ -122,6 +138,7 @@ int main(void)
         cmocka_unit_test(a_good_model_takes_one_trial),
         cmocka_unit_test(a_few_bad_nodes_among_many_take_few_trials),
         cmocka_unit_test(the_choice_is_the_smallest),
+        cmocka_unit_test(a_noisy_fallback_hides_no_choice),
         cmocka_unit_test(a_wrong_ranking_leaves_no_needless_node),
         cmocka_unit_test(a_figure_out_of_reach_fails),
     };
