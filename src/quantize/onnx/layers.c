@@ -276,6 +276,16 @@ static bool only_moves(const tp_onnx_node *node)
     return tp_onnx_is(node, has_one_output(node) ? ONNX_MOVERS : " Split ");
 }
 
+/* ONNX Runtime's integer AveragePool refuses dilations, and counts what a window overhangs as padding. */
+static bool has_kernel(const tp_onnx_node *node)
+{
+    if (!tp_onnx_is(node, " AveragePool "))
+        return tp_onnx_is(node, " Add Mul Concat GlobalAveragePool LeakyRelu Sigmoid ");
+    return !tp_onnx_attribute(node->proto, "dilations") &&
+           !(tp_onnx_attribute_int(node->proto, "ceil_mode", 0) &&
+             tp_onnx_attribute_int(node->proto, "count_include_pad", 0));
+}
+
 static int describe_step(const finder *f, const tp_onnx_node *node, tp_onnx_step *step)
 {
     if (node->scope->parent || !tp_onnx_input(node, 0) || node->outputs.count == 0 || !node->outputs.items[0])
@@ -287,7 +297,7 @@ static int describe_step(const finder *f, const tp_onnx_node *node, tp_onnx_step
         return 0;
     if (has_weights(f, node))
         TP_TRY(add_layer(f, node, step));
-    else if (tp_onnx_is(node, " Add Mul Concat AveragePool GlobalAveragePool LeakyRelu Sigmoid "))
+    else if (has_kernel(node))
         step->role = TP_STEP_KERNEL;
     return step->role == TP_STEP_FLOAT ? 0 : find_clamp(f, step);
 }

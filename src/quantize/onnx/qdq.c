@@ -269,7 +269,8 @@ static int rewrite_follower(const rewriter *r, tp_builder *b, const tp_onnx_node
 }
 
 /* ONNX Runtime takes a float layer behind DequantizeLinear for one that is meant to be quantized, and rounds
- * its weights itself, with one scale and to the full range. A sum of one term hides that from it. */
+ * its weights itself, with one scale and to the full range. It would also give a float AveragePool the kernel
+ * that does not suit it. A sum of one term hides the DequantizeLinear from it. */
 static int shield_float_node(const rewriter *r, tp_onnx_node *node)
 {
     tp_onnx_value *x = tp_onnx_input(node, 0);
@@ -281,7 +282,8 @@ static int shield_float_node(const rewriter *r, tp_onnx_node *node)
             r->forms[node->outputs.items[i]->index].is_dequantized = true;
     if (tp_onnx_is(node, " Shape Size ") && r->forms[x->index].rounded.codes)
         tp_onnx_set_input(node, 0, r->forms[x->index].rounded.codes); /* which spares dequantizing them */
-    if (!tp_onnx_is(node, " Conv ConvTranspose MatMul Gemm ") || !weight || !weight->weight)
+    bool is_layer = tp_onnx_is(node, " Conv ConvTranspose MatMul Gemm ") && weight && weight->weight;
+    if (!is_layer && !tp_onnx_is(node, " AveragePool "))
         return 0;
     tp_builder b = builder_at(r, node, tp_onnx_label(node));
     tp_onnx_set_input(node, 0, tp_build(&b, "Sum", x->name));

@@ -165,6 +165,28 @@ def test_the_operators_between_convolutions_are_fused(tmp_path):
     assert (operators["QuantizeLinear"], operators["QLinearConv"], operators["DequantizeLinear"]) == (1, 3, 1)
 
 
+@pytest.mark.parametrize(
+    ("attributes", "is_fused"),
+    [
+        ({"ceil_mode": 1}, True),
+        ({"count_include_pad": 1, "pads": [1] * 4}, True),
+        ({"ceil_mode": 1, "count_include_pad": 1}, False),
+        ({"dilations": [1, 1]}, False),
+        ({"dilations": [2, 2]}, False),
+    ],
+)
+def test_a_pool_is_fused_only_where_the_kernel_is_right(tmp_path, attributes, is_fused):
+    nodes = [
+        node("Conv", ["x", "w1"], ["c"]),
+        node("Relu", ["c"], ["r"]),
+        node("AveragePool", ["r"], ["p"], kernel_shape=[2, 2], strides=[2, 2], **attributes),
+        node("Conv", ["p", "w2"], ["y"]),
+    ]
+    weights = {"w1": kernel(16, 8, 1, 1), "w2": kernel(4, 16, 1, 1)}
+    operators = Case(tmp_path, nodes, weights, (1, 8, 7, 7), opset=19).quantize()
+    assert (operators["QLinearConv"], operators["QLinearAveragePool"]) == (2, is_fused)
+
+
 @pytest.mark.parametrize("group", [1, 2])
 def test_transposed_convolutions_have_a_scale_for_each_output(tmp_path, group):
     nodes = [
