@@ -2,6 +2,10 @@
 
 #define SCALE_OR_SHIFT " Add BatchNormalization Div Mul Sub "
 
+enum {
+    MOST_COORDINATES = 4 /* of a point in space, with the 1 for a shift */
+};
+
 /* What is true of any of the values. */
 static tp_fp16_lineage any_of(const tp_fp16_lineage *lineages, const tp_onnx_value_list *values)
 {
@@ -20,10 +24,21 @@ static tp_fp16_lineage any_of(const tp_fp16_lineage *lineages, const tp_onnx_val
     return any;
 }
 
+/* Fourier features of an input, and a constant grid of points times a transform, are as large as layers. */
+static bool projects_coordinates(const tp_fp16_lineage *lineages, const tp_onnx_node *node)
+{
+    const tp_onnx_value *first = tp_onnx_input(node, 0);
+    if (!first || !tp_onnx_is(node, " Einsum Gemm MatMul "))
+        return false;
+    return first->weight ? tp_tensor_row_length(tp_onnx_values(first->weight->tensor)) <= MOST_COORDINATES
+                         : lineages[first->index].is_raw;
+}
+
 static bool handles_angles(const tp_fp16_lineage *lineages, const tp_onnx_node *node)
 {
-    return tp_onnx_is(node, TP_FP16_SINES) || (any_of(lineages, &node->outputs).is_angle &&
-                                               !tp_fp16_is_bounded(node) && !tp_fp16_is_layer(node));
+    bool ends_angles =
+        tp_fp16_is_bounded(node) || (tp_fp16_is_layer(node) && !projects_coordinates(lineages, node));
+    return tp_onnx_is(node, TP_FP16_SINES) || (any_of(lineages, &node->outputs).is_angle && !ends_angles);
 }
 
 /* Keras takes ids as floats, and float16 cannot count past 2048. */
@@ -39,7 +54,8 @@ static bool handles_digits(const tp_fp16_lineage *lineages, const tp_onnx_node *
 {
     tp_fp16_lineage outputs = any_of(lineages, &node->outputs);
     bool standardizes = outputs.is_raw && outputs.feeds_layer && tp_onnx_is(node, SCALE_OR_SHIFT);
-    return makes_integers(node) || standardizes ||
+    bool compares = tp_onnx_is(node, TP_FP16_TESTS) && any_of(lineages, &node->inputs).is_raw;
+    return makes_integers(node) || standardizes || compares ||
            (outputs.needs_digits &&
             (outputs.is_raw || !(tp_fp16_is_bounded(node) || tp_onnx_is(node, TP_FP16_PRODUCTS))));
 }
@@ -67,7 +83,8 @@ static void trace_backward(tp_fp16_lineage *lineages, const tp_onnx_node *node)
         const tp_onnx_value *input = node->inputs.items[i];
         if (!input)
             continue;
-        lineages[input->index].is_angle |= is_angle && input->element == ONNX_ELEMENT_FLOAT;
+        bool is_place = i == 1 && tp_onnx_is(node, " GridSample RoiAlign ");
+        lineages[input->index].is_angle |= (is_angle || is_place) && input->element == ONNX_ELEMENT_FLOAT;
         lineages[input->index].feeds_phase |= feeds_phase;
         lineages[input->index].needs_digits |= needs_digits && input->element == ONNX_ELEMENT_FLOAT;
         lineages[input->index].feeds_layer |= feeds_layer;
@@ -129,12 +146,20 @@ static void trace_forward(tp_fp16_lineage *lineages, const tp_onnx_node *node)
         }
 }
 
+/* Any wide integer may count tokens, whatever it is called. */
+static bool is_position_input(const tp_onnx_value *input)
+{
+    tp_type type = tp_onnx_element_of(input->element)->type;
+    bool is_wide = tp_type_is_integer(type) && tp_type_block_bytes(type) >= sizeof(int32_t);
+    return strcasestr(input->name, "position") || (is_wide && !strcasestr(input->name, "mask"));
+}
+
 void tp_fp16_trace_angles(const tp_dataflow *flow, tp_fp16_lineage *lineages)
 {
     for (size_t i = 0; i < flow->values.count; i++) {
         const tp_onnx_value *value = flow->values.items[i];
         lineages[i].is_raw = value->is_input && !value->tensor && !value->scope->parent;
-        lineages[i].is_position = value->is_input && !value->tensor && strcasestr(value->name, "position");
+        lineages[i].is_position = value->is_input && !value->tensor && is_position_input(value);
     }
     for (size_t i = 0; i < flow->nodes.count; i++)
         trace_forward(lineages, flow->nodes.items[i]);

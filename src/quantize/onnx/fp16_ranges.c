@@ -133,6 +133,7 @@ static tp_fp16_range any_of(const tp_fp16_range *ranges, const tp_onnx_value_lis
         any.is_large |= range->is_large;
         any.holds_mask |= range->holds_mask;
         any.is_delicate |= range->is_delicate;
+        any.is_summed |= range->is_summed;
         any.stays_wide |= range->stays_wide;
     }
     return any;
@@ -175,6 +176,14 @@ static bool keeps_smallness(const tp_onnx_node *node)
              tp_onnx_is(node, TP_FP16_STATISTICS " Exp Softplus "));
 }
 
+/* As the 2 a.b in |a|^2 - 2 a.b + |b|^2, which is as large as the squares. */
+static bool joins_squares(const tp_onnx_node *node, size_t input)
+{
+    return input < 2 && tp_onnx_is(node, " Add Sub ") &&
+           !tp_fp16_is_sum_of_squares(node->inputs.items[input]) &&
+           tp_fp16_is_sum_of_squares(tp_onnx_input(node, 1 - input));
+}
+
 static void trace_backward(tp_fp16_range *ranges, const tp_fp16_lineage *lineages, const tp_onnx_node *node)
 {
     tp_fp16_range outputs = any_of(ranges, &node->outputs);
@@ -187,7 +196,8 @@ static void trace_backward(tp_fp16_range *ranges, const tp_fp16_lineage *lineage
         if (!input || input->element != ONNX_ELEMENT_FLOAT)
             continue;
         bool is_divisor = i == 1 && !input->weight && tp_onnx_is(node, " Div ");
-        ranges[input->index].is_large |= is_large && !input->weight;
+        ranges[input->index].is_large |= (is_large || joins_squares(node, i)) && !input->weight;
+        ranges[input->index].is_summed |= tp_onnx_is(node, " ReduceMean ReduceSum ");
         ranges[input->index].is_delicate |= is_divisor || (is_delicate && !(is_product && input->weight));
     }
 }
@@ -203,7 +213,8 @@ static bool is_data_times_unit(const tp_fp16_range *ranges, const tp_fp16_lineag
     return false;
 }
 
-/* A power of the data, its product with thousands, or a quotient by next to nothing. */
+/* A power of the data, the terms of its dot product, its product with thousands, or a quotient by next to
+ * nothing. */
 static bool grows(const tp_fp16_range *ranges, const tp_fp16_lineage *lineages, const tp_onnx_node *node,
                   tp_fp16_origin origin)
 {
@@ -211,7 +222,8 @@ static bool grows(const tp_fp16_range *ranges, const tp_fp16_lineage *lineages, 
     if (tp_onnx_is(node, " Div Reciprocal "))
         return magnifies(ranges, node) || divides_by_data(lineages, node);
     bool is_power = tp_onnx_is(node, " Pow ") && (second == 0 || (second & HOLDS_ABOVE_ONE));
-    return is_data_times_unit(ranges, lineages, node) ||
+    bool is_dot_term = any_of(ranges, &node->outputs).is_summed && tp_fp16_multiplies_data(lineages, node);
+    return is_dot_term || is_data_times_unit(ranges, lineages, node) ||
            (origin != TP_FP16_SETTING && (is_power || tp_fp16_is_square(node)));
 }
 

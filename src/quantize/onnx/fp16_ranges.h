@@ -10,6 +10,7 @@ typedef struct tp_fp16_range {
     bool is_large;          /* it may pass 65504 */
     bool holds_mask;        /* it does pass that, but only to be discarded */
     bool is_delicate;       /* its values next to zero count, as in a logarithm */
+    bool is_summed;         /* along an axis */
     bool stays_wide;        /* itself, but not what follows from it: it was out of range on the samples */
 } tp_fp16_range;
 

@@ -24,10 +24,10 @@ enum {
         "Softplus Softsign SpaceToDepth Swish Tan Tanh ThresholdedRelu Trilu "
 
 /* These give that type too, but lose too much in float16, or runtimes lack them for it. */
-#define FRAGILE                                                                                     \
-    TP_FP16_STATISTICS NORMALIZATIONS                                                               \
-        " Celu CumSum DFT Exp GridSample Log LpPool LRN Max Min Mod Range Reciprocal ReduceLogSum " \
-        "ReduceLogSumExp ReverseSequence RoiAlign STFT Scatter Sqrt TopK Unique Upsample "
+#define FRAGILE                                                                                   \
+    TP_FP16_STATISTICS NORMALIZATIONS                                                             \
+        " AffineGrid Celu CumSum DFT Exp GridSample Log LpPool LRN Max Min Mod Range Reciprocal " \
+        "ReduceLogSum ReduceLogSumExp ReverseSequence RoiAlign STFT Scatter Sqrt TopK Unique Upsample "
 
 #define BOUNDED                                                                                        \
     TP_FP16_SINES TP_FP16_TESTS NORMALIZATIONS " Atan BatchNormalization Erf HardSigmoid Hardmax Log " \
@@ -129,6 +129,39 @@ bool tp_fp16_is_square(const tp_onnx_node *node)
     const tp_onnx_value *a =
         tp_onnx_is(node, " Einsum Gemm MatMul Mul ") ? unmoved(tp_onnx_input(node, 0)) : NULL;
     return a && a == unmoved(tp_onnx_input(node, 1));
+}
+
+static const tp_onnx_node *maker_of(const tp_onnx_value *value)
+{
+    value = unmoved(value);
+    return value ? value->producer : NULL;
+}
+
+static bool sums_squares(const tp_onnx_node *node)
+{
+    const tp_onnx_node *term =
+        node && tp_onnx_is(node, " ReduceSum ") ? maker_of(tp_onnx_input(node, 0)) : NULL;
+    return term ? tp_fp16_is_square(term) || tp_onnx_is(term, " Pow ")
+                : node && tp_onnx_is(node, " ReduceSumSquare ");
+}
+
+bool tp_fp16_is_sum_of_squares(const tp_onnx_value *value)
+{
+    const tp_onnx_node *maker = maker_of(value);
+    if (!maker || !tp_onnx_is(maker, " Add "))
+        return sums_squares(maker);
+    return sums_squares(maker_of(tp_onnx_input(maker, 0))) || sums_squares(maker_of(tp_onnx_input(maker, 1)));
+}
+
+bool tp_fp16_multiplies_data(const tp_fp16_lineage *lineages, const tp_onnx_node *node)
+{
+    for (size_t i = 0; i < 2; i++) {
+        const tp_onnx_value *factor = tp_onnx_input(node, i);
+        if (!factor || !tp_fp16_is_data(lineages, factor) ||
+            (maker_of(factor) && tp_fp16_is_bounded(maker_of(factor))))
+            return false;
+    }
+    return tp_onnx_is(node, " Mul ");
 }
 
 bool tp_fp16_is_bounded(const tp_onnx_node *node)

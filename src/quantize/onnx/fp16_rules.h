@@ -38,6 +38,9 @@ bool tp_fp16_takes(const tp_onnx_node *node, size_t input);
 /* Whether it multiplies a value by itself, with or without a sum. */
 bool tp_fp16_is_square(const tp_onnx_node *node);
 
+/* Also with another term added to it. */
+bool tp_fp16_is_sum_of_squares(const tp_onnx_value *value);
+
 /* Whether the size of its output does not follow that of its input. */
 bool tp_fp16_is_bounded(const tp_onnx_node *node);
 
@@ -61,7 +64,7 @@ typedef enum tp_fp16_origin {
 typedef struct tp_fp16_lineage {
     tp_fp16_origin origin;
     bool varies;       /* the values of an input go into it */
-    bool is_angle;     /* it goes into a sine, which needs it to a small fraction of 1 */
+    bool is_angle;     /* it goes into a sine, or says where to sample: each needs all its digits */
     bool feeds_phase;  /* it goes into a running sum that is an angle */
     bool is_position;  /* a count of tokens or pixels, or a multiple of one */
     bool is_offset;    /* data with a position added to it */
@@ -75,5 +78,8 @@ bool tp_fp16_trace(const tp_onnx_node *node, tp_fp16_lineage *lineages);
 
 /* Whether it is a float that varies with the inputs, and no setting or statistic. */
 bool tp_fp16_is_data(const tp_fp16_lineage *lineages, const tp_onnx_value *value);
+
+/* Whether it is a Mul of two such values, neither of them a gate or a probability. */
+bool tp_fp16_multiplies_data(const tp_fp16_lineage *lineages, const tp_onnx_node *node);
 
 #endif

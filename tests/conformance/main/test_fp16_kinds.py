@@ -28,7 +28,7 @@ def layer(seed, rows=WIDTH, columns=WIDTH):
     return random(rows, columns, seed=seed) / F(rows**0.5)
 
 
-def save(path, nodes, feeds, weights, rank):
+def save(path, nodes, feeds, weights, rank, opset=17):
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
         for name, array in feeds.items()
@@ -39,7 +39,7 @@ def save(path, nodes, feeds, weights, rank):
     ]
     output = helper.make_tensor_value_info("y", TensorProto.FLOAT, [None] * rank)
     graph = helper.make_graph(nodes, "g", inputs, [output], tensors)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8), path)
     return path
 
 
@@ -104,6 +104,44 @@ KINDS = {
         [node("Range", ["start", "end", "step"], ["position_ids"]), *ALIBI],
         SLOPES | {"end": np.array(4001 + WIDTH), "step": np.array(1)},
         {"x": random(16, WIDTH), "start": np.array(4001)},
+    ),
+    "alibi of an input by another name": (
+        [node("Identity", ["pos"], ["position_ids"]), *ALIBI],
+        SLOPES,
+        {"x": random(16, WIDTH), "pos": 4001 + np.arange(WIDTH)[None]},
+    ),
+    "a mask of float times": (
+        [
+            node("Transpose", ["times"], ["turned"]),
+            node("Greater", ["turned", "times"], ["is_later"]),
+            node("Where", ["is_later", "two", "h"], ["z"]),
+        ],
+        {},
+        {"x": random(WIDTH, WIDTH), "times": 30000 + np.arange(WIDTH, dtype=F)[:, None]},
+    ),
+    "cosine similarity": (
+        [
+            node("MatMul", ["x", "other"], ["g"]),
+            node("Mul", ["h", "g"], ["terms"]),
+            node("ReduceSum", ["terms", "one"], ["dot"]),
+            node("ReduceL2", ["h"], ["h_norm"], axes=[1]),
+            node("ReduceL2", ["g"], ["g_norm"], axes=[1]),
+            node("Mul", ["h_norm", "g_norm"], ["norms"]),
+            node("Div", ["dot", "norms"], ["cosine"]),
+            node("Mul", ["h", "cosine"], ["z"]),
+        ],
+        {"other": layer(1) + layer(3)},
+        {"x": 300 * random(8, WIDTH)},
+    ),
+    "distances to a codebook": (
+        [
+            node("ReduceSumSquare", ["h"], ["energy"], axes=[1]),
+            node("MatMul", ["h", "codes"], ["dots"]),
+            node("Mul", ["dots", "two"], ["twice"]),
+            node("Sub", ["energy", "twice"], ["z"]),
+        ],
+        {"codes": 1000 * layer(3)},
+        {"x": 300 * random(8, WIDTH)},
     ),
     "log-mel": (
         [
@@ -217,6 +255,42 @@ def test_inputs_are_prepared_in_float32(tmp_path, kind):
     nodes = [*nodes, node("MatMul", ["h", "w"], ["y"])]
     source = save(tmp_path / "m.onnx", nodes, {"x": x}, weights | STATISTICS, 2)
     assert_safe(source, tmp_path / "out.onnx", {"x": x})
+
+
+def test_fourier_features_of_an_input(tmp_path):
+    nodes = [node("MatMul", ["x", "b"], ["a"]), node("Sin", ["a"], ["s"]), node("MatMul", ["s", "w"], ["y"])]
+    feeds, weights = {"x": random(8, 32)}, {"b": 60 * random(32, 256), "w": layer(1, 256, 256)}
+    assert_safe(save(tmp_path / "m.onnx", nodes, feeds, weights, 2), tmp_path / "out.onnx", feeds)
+
+
+def test_a_warp_samples_the_same_places(tmp_path):
+    nodes = [
+        node("Relu", ["x"], ["h"]),
+        node("MatMul", ["h", "w"], ["shift"]),
+        node("Add", ["shift", "identity"], ["theta"]),
+        node("MatMul", ["points", "theta"], ["grid"]),
+        node("GridSample", ["image", "grid"], ["warped"]),
+        node("MatMul", ["warped", "last"], ["y"]),
+    ]
+    points = np.stack([np.linspace(-1, 1, 1400), np.zeros(1400), np.ones(1400)], -1, dtype=F)[None, None]
+    weights = {"w": layer(1, 2100, 2) / 1000, "identity": np.eye(3, 2, dtype=F), "points": points}
+    feeds = {"x": random(3, 2100), "image": random(1, 1, 1, 1400)}
+    source = save(tmp_path / "m.onnx", nodes, feeds, weights | {"last": layer(2, 1400, 64)}, 4)
+    assert_safe(source, tmp_path / "out.onnx", feeds)
+
+
+def test_a_warp_by_affine_grid(tmp_path):
+    nodes = [
+        node("Relu", ["x"], ["h"]),
+        node("MatMul", ["h", "w"], ["shift"]),
+        node("Add", ["shift", "identity"], ["theta"]),
+        node("Shape", ["image"], ["size"]),
+        node("AffineGrid", ["theta", "size"], ["grid"]),
+        node("GridSample", ["image", "grid"], ["y"]),
+    ]
+    weights = {"w": layer(1, 2100, 3) / 1000, "identity": np.eye(2, 3, dtype=F)}
+    feeds = {"x": random(1, 2, 2100), "image": random(1, 1, 2, 512)}
+    assert_safe(save(tmp_path / "m.onnx", nodes, feeds, weights, 4, opset=20), tmp_path / "out.onnx", feeds)
 
 
 def test_an_output_in_large_units(tmp_path):
