@@ -5,6 +5,7 @@
 #include "base/checked.h"
 
 #define HALF_MASK 65000.0F /* the largest float16, less what may be added to it */
+#define SMALLEST_FILL 1e4F /* the least that models fill masked places with */
 
 int tp_ports_match(tp_arena *arena, const tp_ports *ours, const tp_ports *theirs, size_t **places,
                    const tp_port **missing, tp_error *err)
@@ -141,12 +142,12 @@ tp_error_sums tp_floats_error(const tp_floats *exact, const tp_floats *approxima
 {
     const float *a = exact->data, *b = approximate->data;
     tp_error_sums sums = tp_error_of(a, b, exact->count);
-    if (sums.signal < (double)smallest_mask * smallest_mask && isfinite(sums.noise))
+    if (sums.signal < (double)SMALLEST_FILL * SMALLEST_FILL && isfinite(sums.noise))
         return sums;
     sums = (tp_error_sums){0, 0};
     for (size_t i = 0; i < exact->count; i++) {
-        bool is_mask = fabsf(a[i]) >= smallest_mask;
-        if (is_mask && (a[i] < 0 ? -b[i] : b[i]) >= HALF_MASK)
+        bool is_mask = fabsf(a[i]) >= smallest_mask, is_filled = a[i] <= -SMALLEST_FILL && b[i] == a[i];
+        if (is_filled || (is_mask && (a[i] < 0 ? -b[i] : b[i]) >= HALF_MASK))
             continue;
         sums.signal += is_mask ? 0 : (double)a[i] * a[i];
         sums.noise += ((double)a[i] - b[i]) * ((double)a[i] - b[i]);

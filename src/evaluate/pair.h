@@ -60,7 +60,8 @@ int tp_runner_for_each(const tp_runner *runner, uint64_t count, const tp_context
                        void *job, tp_error *err);
 
 /* Of two arrays of one shape. Where the original has an infinity or a huge value, as masks do, a value that
- * is as far out counts as neither signal nor noise. Any other NaN or infinity leaves the noise not finite. */
+ * is as far out counts as neither signal nor noise. So does a large negative one that is the same in both.
+ * Any other NaN or infinity leaves the noise not finite. */
 tp_error_sums tp_floats_error(const tp_floats *exact, const tp_floats *approximate, float smallest_mask);
 
 bool tp_floats_hold_nan(const tp_floats *floats);

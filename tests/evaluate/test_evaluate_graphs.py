@@ -211,6 +211,17 @@ def test_nan_in_the_original_is_an_error(tmp_path, bad, says):
     assert_fails(*words, says=says, status=2, untouched=tmp_path)
 
 
+@pytest.mark.parametrize("fill", [-1e4, -1e9, -3e38])
+def test_a_mask_is_no_signal(tmp_path, fill):
+    models = [
+        unary(tmp_path / "a.onnx", [node("Identity", "x", "y")]),
+        unary(tmp_path / "b.onnx", [node("Round", "x", "y")]),
+    ]
+    np.save(tmp_path / "x.npy", np.float32([[fill, 1.25]]))
+    (candidate,) = evaluate(*models, "--input_data", tmp_path / "x.npy")["candidates"]
+    assert candidate["snr_db"] == pytest.approx(20 * np.log10(5))
+
+
 def test_infinities_that_both_have_are_no_error(tmp_path):
     models = [
         unary(tmp_path / "a.onnx", [node("Log", "x", "y")]),
