@@ -263,12 +263,15 @@ static bool moves_rows(const tp_infer_step *step)
     const tp_inferred *x = step->x;
     const tp_message *node = step->node->proto;
     tp_int_list list;
+    int64_t repeats;
     if (tp_onnx_is(step->node, " Flatten Reshape "))
         return has_batch_from(x, 1) || (tp_onnx_is(step->node, " Reshape ") && !reshapes_row_by_row(step));
     if (tp_onnx_is(step->node, " Concat Gather GatherElements Scatter ScatterElements Split "))
         return is_batch_axis(x, tp_onnx_attribute_int(node, "axis", 0));
     if (tp_onnx_is(step->node, " GRU LSTM RNN "))
         return is_batch_axis(x, tp_onnx_attribute_int(node, "layout", 0));
+    if (tp_onnx_is(step->node, " Tile "))
+        return has_batch_from(x, 1) || !find_first_size(step, &repeats) || repeats != 1;
     if (tp_onnx_is(step->node, " ReverseSequence "))
         return is_batch_axis(x, tp_onnx_attribute_int(node, "time_axis", 0));
     if (tp_onnx_is(step->node, " Slice "))
@@ -279,8 +282,23 @@ static bool moves_rows(const tp_infer_step *step)
            (list.items[0] || list.items[list.count / 2]);
 }
 
+/* The data meets the batch's size, or what comes of it: a row's number, or the first rows of a table. */
+static bool counts_rows(const tp_infer_step *step)
+{
+    bool has_data = false;
+    for (size_t i = 0; i < step->node->inputs.count; i++)
+        has_data |= !tp_operator_input(step, i)->is_steady;
+    for (size_t i = 0; has_data && i < step->node->inputs.count; i++)
+        if (tp_operator_input(step, i)->is_steady && !tp_is_shape_input(step->node, i) &&
+            tp_sizes_kind_of(step->inference, step->node->inputs.items[i]) != TP_SIZES_WITHOUT_BATCH)
+            return true;
+    return false;
+}
+
 static bool is_in_doubt(const tp_infer_step *step)
 {
+    if (counts_rows(step))
+        return true;
     if (step->x->is_steady)
         return false;
     return is_unknown(step) || (may_hold_batch(step->x) && (moves_rows(step) || loses_batch(step)));

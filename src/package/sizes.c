@@ -11,6 +11,11 @@ typedef struct size_search {
 
 static tp_sizes_kind kind_of(size_search *s, const tp_onnx_value *sizes);
 
+bool tp_is_shape_input(const tp_onnx_node *node, size_t input)
+{
+    return tp_onnx_is(node, input ? " Expand Reshape Resize Tile Upsample " : " ConstantOfShape ");
+}
+
 /* Where the shape was lost on the way, the batch is still in front, or else there is a doubt already. */
 static tp_sizes_kind of_shape(const tp_infer_step *step)
 {
@@ -30,6 +35,9 @@ static tp_sizes_kind of_part(size_search *s, const tp_infer_step *step)
 {
     tp_sizes_kind whole = kind_of(s, tp_onnx_input(step->node, 0));
     tp_int_list places;
+    for (size_t i = 1; i < step->node->inputs.count; i++)
+        if (kind_of(s, step->node->inputs.items[i]) != TP_SIZES_WITHOUT_BATCH)
+            return TP_SIZES_UNKNOWN;
     if (whole != TP_SIZES_BATCH_FIRST)
         return whole;
     if (!tp_operator_ints(step, "starts", 1, &places) || places.count == 0)
@@ -45,7 +53,8 @@ static tp_sizes_kind of_inputs(size_search *s, const tp_onnx_node *node)
 {
     tp_sizes_kind result = TP_SIZES_WITHOUT_BATCH;
     for (size_t i = 0; i < node->inputs.count; i++) {
-        tp_sizes_kind input = kind_of(s, node->inputs.items[i]);
+        tp_sizes_kind input =
+            tp_is_shape_input(node, i) ? TP_SIZES_WITHOUT_BATCH : kind_of(s, node->inputs.items[i]);
         if (input == TP_SIZES_WITHOUT_BATCH)
             continue;
         bool passes = tp_onnx_is(node, " Mul ") ||

@@ -10,7 +10,10 @@ typedef enum tp_sizes_kind {
     TP_SIZES_UNKNOWN,
 } tp_sizes_kind;
 
-/* `sizes` is one size or a list of them. */
+/* Whether the input gives the shape of the node's result, and none of its values. */
+bool tp_is_shape_input(const tp_onnx_node *node, size_t input);
+
+/* `sizes` is one size or a list of them, or any other value that no input's values go into. */
 tp_sizes_kind tp_sizes_kind_of(const tp_inference *inference, const tp_onnx_value *sizes);
 
 #endif

@@ -24,6 +24,32 @@ def package(source, *options, **settings):
 BATCH_SIZE = [node("Shape", "x", ["sizes"], end=1), node("Cast", ["sizes"], "n", to=FLOAT)]
 UNSEEN_IN_THE_GRAPH = {
     "divided by the batch's size": ([*BATCH_SIZE, node("Div", "xn", "y")], {}),
+    "a faint share of the batch's size": (
+        [*BATCH_SIZE, node("Mul", ["n", "faint"], "s"), node("Add", "xs", "y")],
+        {"faint": np.float32(3e-3)},
+    ),
+    "the first rows of a table": (
+        [BATCH_SIZE[0], node("Slice", ["table", "zero", "sizes"], "p"), node("Add", "xp", "y")],
+        {"table": np.arange(256, dtype="f4").reshape(64, 4), "zero": [0]},
+    ),
+    "the number of the row": (
+        [
+            BATCH_SIZE[0],
+            node("Squeeze", ["sizes"], "n"),
+            node("Range", ["zero", "n", "one"], "i"),
+            node("Gather", ["table", "i"], "p"),
+            node("Add", "xp", "y"),
+        ],
+        {"table": np.arange(256, dtype="f4").reshape(64, 4), "zero": 0, "one": 1},
+    ),
+    "tiled where each row should be repeated": (
+        [
+            node("Tile", ["x", "twice"], "t"),
+            node("Reshape", ["t", "pairs"], "p"),
+            node("ReduceMax", "p", "y", axes=[1], keepdims=0),
+        ],
+        {"twice": [2, 1], "pairs": [-1, 2, 4]},
+    ),
     "a faint share of the other rows": (
         [
             node("Shape", "x", ["sizes"]),
@@ -49,8 +75,29 @@ def test_running_finds_what_the_graph_hides(tmp_path, kind):
     joins, said = package(source)
     assert not joins
     assert ("a batch did not" if "traced" in kind else "another answer than alone") in said
-    assert package(source, "--no-run")[0] == ("divided" in kind)
+    assert not package(source, "--no-run")[0]
     assert not package(source, "--max-batch-size", 8)[0]
+
+
+@pytest.mark.parametrize(("test", "bound"), [("Equal", 49), ("Greater", 30), ("Less", -1)])
+@pytest.mark.parametrize("mixes", [False, True])
+def test_the_rows_get_masks_of_their_own(tmp_path, test, bound, mixes):
+    nodes = [
+        node("Gather", ["table", "x"], "e"),
+        node(test, ["x", "bound"], "m"),
+        node("Transpose", "m", "t"),
+        node("Reshape", ["t", "rows"], "r") if mixes else node("Transpose", "t", "r"),
+        node("Where", ["r", "e", "lowest"], "y"),
+    ]
+    constants = {"table": np.arange(1, 51, dtype="f4"), "rows": [-1, 4], "lowest": np.float32(-1e9)}
+    joins, said = package(model(tmp_path / "m.onnx", nodes, element=INT64, bound=bound, **constants))
+    assert joins != mixes
+    assert ("another answer than alone" in said) == mixes
+
+
+def test_the_batch_may_shape_a_constant(tmp_path):
+    nodes = [node("Shape", "x", ["sizes"]), node("Expand", ["bias", "sizes"], "b"), node("Add", "xb", "y")]
+    assert package(model(tmp_path / "m.onnx", nodes, bias=np.float32([1, 2, 3, 4])), env=NO_ENGINE)[0]
 
 
 def test_a_new_version_that_mixes_rows_does_not_fit(tmp_path):

@@ -60,7 +60,7 @@ static void *end_with_parent(void *unused)
 }
 
 static int load(tp_arena *arena, const char *path, const tp_trial_request *request,
-                const tp_run_graph **graph, const void **session, tp_error *err)
+                const tp_run_graph **graph, const void **session, tp_trial_hints *hints, tp_error *err)
 {
     static tp_context context;
     context.threads = (unsigned)request->threads;
@@ -72,6 +72,7 @@ static int load(tp_arena *arena, const char *path, const tp_trial_request *reque
     file.model->format = &tp_format_onnx;
     TP_TRY(tp_format_onnx.read(&file, err));
     TP_TRY(tp_onnx_graph_open(arena, tp_onnx_of(file.model), path, graph, err));
+    TP_TRY(tp_find_trial_hints(arena, tp_onnx_of(file.model), hints, err));
     return (*graph)->load(*graph, arena, &(tp_graph_request){.is_untouched = true}, &context, session, err);
 }
 
@@ -86,7 +87,8 @@ static void take_steps(const char *path, const tp_trial_request *request, tp_tri
     tp_worker worker = {0};
     const tp_run_graph *graph;
     const void *session;
-    if (load(&arena, path, request, &graph, &session, &trial->failures[TP_TRIAL_LOAD]) < 0 ||
+    tp_trial_hints hints;
+    if (load(&arena, path, request, &graph, &session, &hints, &trial->failures[TP_TRIAL_LOAD]) < 0 ||
         !can_feed(graph))
         return;
     trial->step = TP_TRIAL_ZEROS;
@@ -96,7 +98,7 @@ static void take_steps(const char *path, const tp_trial_request *request, tp_tri
         return;
     trial->step = TP_TRIAL_ROWS;
     report(trial);
-    trial->verdict = tp_try_rows(graph, session, &worker, &trial->failures[TP_TRIAL_ROWS]);
+    trial->verdict = tp_try_rows(graph, session, &hints, &worker, &trial->failures[TP_TRIAL_ROWS]);
 }
 
 int main(int count, char **words)
