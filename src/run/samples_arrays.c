@@ -129,15 +129,22 @@ static int fail_for_name(const tp_model *file, size_t input, tp_error *err)
 }
 
 /* By the input's name, its name in the signature, or as numpy.savez names an array by its place. */
-int tp_samples_find_array(const tp_model *file, const tp_ports *inputs, size_t input, const tp_tensor **array,
-                          tp_error *err)
+static const tp_tensor *find_by_name(const tp_model *file, const tp_ports *inputs, size_t input)
 {
     char by_place[32];
     (void)snprintf(by_place, sizeof by_place, "arr_%zu", input);
     const char *names[] = {inputs->items[input].name, inputs->items[input].alias, by_place};
     for (size_t i = 0; i < TP_COUNT_OF(names); i++)
-        if (names[i] && (*array = tp_model_find(file, names[i])))
-            return 0;
+        if (names[i] && tp_model_find(file, names[i]))
+            return tp_model_find(file, names[i]);
+    return NULL;
+}
+
+int tp_samples_find_array(const tp_model *file, const tp_ports *inputs, size_t input, const tp_tensor **array,
+                          tp_error *err)
+{
+    if ((*array = find_by_name(file, inputs, input)))
+        return 0;
     if (inputs->count != 1 || file->tensors.count != 1)
         return fail_for_name(file, input, err);
     *array = file->tensors.items[0];
@@ -197,6 +204,10 @@ int tp_samples_open_stacks(const tp_model *file, tp_samples *samples, tp_error *
             status = tp_fail_input(err, "it has %" PRIu64 " samples, but input 0 has %" PRIu64,
                                    stacks[m].count, stacks[0].count);
         TP_TRY(tp_error_at(err, status, "input %zu '%s'", m, input->name));
+        if (strcmp(file->format->name, "npz") == 0 && !find_by_name(file, &samples->inputs, m))
+            tp_info(samples->context,
+                    "%s: no array is called '%s', so its only one, '%s', is taken for that input",
+                    samples->name, input->name, stacks[m].array->name);
         bytes += stacks[m].array->bytes;
     }
     samples->count = bytes ? stacks[0].count : 0;

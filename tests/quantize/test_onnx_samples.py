@@ -9,7 +9,7 @@ import pytest
 
 from support import assert_fails, command, inspect, run
 from support.measure import measure
-from support.onnx_file import INT64, node, tensor, value, write
+from support.onnx_file import INT64, message, node, tensor, value, write
 
 WIDTH = 64
 
@@ -281,6 +281,31 @@ def test_a_small_saving_is_explained(tmp_path):
     words = ["int8", "--input_data", tmp_path / "x.npy"]
     assert run("quantize", *paths, *words).stderr == ""
     assert "narrow --exclude" in run("quantize", *paths, *words, "--exclude", "kernel").stderr
+
+
+def test_the_advice_for_a_convolution_in_a_branch_helps(tmp_path):
+    def branch(name):
+        body = message((1, node("Conv", ["x", "kernel"], [name])), (2, name), (12, value(name, None)))
+        return message((5, message((1, name), (6, body), (20, 5))))
+
+    nodes = [
+        node("Equal", ["zero", "zero"], ["yes"]),
+        node("If", ["yes"], "h") + branch("then_branch") + branch("else_branch"),
+        node("MatMul", "hw", "y"),
+    ]
+    weights = {"kernel": random(64, 64, 9), "w": random(8, 40), "zero": 0.0}
+    paths = save(tmp_path, nodes, weights, random(4, 1, 64, 16), (1, 64, 16))
+    said = run("quantize", *paths, "int8", "--input_data", tmp_path / "x.npy").stderr
+    assert "--weights-only" in said and "float32 export" not in said
+    assert run("quantize", *paths, "int8", "--weights-only").stderr == ""
+
+
+def test_a_lone_array_of_another_name_is_taken_with_a_note(tmp_path):
+    paths = chain(tmp_path, 1)
+    for name in "x", "arr_0", "image":
+        np.savez(tmp_path / "s.npz", **{name: random(4, WIDTH)})
+        said = run("quantize", *paths, "int8", "--input_data", tmp_path / "s.npz").stderr
+        assert ("no array is called 'x', so its only one, 'image'" in said) == (name == "image")
 
 
 def test_a_small_saving_may_lie_outside_the_weights(tmp_path):

@@ -64,6 +64,7 @@ static const tp_advice advice[] = {
     {"cluded", "narrow --exclude, or widen --include"},
     {"in float32",
      "int8 --weights-only shrinks the weights of products and convolutions, and computes in floats"},
+    {"of the main graph", "int8 --weights-only takes the other convolutions too"},
     {"only float32", "start from a float32 export, or try int8 --weights-only"},
     {"more than two dimensions", "try int8 --weights-only, or fp16"},
     {"on the samples", "give samples that are like the real inputs"},
