@@ -32,6 +32,7 @@ tp_range tp_range_of(const float *values, size_t count)
         for (size_t lane = 0; lane < LANES; lane++)
             low[lane] = range.min, high[lane] = range.max;
         for (; at + LANES <= count; at += LANES)
+#pragma GCC unroll 4 /* the four vectors then stay in registers */
             for (size_t lane = 0; lane < LANES; lane++) {
                 low[lane] = tp_lesser(values[at + lane], low[lane]);
                 high[lane] = tp_greater(values[at + lane], high[lane]);

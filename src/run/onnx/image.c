@@ -1,6 +1,7 @@
 #include "run/onnx/image.h"
 
 #include "base/checked.h"
+#include "base/pages.h"
 #include "format/onnx/graph.h"
 #include "tensor/tiles.h"
 
@@ -37,8 +38,8 @@ static int fill(payloads *p, const tp_context *context, tp_error *err)
 
 static int new_block(payloads *p, uint64_t size, tp_error *err)
 {
-    p->block = tp_calloc(size, 1);
-    return p->block ? tp_arena_defer(p->arena, tp_free, p->block, err) : tp_fail_memory(err);
+    p->block = tp_arena_pages(p->arena, tp_max(size, 1));
+    return p->block ? 0 : tp_fail_memory(err);
 }
 
 static const tp_tensor *raw_of(const tp_message *tensor)

@@ -96,6 +96,7 @@ static int configure(const tp_ort *ort, void *options, const tp_ort_request *req
                      const tp_context *context, tp_error *err)
 {
     ORT_TRY(SetIntraOpNumThreads(options, (int)tp_context_threads(context)));
+    /* Spinning gains next to nothing on idle cores, and costs a third beside another program. */
     ORT_TRY(AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0"));
     if (request->keeps_identities)
         ORT_TRY(
@@ -106,7 +107,6 @@ static int configure(const tp_ort *ort, void *options, const tp_ort_request *req
             AddSessionConfigEntry(options, "session.use_external_initializer_file_buffers_directly", "1"));
         ORT_TRY(AddSessionConfigEntry(options, "session.disable_prepacking", "1"));
         ORT_TRY(DisableMemPattern(options));
-        ORT_TRY(DisableCpuMemArena(options));
     }
     return 0;
 }
