@@ -234,10 +234,10 @@ static bool is_unknown(const tp_infer_step *step)
 }
 
 /* The first size must be the batch's, or be left open while no other depends on the batch. */
-static bool reshapes_row_by_row(const tp_infer_step *step)
+static bool reshapes_row_by_row(const tp_infer_step *step, const tp_sizes_kind *kinds)
 {
     int64_t first;
-    tp_sizes_kind kind = tp_sizes_kind_of(step->inference, tp_onnx_input(step->node, 1));
+    tp_sizes_kind kind = tp_sizes_kind_of(kinds, tp_onnx_input(step->node, 1));
     return kind == TP_SIZES_BATCH_FIRST ||
            (kind == TP_SIZES_WITHOUT_BATCH && find_first_size(step, &first) && first <= 0);
 }
@@ -258,14 +258,15 @@ static bool loses_batch(const tp_infer_step *step)
 }
 
 /* Whether rows end up in each other's places depends on what follows. */
-static bool moves_rows(const tp_infer_step *step)
+static bool moves_rows(const tp_infer_step *step, const tp_sizes_kind *kinds)
 {
     const tp_inferred *x = step->x;
     const tp_message *node = step->node->proto;
     tp_int_list list;
     int64_t repeats;
     if (tp_onnx_is(step->node, " Flatten Reshape "))
-        return has_batch_from(x, 1) || (tp_onnx_is(step->node, " Reshape ") && !reshapes_row_by_row(step));
+        return has_batch_from(x, 1) ||
+               (tp_onnx_is(step->node, " Reshape ") && !reshapes_row_by_row(step, kinds));
     if (tp_onnx_is(step->node, " Concat Gather GatherElements Scatter ScatterElements Split "))
         return is_batch_axis(x, tp_onnx_attribute_int(node, "axis", 0));
     if (tp_onnx_is(step->node, " GRU LSTM RNN "))
@@ -283,33 +284,36 @@ static bool moves_rows(const tp_infer_step *step)
 }
 
 /* The data meets the batch's size, or what comes of it: a row's number, or the first rows of a table. */
-static bool counts_rows(const tp_infer_step *step)
+static bool counts_rows(const tp_infer_step *step, const tp_sizes_kind *kinds)
 {
     bool has_data = false;
     for (size_t i = 0; i < step->node->inputs.count; i++)
         has_data |= !tp_operator_input(step, i)->is_steady;
     for (size_t i = 0; has_data && i < step->node->inputs.count; i++)
         if (tp_operator_input(step, i)->is_steady && !tp_is_shape_input(step->node, i) &&
-            tp_sizes_kind_of(step->inference, step->node->inputs.items[i]) != TP_SIZES_WITHOUT_BATCH)
+            tp_sizes_kind_of(kinds, step->node->inputs.items[i]) != TP_SIZES_WITHOUT_BATCH)
             return true;
     return false;
 }
 
-static bool is_in_doubt(const tp_infer_step *step)
+static bool is_in_doubt(const tp_infer_step *step, const tp_sizes_kind *kinds)
 {
-    if (counts_rows(step))
+    if (counts_rows(step, kinds))
         return true;
     if (step->x->is_steady)
         return false;
-    return is_unknown(step) || (may_hold_batch(step->x) && (moves_rows(step) || loses_batch(step)));
+    return is_unknown(step) || (may_hold_batch(step->x) && (moves_rows(step, kinds) || loses_batch(step)));
 }
 
 int tp_find_doubt(tp_arena *arena, const tp_inference *inference, const char **doubt, tp_error *err)
 {
+    const tp_sizes_kind *kinds = tp_sizes_kinds(inference);
     *doubt = NULL;
+    if (!kinds)
+        return tp_fail_memory(err);
     for (size_t i = 0; i < inference->flow->nodes.count; i++) {
         tp_infer_step step = tp_infer_step_of(inference, inference->flow->nodes.items[i]);
-        if (!is_in_doubt(&step))
+        if (!is_in_doubt(&step, kinds))
             continue;
         *doubt = tp_arena_printf(arena, "only running it can tell whether %s keeps the rows of a batch apart",
                                  tp_onnx_operator(step.node->proto));

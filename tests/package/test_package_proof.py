@@ -100,6 +100,27 @@ def test_the_batch_may_shape_a_constant(tmp_path):
     assert package(model(tmp_path / "m.onnx", nodes, bias=np.float32([1, 2, 3, 4])), env=NO_ENGINE)[0]
 
 
+def test_a_constant_of_many_steps_is_no_doubt(tmp_path):
+    doublings = [node("Add", [f"c{i}", f"c{i}"], [f"c{i + 1}"]) for i in range(40)]
+    source = model(tmp_path / "m.onnx", [*doublings, node("Add", ["x", "c40"], "y")], c0=np.float32(1e-12))
+    assert package(source, env=NO_ENGINE)[0]
+
+
+@pytest.mark.parametrize(("size", "is_safe"), [("w", True), ("n", False)])
+def test_the_size_of_a_computed_constant_may_be_the_batchs(tmp_path, size, is_safe):
+    nodes = [
+        node("Shape", "x", "n", end=1),
+        node("Shape", "x", "w", start=1),
+        node("Expand", ["one", size], "e"),
+        node("Tile", ["e", "once"], "t"),
+        node("Shape", "t", "s"),
+        node("Cast", "s", "d", to=FLOAT),
+        node("Div", "xd", "y"),
+    ]
+    source = model(tmp_path / "m.onnx", nodes, one=np.float32(1), once=[1])
+    assert package(source, env=NO_ENGINE)[0] == is_safe
+
+
 def test_a_new_version_that_mixes_rows_does_not_fit(tmp_path):
     assert package(ox.linear(tmp_path / "m.onnx", y=("n", 4), weight=ox.tensor("w", np.eye(4, dtype="f4"))))[
         0
