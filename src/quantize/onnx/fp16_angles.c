@@ -3,7 +3,8 @@
 #define SCALE_OR_SHIFT " Add BatchNormalization Div Mul Sub "
 
 enum {
-    MOST_COORDINATES = 4 /* of a point in space, with the 1 for a shift */
+    MOST_COORDINATES = 4, /* of a point in space, with the 1 for a shift */
+    MOST_FOURIER_WEIGHTS = 1 << 16
 };
 
 /* What is true of any of the values. */
@@ -27,11 +28,13 @@ static tp_fp16_lineage any_of(const tp_fp16_lineage *lineages, const tp_onnx_val
 /* Fourier features of an input, and a constant grid of points times a transform, are as large as layers. */
 static bool projects_coordinates(const tp_fp16_lineage *lineages, const tp_onnx_node *node)
 {
-    const tp_onnx_value *first = tp_onnx_input(node, 0);
-    if (!first || !tp_onnx_is(node, " Einsum Gemm MatMul "))
+    const tp_onnx_value *first = tp_onnx_input(node, 0), *second = tp_onnx_input(node, 1);
+    if (!first || !second || !tp_onnx_is(node, " Einsum Gemm MatMul "))
         return false;
-    return first->weight ? tp_tensor_row_length(tp_onnx_values(first->weight->tensor)) <= MOST_COORDINATES
-                         : lineages[first->index].is_raw;
+    if (first->weight)
+        return tp_tensor_row_length(tp_onnx_values(first->weight->tensor)) <= MOST_COORDINATES;
+    return lineages[first->index].is_raw && second->weight &&
+           tp_onnx_values(second->weight->tensor)->count <= MOST_FOURIER_WEIGHTS;
 }
 
 static bool handles_angles(const tp_fp16_lineage *lineages, const tp_onnx_node *node)
@@ -112,7 +115,7 @@ static bool makes_positions(const tp_fp16_lineage *lineages, const tp_onnx_node 
     if (tp_onnx_is(node, TP_FP16_MOVES TP_FP16_PICKS " Cast "))
         return first && lineages[first->index].is_position;
     return any_of(lineages, &node->inputs).is_position && !reads_data(lineages, node) &&
-           !tp_fp16_is_layer(node) &&
+           !tp_fp16_has_many_weights(node) &&
            tp_onnx_is(node, " Abs Add Concat Div Einsum MatMul Max Min Mul Neg Sub Trilu Where ");
 }
 

@@ -263,6 +263,18 @@ def test_fourier_features_of_an_input(tmp_path):
     assert_safe(save(tmp_path / "m.onnx", nodes, feeds, weights, 2), tmp_path / "out.onnx", feeds)
 
 
+def test_a_wide_layer_before_a_sine_still_shrinks(tmp_path):
+    nodes, feeds = [node("MatMul", ["x", "w"], ["a"]), node("Cos", ["a"], ["y"])], {"x": random(8, 300)}
+    source = save(tmp_path / "m.onnx", nodes, feeds, {"w": layer(1, 300, 300)}, 2)
+    assert_safe(source, tmp_path / "out.onnx", feeds)
+
+
+def test_the_table_of_integer_features_still_shrinks(tmp_path):
+    nodes = [node("Cast", ["counts"], ["x"], to=TensorProto.FLOAT), node("Mul", ["x", "table"], ["y"])]
+    feeds = {"counts": np.arange(WIDTH)[:, None]}
+    assert_safe(save(tmp_path / "m.onnx", nodes, feeds, {"table": layer(1)}, 2), tmp_path / "out.onnx", feeds)
+
+
 def test_a_warp_samples_the_same_places(tmp_path):
     nodes = [
         node("Relu", ["x"], ["h"]),
