@@ -189,11 +189,12 @@ static int describe_model(conversion *c, tp_error *err)
     if (wants_merge(c))
         TP_TRY(tp_checkpoint_merge_adapters(&c->source, err));
     c->model = c->source.stored;
-    bool leaves_gguf = c->model->format == &tp_format_gguf && c->to.format != &tp_format_gguf;
     if (c->to.format == &tp_format_gguf && !c->options->recipe)
         TP_TRY(rename_for_llama_cpp(c, err));
-    else if (c->options->type != TP_TYPE_NONE || leaves_gguf)
+    else if (c->options->type != TP_TYPE_NONE)
         TP_TRY(read_values(c, err));
+    else if (c->to.format != &tp_format_gguf) /* its quantized tensors are decoded even so */
+        TP_TRY(tp_model_apply_gguf_scales(&c->arena, c->model, &c->model, err));
     if (c->options->recipe)
         TP_TRY(apply_recipe(c, err));
     if (c->to.format == &tp_format_gguf)
@@ -203,9 +204,9 @@ static int describe_model(conversion *c, tp_error *err)
 
 static int export_to_hf(conversion *c, tp_type stated_type, tp_error *err)
 {
-    tp_model *values = c->source.stored;
-    if (values->format == &tp_format_gguf)
-        TP_TRY(tp_model_apply_gguf_scales(&c->arena, values, &values, err));
+    if (c->source.stored->format == &tp_format_gguf && !c->source.values)
+        TP_TRY(read_values(c, err));
+    tp_model *values = c->source.values ? c->source.values : c->source.stored;
     c->export = (tp_hf_export){&c->arena, c->context, values, .type = stated_type};
     return tp_hf_from_gguf(&c->export, err);
 }

@@ -2,7 +2,6 @@
 
 #include "base/words.h"
 #include "format/format.h"
-#include "format/gguf/gguf.h"
 #include "model/fp8.h"
 #include "model/gguf_scales.h"
 #include "model/packed/packed.h"
@@ -64,10 +63,9 @@ static int apply_scales(tp_checkpoint *checkpoint, tp_error *err)
     tp_model *codes = checkpoint->values;
     if (codes->format && codes->format->dequantize && !checkpoint->keeps_graph_codes)
         TP_TRY(codes->format->dequantize(checkpoint->arena, codes, &checkpoint->values, err));
-    else if (codes->format == &tp_format_gguf)
-        TP_TRY(tp_model_apply_gguf_scales(checkpoint->arena, codes, &checkpoint->values, err));
     else
         TP_TRY(tp_model_apply_fp8_scales(checkpoint->arena, codes, &checkpoint->values, err));
+    TP_TRY(tp_model_apply_gguf_scales(checkpoint->arena, checkpoint->values, &checkpoint->values, err));
     checkpoint->changes.dequantized |= checkpoint->values != codes;
     return 0;
 }

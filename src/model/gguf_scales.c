@@ -41,8 +41,8 @@ static const tp_tensor *scale_of(const tp_model *model, const tp_tensor *weight)
 
 static bool is_left_out(const tp_model *model, const tp_tensor *tensor)
 {
-    return tp_ends_with(tensor->name, ".input_scale") ||
-           (tp_ends_with(tensor->name, ".scale") && scale_of(model, sibling(model, tensor, "weight")));
+    return (tp_ends_with(tensor->name, ".scale") || tp_ends_with(tensor->name, ".input_scale")) &&
+           scale_of(model, sibling(model, tensor, "weight"));
 }
 
 static int add_scaled(tp_arena *arena, tp_model *model, const tp_tensor *weight, const tp_tensor *scale,
@@ -56,6 +56,8 @@ static int add_scaled(tp_arena *arena, tp_model *model, const tp_tensor *weight,
 
 static bool has_scales(const tp_model *model)
 {
+    if (model->format != &tp_format_gguf || tp_gguf_architecture(model).size == 0)
+        return false;
     for (size_t i = 0; i < model->tensors.count; i++)
         if (scale_of(model, model->tensors.items[i]))
             return true;

@@ -88,13 +88,13 @@ int tp_report_add_note(tp_report *report, const char *list, const char *name, co
     return add_texts(report->arena, &report->notes, (const char *[]){list, name, text}, 3, err);
 }
 
-/* Seven digits are plenty for the eye. What JSON has no number for goes as a string that Number() reads. */
 int tp_report_add_unread(tp_report *report, const char *name, tp_error *err)
 {
     report->unread++;
     return tp_report_add_note(report, "Could not be decoded", name, NULL, err);
 }
 
+/* Seven digits are plenty for the eye. What JSON has no number for goes as a string that Number() reads. */
 static void put_figure(tp_json_writer *json, double value)
 {
     if (!isfinite(value))

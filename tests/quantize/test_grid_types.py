@@ -73,6 +73,14 @@ def test_a_scale_beside_a_weight_multiplies_it(tmp_path, kind):
         assert all(np.std(values[name] - exact[name]) < 0.12 * np.std(exact[name]) for name in exact)
 
 
+def test_bare_tensors_come_back_as_they_were(tmp_path):
+    tensors = {"head.weight": weights("head", (4, 32), "f4"), "head.scale": np.float32([30])}
+    model = gguf_file.write(tmp_path / "m.gguf", {}, tensors)
+    for flags in (), ("--dtype", "f32"):
+        run("convert", model, tmp_path / "back.safetensors", *flags, "--no-sync")
+        np.testing.assert_equal(dict(safetensors_file.read(tmp_path / "back.safetensors")), tensors)
+
+
 def test_the_learnt_scales_of_gemma_4_stay_apart(tmp_path):
     tensors = {
         "blk.0.ffn_down_exps.weight": weights("down", (2, 4, 256), "f4"),
