@@ -52,8 +52,8 @@ static int add_threshold(tp_arena *arena, const tp_onnx_node *test, size_t side,
 
 static bool quantizes(const tp_onnx_node *node)
 {
-    const char *operator= tp_onnx_operator(node->proto);
-    return strstr(operator, "Quantize") || strstr(operator, "Bits") || strstr(operator, "Bnb4");
+    const char *name = tp_onnx_operator(node->proto);
+    return strstr(name, "Quantize") || strstr(name, "Bits") || strstr(name, "Bnb4");
 }
 
 int tp_find_trial_hints(tp_arena *arena, tp_onnx *onnx, tp_trial_hints *hints, tp_error *err)
