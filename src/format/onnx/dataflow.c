@@ -13,6 +13,17 @@ tp_onnx_value *tp_onnx_input(const tp_onnx_node *node, size_t index)
     return index < node->inputs.count ? node->inputs.items[index] : NULL;
 }
 
+const tp_onnx_value *tp_onnx_look_back(const tp_onnx_value *value, const char *operators)
+{
+    while (value && value->producer && tp_onnx_is(value->producer, operators)) {
+        const tp_onnx_value *from = tp_onnx_input(value->producer, 0);
+        if (!from || from->index >= value->index) /* a damaged graph may go round */
+            break;
+        value = from;
+    }
+    return value;
+}
+
 const char *tp_onnx_label(const tp_onnx_node *node)
 {
     tp_string name = tp_message_string(node->proto, ONNX_NODE_NAME);

@@ -77,6 +77,10 @@ tp_onnx_value *tp_dataflow_find(const tp_dataflow *flow, const tp_onnx_scope *sc
 /* NULL past the end too. */
 tp_onnx_value *tp_onnx_input(const tp_onnx_node *node, size_t index);
 
+/* Looks back through the first inputs of these operators, which are given as for tp_onnx_is(). NULL for NULL.
+ */
+const tp_onnx_value *tp_onnx_look_back(const tp_onnx_value *value, const char *operators);
+
 /* The node's name, or that of its first output if it has none. */
 const char *tp_onnx_label(const tp_onnx_node *node);
 

@@ -6,23 +6,12 @@
 #include "kernel/kernels.h"
 #include "run/onnx/halves.h"
 
+#define KEEP_VALUES \
+    " Cast Expand Flatten Gather Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze "
+
 enum {
     MOST_THRESHOLDS = 4 /* each costs up to ten runs */
 };
-
-/* Looks back through the nodes that keep values as they are. */
-static const tp_onnx_value *source_of(const tp_onnx_value *value)
-{
-    static const char keepers[] =
-        " Cast Expand Flatten Gather Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze ";
-    while (value && value->producer && tp_onnx_is(value->producer, keepers)) {
-        const tp_onnx_value *from = tp_onnx_input(value->producer, 0);
-        if (!from || from->index >= value->index) /* a damaged graph may go round */
-            break;
-        value = from;
-    }
-    return value;
-}
 
 static bool is_known(const tp_trial_hints *hints, tp_threshold threshold)
 {
@@ -35,8 +24,8 @@ static bool is_known(const tp_trial_hints *hints, tp_threshold threshold)
 static int add_threshold(tp_arena *arena, const tp_onnx_node *test, size_t side, tp_trial_hints *hints,
                          tp_error *err)
 {
-    const tp_onnx_value *input = source_of(tp_onnx_input(test, side));
-    const tp_onnx_value *bound = source_of(tp_onnx_input(test, 1 - side));
+    const tp_onnx_value *input = tp_onnx_look_back(tp_onnx_input(test, side), KEEP_VALUES);
+    const tp_onnx_value *bound = tp_onnx_look_back(tp_onnx_input(test, 1 - side), KEEP_VALUES);
     const tp_tensor *constant = bound ? tp_onnx_values(bound->tensor) : NULL;
     if (!input || !input->is_input || input->tensor || input->scope->parent || !constant ||
         constant->count != 1 || !tp_kernels_get()->decode[constant->type])

@@ -72,7 +72,8 @@ static int load(tp_arena *arena, const char *path, const tp_trial_request *reque
     file.model->format = &tp_format_onnx;
     TP_TRY(tp_format_onnx.read(&file, err));
     TP_TRY(tp_onnx_graph_open(arena, tp_onnx_of(file.model), path, graph, err));
-    TP_TRY(tp_find_trial_hints(arena, tp_onnx_of(file.model), hints, err));
+    if (request->tries_rows)
+        TP_TRY(tp_find_trial_hints(arena, tp_onnx_of(file.model), hints, err));
     return (*graph)->load(*graph, arena, &(tp_graph_request){.is_untouched = true}, &context, session, err);
 }
 
@@ -87,7 +88,7 @@ static void take_steps(const char *path, const tp_trial_request *request, tp_tri
     tp_worker worker = {0};
     const tp_run_graph *graph;
     const void *session;
-    tp_trial_hints hints;
+    tp_trial_hints hints = {0};
     if (load(&arena, path, request, &graph, &session, &hints, &trial->failures[TP_TRIAL_LOAD]) < 0 ||
         !can_feed(graph))
         return;

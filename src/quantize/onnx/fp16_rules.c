@@ -113,13 +113,7 @@ bool tp_fp16_is_allowed(const tp_onnx_node *node)
 /* Looks back through the nodes that only move values. */
 static const tp_onnx_value *unmoved(const tp_onnx_value *value)
 {
-    while (value && value->producer && tp_onnx_is(value->producer, TP_FP16_MOVES " Cast ")) {
-        const tp_onnx_value *from = tp_onnx_input(value->producer, 0);
-        if (!from || from->index >= value->index) /* a damaged graph may go round */
-            break;
-        value = from;
-    }
-    return value;
+    return tp_onnx_look_back(value, TP_FP16_MOVES " Cast ");
 }
 
 bool tp_fp16_is_square(const tp_onnx_node *node)
