@@ -202,12 +202,9 @@ static int describe_model(conversion *c, tp_error *err)
     return 0;
 }
 
-static int export_to_hf(conversion *c, tp_type stated_type, tp_error *err)
+static int export_to_hf(conversion *c, tp_model *gguf, tp_type stated_type, tp_error *err)
 {
-    if (c->source.stored->format == &tp_format_gguf && !c->source.values)
-        TP_TRY(read_values(c, err));
-    tp_model *values = c->source.values ? c->source.values : c->source.stored;
-    c->export = (tp_hf_export){&c->arena, c->context, values, .type = stated_type};
+    c->export = (tp_hf_export){&c->arena, c->context, gguf, .type = stated_type};
     return tp_hf_from_gguf(&c->export, err);
 }
 
@@ -228,7 +225,10 @@ static int drop_access_tokens(conversion *c, tp_error *err)
 static int describe_result(conversion *c, tp_error *err)
 {
     if (c->to_hf) {
-        TP_TRY(export_to_hf(c, c->options->type, err));
+        c->model = c->source.stored;
+        if (c->model->format == &tp_format_gguf) /* any other is about to be refused */
+            TP_TRY(read_values(c, err));
+        TP_TRY(export_to_hf(c, c->model, c->options->type, err));
         c->model = c->export.model;
     }
     if (c->to.format == &tp_format_gguf && !c->options->recipe)
@@ -254,7 +254,7 @@ static int write_files(conversion *c, const char *destination, tp_error *err)
     /* transformers casts to the config's type as it loads, which would undo keeping a tensor wide. */
     tp_type stated_type = is_first ? c->options->type : TP_TYPE_NONE;
     if (c->to_hf && !is_first)
-        TP_TRY(export_to_hf(c, TP_TYPE_F32, err));
+        TP_TRY(export_to_hf(c, c->export.gguf, TP_TYPE_F32, err));
     if (c->to_hf)
         TP_TRY(tp_hf_write_files(&c->export, &c->writer, c->to.folder, err));
     else if (c->to.folder)
