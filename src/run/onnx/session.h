@@ -12,7 +12,7 @@ typedef struct tp_ort_request {
     const tp_ports *inputs;
     tp_names results;      /* any values of the main graph, in any order, also twice */
     bool keeps_identities; /* they are not optimized away; see halves.h */
-    bool saves_memory;     /* weights are held once, and dead values not at all, which is a little slower */
+    bool saves_memory;     /* weights are held once, and not repacked, which is a little slower */
     bool observes_at_once; /* several threads call the observer, each with another result */
 } tp_ort_request;
 
